@@ -1,0 +1,277 @@
+/* Braze: a just-in-time tensor fusion compiler for CUDA GPUs and SIMD CPUs.
+ *
+ *   1. Make a bz_program, op by op or from TorchScript IR text.
+ *   2. Turn it into a bz_executable with bz_compile.
+ *   3. Call bz_run as often as you like, with any sizes, strides and devices.
+ *
+ * No function exits, aborts or prints. One that can fail returns a bz_status or NULL and, if `error` is not NULL,
+ * describes the cause there. A program belongs to one thread at a time; executables and generators may be shared. */
+#ifndef BRAZE_H
+#define BRAZE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define BZ_VERSION "0.1.0"
+#define BZ_MAX_RANK 16
+
+/* The version of the library that is loaded, in the form of BZ_VERSION. */
+const char *bz_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum bz_status {
+    BZ_OK,
+    BZ_INVALID,     /* the text, an argument or a value breaks a rule */
+    BZ_UNSUPPORTED, /* valid for PyTorch, but Braze has no such op, type or device */
+    BZ_NO_MEMORY,
+    BZ_COMPILER, /* NVRTC or the C compiler is missing or failed */
+    BZ_DEVICE    /* the CUDA driver is missing or reported a fault */
+} bz_status;
+
+typedef struct bz_error {
+    bz_status status;
+    int32_t line, column; /* the place in the program's text, from 1; 0 where there is none */
+    char message[1024];   /* UTF-8; the cause, then for parsed text the line and a caret */
+} bz_error;
+
+/* ---- Tensors ---- */
+
+/* An element type, with the bytes of DLPack's DLDataType: code, bits, and one lane. */
+typedef uint32_t bz_dtype;
+enum {
+    BZ_ANY_DTYPE = 0,
+    BZ_BOOL = 0x10806,
+    BZ_UINT8 = 0x10801,
+    BZ_INT8 = 0x10800,
+    BZ_INT16 = 0x11000,
+    BZ_INT32 = 0x12000,
+    BZ_INT64 = 0x14000,
+    BZ_FLOAT8_E4M3FN = 0x1080a,
+    BZ_FLOAT8_E5M2 = 0x1080c,
+    BZ_FLOAT16 = 0x11002,
+    BZ_BFLOAT16 = 0x11004,
+    BZ_FLOAT32 = 0x12002,
+    BZ_FLOAT64 = 0x14002,
+    BZ_COMPLEX32 = 0x12005,
+    BZ_COMPLEX64 = 0x14005,
+    BZ_COMPLEX128 = 0x18005
+};
+
+/* PyTorch's name for the type ("float32"), or NULL for an unknown one. */
+const char *bz_dtype_name(bz_dtype dtype);
+/* Takes PyTorch's name or the short one ("f32", "bf16", "i64", "c64"). BZ_ANY_DTYPE for an unknown name. */
+bz_dtype bz_dtype_named(const char *name);
+/* Bytes in one element. */
+size_t bz_dtype_size(bz_dtype dtype);
+
+enum { BZ_CPU = 1, BZ_CUDA = 2 };
+
+/* DLPack's DLDevice. */
+typedef struct bz_device {
+    int32_t type;  /* BZ_CPU or BZ_CUDA */
+    int32_t index; /* which GPU */
+} bz_device;
+
+/* A borrowed view of memory, laid out as DLPack's DLTensor. */
+typedef struct bz_tensor {
+    void *data;
+    bz_device device;
+    int32_t rank;
+    bz_dtype dtype;
+    const int64_t *sizes;
+    const int64_t *strides; /* in elements, of any sign; NULL for row-major order */
+    uint64_t byte_offset;   /* from `data` to the first element */
+} bz_tensor;
+
+typedef enum bz_kind { BZ_NONE, BZ_TENSOR, BZ_BOOLEAN, BZ_INT, BZ_DOUBLE, BZ_COMPLEX, BZ_STRING, BZ_LIST } bz_kind;
+
+/* An input or a result. */
+typedef struct bz_argument {
+    bz_kind kind;
+    union {
+        bz_tensor tensor;
+        bool boolean;
+        int64_t integer;
+        double real;
+        double parts[2]; /* of a complex number: real, imaginary */
+        const char *string;
+        struct {
+            const struct bz_argument *items; /* of any kind but BZ_LIST */
+            size_t count;
+        } list;
+    } as;
+} bz_argument;
+
+/* ---- Programs ----
+ *
+ * The first error sticks to the program: later calls do nothing, and bz_program_check or bz_compile reports it.
+ * That holds for a NULL program too, which is what running out of memory gives. */
+
+typedef struct bz_program bz_program;
+
+/* A value of one program. */
+typedef int32_t bz_value;
+
+#define BZ_UNKNOWN (-1) /* a size or a rank that each call decides */
+
+bz_program *bz_program_create(void);
+/* Reads TorchScript IR: UTF-8, `length` bytes. */
+bz_program *bz_program_parse(const char *text, size_t length);
+void bz_program_free(bz_program *program);
+bz_status bz_program_check(const bz_program *program, bz_error *error);
+/* Text that parses back to the same program. Release it with bz_text_free. */
+char *bz_program_print(const bz_program *program, bz_error *error);
+void bz_text_free(char *text);
+
+/* Add an input. `name` may be NULL. A call is refused unless it agrees with what is known here; rank and sizes can be
+ * stated only with a dtype. `sizes` may be NULL. */
+bz_value bz_input_tensor(bz_program *program, const char *name, bz_dtype dtype, int rank, const int64_t *sizes);
+bz_value bz_input_scalar(bz_program *program, const char *name, bz_kind kind);
+/* Makes the value of this name in parsed text (a `<Tensor>` constant, a module's weight) the next input. */
+void bz_input_named(bz_program *program, const char *name);
+
+/* How many arguments a call takes. A module's `self` is not one; each element of a tuple is. */
+size_t bz_input_count(const bz_program *program);
+/* What the program declares for an argument; BZ_NONE if it could be of several kinds. */
+bz_kind bz_input_kind(const bz_program *program, size_t index);
+
+bz_value bz_none(bz_program *program);
+bz_value bz_bool(bz_program *program, bool value);
+bz_value bz_int(bz_program *program, int64_t value);
+bz_value bz_double(bz_program *program, double value);
+bz_value bz_complex(bz_program *program, double real, double imaginary);
+bz_value bz_string(bz_program *program, const char *value);
+/* The constant that names `dtype` to an op such as `to`. */
+bz_value bz_scalar_type(bz_program *program, bz_dtype dtype);
+bz_value bz_list(bz_program *program, size_t count, const bz_value *items);
+
+/* Adds an op by its ATen name ("add" or "aten::add"), with operands in the order of docs/ops.md; trailing ones that
+ * have defaults may be left out. An op with several results gives a tuple: take them with bz_item. */
+bz_value bz_op(bz_program *program, const char *name, size_t count, const bz_value *operands);
+bz_value bz_item(bz_program *program, bz_value sequence, int64_t index);
+/* Adds a result. Tuples and lists are flattened. */
+void bz_output(bz_program *program, bz_value value);
+/* Sets the line that errors report for the ops added from now on. */
+void bz_set_line(bz_program *program, int32_t line);
+
+/* One form of an op. */
+typedef struct bz_op_info {
+    const char *family, *name;
+    const char *operands; /* "Tensor self, Scalar alpha=1" */
+    const char *dtypes;   /* "int float complex" */
+} bz_op_info;
+
+/* Fills `info` with a row of the op table; false once `index` is past the last. */
+bool bz_op_at(size_t index, bz_op_info *info);
+
+/* ---- Random numbers (docs/random.md) ---- */
+
+typedef struct bz_generator bz_generator;
+
+/* Philox4x32-10 at offset 0. NULL if memory ran out. */
+bz_generator *bz_generator_create(uint64_t seed);
+void bz_generator_free(bz_generator *generator);
+uint64_t bz_generator_seed(bz_generator *generator);
+/* Counts 32-bit words. */
+uint64_t bz_generator_offset(bz_generator *generator);
+/* `offset` must be a multiple of 4. */
+bz_status bz_generator_set(bz_generator *generator, uint64_t seed, uint64_t offset, bz_error *error);
+
+/* ---- Executables ---- */
+
+typedef struct bz_executable bz_executable;
+
+/* Takes a copy of the program. Kernels are compiled later, by the first call that needs each.
+ *
+ * `options` is NULL or words separated by spaces or commas:
+ *   relaxed           drop the rounding between ops, and allow contraction between them
+ *   batch_invariant   a row's result depends neither on the number of rows nor on its address
+ *   unfused           one kernel for each op
+ *   interpret         use the reference interpreter (CPU tensors only) */
+bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error);
+/* No call may be running, and work queued on a GPU must have finished. */
+void bz_executable_free(bz_executable *executable);
+
+/* The source of a call's memory. On a GPU both functions are ordered on `stream`: a temporary is released as soon as
+ * its last kernel is queued. */
+typedef struct bz_allocator {
+    /* Returns `bytes` bytes aligned to 16, or NULL. `result` is the index of the first result that lies in this
+     * memory, or -1 for a temporary. */
+    void *(*allocate)(void *context, bz_device device, void *stream, size_t bytes, int32_t result);
+    void (*release)(void *context, bz_device device, void *stream, void *memory);
+    void *context;
+} bz_allocator;
+
+/* One call. Zero is the default for every field. */
+typedef struct bz_call {
+    const bz_argument *inputs;
+    size_t input_count;
+    /* Where to put the results: none, or one tensor for each, of its type and sizes and with any strides. */
+    const bz_tensor *outputs;
+    size_t output_count;
+    bz_device device;              /* default: that of the tensors, else the CPU */
+    void *stream;                  /* a CUstream or cudaStream_t */
+    bz_generator *generator;       /* needed by a program that draws */
+    const bz_allocator *allocator; /* default: the C library's heap, or a CUDA memory pool */
+} bz_call;
+
+typedef struct bz_result {
+    bz_argument value;
+    /* The input that a tensor is a view of (lists count as one input), or -1. Results with the same `data` and no
+     * such input are views of one allocation. */
+    int32_t input;
+} bz_result;
+
+typedef struct bz_results {
+    size_t count;
+    const bz_result *items;
+    const bool *changed; /* for each input: whether the call wrote to it */
+    const char *warning; /* NULL, or a notice that an executable gives once */
+} bz_results;
+
+/* Runs the program. On a GPU it returns once the work is queued on the stream. `results` may be NULL. */
+bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error);
+/* Releases the results' memory through the call's allocator, on the call's stream. */
+void bz_results_free(bz_results *results);
+/* Reports and clears a fault (integer division by zero, an index out of range) that a finished GPU kernel of this
+ * executable met. The next bz_run does the same. */
+bz_status bz_check(bz_executable *executable, bz_error *error);
+/* How many distinct kernels the executable has compiled or taken from the disk cache. */
+size_t bz_kernel_count(bz_executable *executable);
+
+typedef enum bz_report {
+    BZ_EXPLAIN,      /* the kernels, their ops, schedules and bytes, and the reason for each cut */
+    BZ_EXPLAIN_JSON, /* the same, with a list "kernels" of one entry a launch */
+    BZ_EXPLAIN_DOT,  /* the same for Graphviz */
+    BZ_SOURCE        /* the generated source of each kernel */
+} bz_report;
+
+/* Describes what bz_run would do. Tensors need no data, and CUDA needs no GPU. Release it with bz_text_free. */
+char *bz_describe(bz_executable *executable, const bz_call *call, bz_report report, bz_error *error);
+
+/* ---- Devices, for callers that have no CUDA runtime of their own ---- */
+
+/* 0 where there is no driver. */
+int bz_cuda_device_count(void);
+/* The default allocator. */
+void *bz_allocate(bz_device device, void *stream, size_t bytes, bz_error *error);
+void bz_release(bz_device device, void *stream, void *memory);
+/* Queues a copy within `device`, or between it and the host. */
+bz_status bz_copy(bz_device device, void *stream, void *to, const void *from, size_t bytes, bz_error *error);
+bz_status bz_synchronize(bz_device device, void *stream, bz_error *error);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,10 @@
+/* The device code that the host runs too. */
+#pragma once
+
+#include <stdint.h>
+
+#define DEVICE static inline
+#define UNROLL
+
+#include "device/philox.h"
+#include "device/special.h"

@@ -1,0 +1,147 @@
+/* A program with its inputs bound: ten kinds of node, each a flat array of known type and length.
+ *
+ * Nodes have no shape. A tensor's elements are in the order that eager PyTorch would store them in, so reshaping and
+ * permuting cost nothing, and a VIEW appears only where an op reads in another order. A node of one element reads the
+ * same at every index. Operands precede their users, and the constructors fold and deduplicate. */
+#pragma once
+
+#include "base/intern.h"
+#include "graph/map.h"
+#include "graph/primitive.h"
+
+typedef int32_t NodeId;
+
+typedef enum NodeKind {
+    NODE_CONSTANT,  /* detail: the value's bits */
+    NODE_SCALAR,    /* detail: a slot of the call */
+    NODE_LOAD,      /* detail: a buffer */
+    NODE_IOTA,      /* its own index */
+    NODE_POINTWISE, /* detail: a CHECK's fault */
+    NODE_VIEW,      /* source[map(i)] */
+    NODE_OVERLAY,   /* operands: piece, base. The base, with piece[j] at map(j). No base: undefined elsewhere */
+    NODE_GATHER,    /* operands: source, index. source[map(i) + other_map(index[i])], the index clamped */
+    NODE_REDUCE,    /* source[map(i) + other_map(j)] over j. detail: 0, or a number of partial results (plan/split.c) */
+    NODE_RANDOM     /* operands: seed, counter. Word i % detail of subsequence i / detail */
+} NodeKind;
+
+/* When a node's value is known. A pointwise node has the latest tier of its operands. */
+typedef enum Tier {
+    TIER_LITERAL,  /* in the program's text: compiled into kernels */
+    TIER_ARGUMENT, /* once sizes are bound: passed to kernels */
+    TIER_HOST,     /* at each call: computed on the host, then passed */
+    TIER_DEVICE
+} Tier;
+
+enum {
+    COARSE = 1,  /* feeds a 16-bit result alone, so a target may approximate */
+    INTRINSIC = 2, /* on a GPU, CUDA's fast intrinsic: what cuRAND and PyTorch transform their draws with */
+    ROUNDING = 4 /* the cast that ends an op, which the option `relaxed` looks through */
+};
+
+typedef struct Node {
+    uint8_t kind, dtype, primitive, flags;
+    NodeId operands[3]; /* NONE after the last */
+    int32_t map, other_map;
+    int64_t count, detail;
+} Node;
+
+/* What is known of a node beside its identity. */
+typedef struct NodeNote {
+    Tier tier;
+    Number value; /* in this call, for all tiers but the device's */
+    int statement; /* that first made it */
+    const char *name;
+    bool pinned;   /* its value decided a shape or a branch */
+    bool boundary; /* the result of an op */
+} NodeNote;
+
+typedef enum BufferKind { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY } BufferKind;
+
+typedef struct Buffer {
+    BufferKind kind;
+    int slot;            /* an input's argument; an output's first result */
+    int64_t byte_offset; /* of an input's lowest address, from that argument's first element */
+    int64_t bytes;
+    bool aligned; /* to 16 bytes */
+    const char *name;
+} Buffer;
+
+/* buffer[map(i)] = node[i]. Stores to inputs take effect after every load. */
+typedef struct Store {
+    NodeId node;
+    int buffer, map;
+} Store;
+
+/* The slots of a call that no argument fills. Argument k has slots FIRST_SLOT + 2k and, if complex, the next. */
+enum { SEED_SLOT, OFFSET_SLOT, FIRST_SLOT };
+
+typedef struct Graph {
+    Job *job;
+    Interner nodes, maps;
+    LIST(NodeNote) notes;
+    LIST(Buffer) buffers;
+    LIST(Store) stores;
+    bool relaxed;
+    int statement; /* for the nodes being made */
+    uint8_t flags; /* likewise */
+} Graph;
+
+static inline int graph_size(const Graph *graph)
+{
+    return graph->notes.count;
+}
+
+static inline const Node *graph_node(const Graph *graph, NodeId id)
+{
+    return interned(&graph->nodes, id);
+}
+
+static inline NodeNote *graph_note(const Graph *graph, NodeId id)
+{
+    return &graph->notes.items[id];
+}
+
+static inline DType graph_dtype(const Graph *graph, NodeId id)
+{
+    return (DType)graph_node(graph, id)->dtype;
+}
+
+/* Only the axes in use may be read: copy one with graph_map_copy. */
+static inline const Map *graph_map(const Graph *graph, int map)
+{
+    return interned(&graph->maps, map);
+}
+
+Map graph_map_copy(const Graph *graph, int map);
+int graph_add_map(Graph *graph, const Map *map);
+int graph_add_buffer(Graph *graph, Buffer buffer);
+void graph_add_store(Graph *graph, NodeId node, int buffer, const Map *map);
+/* Adds a node as it stands. */
+NodeId graph_add(Graph *graph, Node node, Tier tier, Number value);
+
+NodeId graph_constant(Graph *graph, DType dtype, Number value, Tier tier);
+NodeId graph_scalar(Graph *graph, DType dtype, int slot, Number value);
+NodeId graph_load(Graph *graph, DType dtype, int buffer);
+NodeId graph_iota(Graph *graph, DType dtype, int64_t count);
+NodeId graph_cast(Graph *graph, NodeId source, DType dtype);
+NodeId graph_bitcast(Graph *graph, NodeId source, DType dtype);
+/* The cast of an op's result to its storage type. */
+NodeId graph_round(Graph *graph, NodeId source, DType dtype);
+/* Any primitive but the casts and CHECK. Unused operands are NONE. */
+NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId c);
+/* Fails at once if `bad` is already known to hold. */
+NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault);
+NodeId graph_view(Graph *graph, NodeId source, const Map *map);
+/* The map must be nested. */
+NodeId graph_overlay(Graph *graph, NodeId base, int64_t count, NodeId piece, const Map *map);
+/* `along` has one axis at most. */
+NodeId graph_gather(Graph *graph, NodeId source, const Map *map, NodeId index, const Map *along);
+/* `kept` and `reduced` together cover the source once, and have no offset. */
+NodeId graph_reduce(Graph *graph, Primitive primitive, NodeId source, const Map *kept, const Map *reduced);
+/* `counter` is the offset in blocks of four words; `words` is a multiple of four. */
+NodeId graph_random(Graph *graph, NodeId seed, NodeId counter, int64_t subsequences, int64_t words);
+
+/* The value of a node that is not the device's. The plan then holds only for calls that agree on it. */
+Number graph_pin(Graph *graph, NodeId id);
+/* For each node, whether a store needs it. Every CHECK on the host counts as needed. */
+bool *graph_live(const Graph *graph);

@@ -1,0 +1,9 @@
+/* The reference interpreter: one node at a time, one element at a time. It shares nothing with planning or lowering,
+ * so it is the independent answer for both. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* `buffers` has the address of each of the graph's; `slots` has the call's scalars. Fails on a fault, before any
+ * store. */
+void graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots);

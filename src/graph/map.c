@@ -1,0 +1,84 @@
+#include "graph/map.h"
+
+void map_append(Map *map, int64_t size, int64_t stride)
+{
+    if (size == 1)
+        return;
+    if (map->rank && map->axes[map->rank - 1].stride == size * stride)
+        size *= map->axes[--map->rank].size;
+    map->axes[map->rank++] = (MapAxis){size, stride};
+}
+
+Map map_line(int64_t size, int64_t stride, int64_t offset)
+{
+    Map map = {.offset = offset};
+    map_append(&map, size, stride);
+    return map;
+}
+
+size_t map_bytes(const Map *map)
+{
+    return offsetof(Map, axes) + (size_t)map->rank * sizeof(MapAxis);
+}
+
+int64_t map_count(const Map *map)
+{
+    int64_t count = 1;
+    for (int i = 0; i < map->rank; i++)
+        count *= map->axes[i].size;
+    return count;
+}
+
+int64_t map_apply(const Map *map, int64_t index)
+{
+    int64_t offset = map->offset;
+    for (int64_t i = map->rank - 1; i >= 0; i--) {
+        offset += index % map->axes[i].size * map->axes[i].stride;
+        index /= map->axes[i].size;
+    }
+    return offset;
+}
+
+bool map_is_identity(const Map *map)
+{
+    return !map->offset && (!map->rank || (map->rank == 1 && map->axes[0].stride == 1));
+}
+
+void map_range(const Map *map, int64_t *low, int64_t *high)
+{
+    *low = *high = map->offset;
+    for (int i = 0; i < map->rank; i++)
+        *(map->axes[i].stride < 0 ? low : high) += (map->axes[i].size - 1) * map->axes[i].stride;
+}
+
+bool map_is_nested(const Map *map)
+{
+    int64_t low, high, start = map->offset;
+    map_range(map, &low, &high);
+    int64_t span = high - low;
+    for (int i = 0; i < map->rank; i++) {
+        const MapAxis *axis = &map->axes[i];
+        if (axis->stride <= 0)
+            return false;
+        span -= (axis->size - 1) * axis->stride;
+        start %= axis->stride;
+        if (start + span >= axis->stride)
+            return false;
+    }
+    return true;
+}
+
+int64_t map_invert(const Map *map, int64_t offset)
+{
+    int64_t index = 0, rest = offset - map->offset;
+    if (rest < 0)
+        return NONE;
+    for (int i = 0; i < map->rank; i++) {
+        const MapAxis *axis = &map->axes[i];
+        if (rest / axis->stride >= axis->size)
+            return NONE;
+        index = index * axis->size + rest / axis->stride;
+        rest %= axis->stride;
+    }
+    return rest ? NONE : index;
+}

@@ -1,0 +1,178 @@
+/* Ops that read at positions which a tensor holds. */
+#include "base/integer.h"
+#include "ops/op.h"
+
+Expr checked_index(Expr index, int64_t size)
+{
+    if (size > INT32_MAX)
+        index = cast(index, I64);
+    Expr inside = binary(LESS_UNSIGNED, index, known_integer(index.graph, type_of(index), size));
+    return check(index, unary(NOT, inside), FAULT_INDEX);
+}
+
+/* `source` has the frame's shape, and stride 0 where the index moves instead. */
+static Tensor gather(const Frame *frame, const Tensor *source, Expr index, MapAxis along)
+{
+    if (!along.size && shape_count(&frame->shape))
+        fail(frame->graph->job, BZ_INVALID, "%s: the dimension is empty", fault_message(FAULT_INDEX));
+    Expr parts[2] = {0};
+    for (int part = 0; part <= is_complex(source->dtype); part++) {
+        Tensor real = is_complex(source->dtype) ? tensor_part(source, part) : *source;
+        Map map = tensor_map(&real, frame);
+        Map line = map_line(along.size, along.stride * (is_complex(source->dtype) ? 2 : 1), 0);
+        NodeId whole = storage_read(real.storage, real.dtype).id;
+        parts[part] = (Expr){frame->graph, graph_gather(frame->graph, whole, &map, index.id, &line)};
+    }
+    return frame_result_complex(frame, (Complex){parts[0], parts[1]}, source->dtype);
+}
+
+Tensor gather_along(const Frame *frame, const Tensor *source, int axis, Expr index)
+{
+    Tensor fixed = *source;
+    fixed.shape = frame->shape;
+    fixed.strides[axis] = 0;
+    return gather(frame, &fixed, index, (MapAxis){source->shape.sizes[axis], source->strides[axis]});
+}
+
+/* The indices in a contiguous frame of their own, checked. A negative one counts from the end if `wraps`. */
+static Expr read_indices(const Call *call, const Tensor *indices, int64_t size, bool wraps, Frame *frame)
+{
+    if (indices->dtype != I32 && indices->dtype != I64)
+        fail(call->job, BZ_UNSUPPORTED, "indices must be int32 or int64, not %s", DTYPES[indices->dtype].name);
+    *frame = frame_contiguous(call->graph, &indices->shape);
+    Expr index = frame_read(frame, indices, size > INT32_MAX ? I64 : indices->dtype);
+    if (wraps)
+        index = choose(below(index, 0), add(index, known_integer(call->graph, type_of(index), size)), index);
+    return checked_index(index, size);
+}
+
+static Tensor at_least_vector(const Tensor *tensor)
+{
+    return tensor->shape.rank ? *tensor : tensor_unsqueeze(tensor, 0);
+}
+
+static Value bind_gather(const Call *call)
+{
+    Tensor source = at_least_vector(tensor_at(call, 0)), indices = at_least_vector(tensor_at(call, 2));
+    int axis = axis_at(call, 1, source.shape.rank);
+    bool fits = source.shape.rank == indices.shape.rank;
+    for (int i = 0; fits && i < source.shape.rank; i++)
+        fits = i == axis || indices.shape.sizes[i] <= source.shape.sizes[i];
+    Frame frame = frame_contiguous(call->graph, &tensor_at(call, 2)->shape);
+    if (!tensor_count(&indices))
+        return tensor_value(frame_undefined(&frame, source.dtype));
+    if (!fits)
+        refuse(call, "indices of sizes %s do not fit a tensor of sizes %s", shape_text(call->job, &indices.shape),
+               shape_text(call->job, &source.shape));
+    Expr index = read_indices(call, &indices, source.shape.sizes[axis], false, &frame);
+    Tensor result = gather_along(&frame, &source, axis, index);
+    return tensor_value(tensor_reshape(&result, &tensor_at(call, 2)->shape));
+}
+
+/* The axes `indexed` of the source give way to those of `own`, which go at `place` among the rest. */
+static Tensor take(const Tensor *source, AxisSet indexed, int place, const Frame *own, Expr index, MapAxis along)
+{
+    Tensor fixed = tensor_drop(source, indexed);
+    Shape around = own->shape, shape = {0};
+    for (int i = place; i < fixed.shape.rank; i++)
+        shape_append(tensor_job(source), &around, 1);
+    for (int i = 0; i < own->shape.rank; i++)
+        fixed = tensor_unsqueeze(&fixed, place);
+    for (int i = 0; i < fixed.shape.rank; i++) {
+        bool new = i >= place && i < place + own->shape.rank;
+        shape_append(tensor_job(source), &shape, new ? own->shape.sizes[i - place] : fixed.shape.sizes[i]);
+    }
+    Frame frame = frame_contiguous(own->graph, &shape), padded = frame_contiguous(own->graph, &around);
+    fixed = tensor_expand(&fixed, &shape);
+    return gather(&frame, &fixed, frame_move(&frame, &padded, index), along);
+}
+
+static Tensor take_along(const Call *call, const Tensor *source, int axis, const Tensor *indices)
+{
+    Frame own;
+    Expr index = read_indices(call, indices, source->shape.sizes[axis], false, &own);
+    return take(source, 1U << axis, axis, &own, index, (MapAxis){source->shape.sizes[axis], source->strides[axis]});
+}
+
+static Value bind_index_select(const Call *call)
+{
+    Tensor source = at_least_vector(tensor_at(call, 0)), indices = at_least_vector(tensor_at(call, 2));
+    if (indices.shape.rank != 1)
+        refuse(call, "the indices must be a vector");
+    Tensor result = take_along(call, &source, axis_at(call, 1, source.shape.rank), &indices);
+    return tensor_value(tensor_at(call, 0)->shape.rank ? result : tensor_reshape(&result, &(Shape){0}));
+}
+
+static Value bind_embedding(const Call *call)
+{
+    if (tensor_at(call, 0)->shape.rank != 2)
+        refuse(call, "the weight must have two dimensions");
+    return tensor_value(take_along(call, tensor_at(call, 0), 0, tensor_at(call, 1)));
+}
+
+static Value bind_index(const Call *call)
+{
+    const Values *list = call->arguments[1].list;
+    Tensor source = *tensor_at(call, 0);
+    AxisSet indexed = 0;
+    Shape shape = {0};
+    if (list->count > source.shape.rank)
+        refuse(call, "there are more indices than dimensions");
+    for (int i = 0; i < list->count; i++) {
+        if (list->items[i].tensor) {
+            indexed |= 1U << i;
+            shape = shape_broadcast(call->job, &shape, &list->items[i].tensor->shape);
+        }
+    }
+    if (!indexed)
+        refuse(call, "at least one index must be given");
+    int first = __builtin_ctz(indexed), last = 31 - __builtin_clz(indexed);
+    if (first != last) /* the indices then add up to one offset, in steps of the last axis among them */
+        source = tensor_contiguous(&source);
+    Frame frame = frame_contiguous(call->graph, &shape);
+    MapAxis along = {1, source.strides[last]};
+    Expr offset = {0};
+    bool empty = false;
+    for (int i = first; i <= last; i++) {
+        if (!(indexed >> i & 1))
+            continue;
+        Frame own;
+        Expr index = read_indices(call, list->items[i].tensor, source.shape.sizes[i], true, &own);
+        int64_t step = first == last || !tensor_count(&source) ? 1 : source.strides[i] / larger(along.stride, 1);
+        index = frame_move(&frame, &own, index);
+        if (first != last)
+            index = mul(cast(index, I64), known_integer(call->graph, I64, step));
+        offset = i == first ? index : add(offset, index);
+        along.size += (source.shape.sizes[i] - 1) * step;
+        empty = empty || !source.shape.sizes[i];
+    }
+    along.size = empty ? 0 : along.size;
+    bool adjacent = __builtin_popcount(indexed) == last - first + 1;
+    return tensor_value(take(&source, indexed, adjacent ? first : 0, &frame, offset, along));
+}
+
+static Value bind_one_hot(const Call *call)
+{
+    int64_t classes = integer_at(call, 1);
+    if (classes < 0)
+        fail(call->job, BZ_UNSUPPORTED, "num_classes must be given: a shape cannot depend on a tensor's data");
+    Tensor column = tensor_unsqueeze(tensor_at(call, 0), tensor_at(call, 0)->shape.rank);
+    Frame own;
+    Expr index = cast(read_indices(call, &column, classes, false, &own), I64);
+    Frame frame = own;
+    frame.shape.rank--;
+    shape_append(call->job, &frame.shape, classes);
+    Expr hit = equal(frame_move(&frame, &own, index), frame_position(&frame, 1U << (frame.shape.rank - 1), I64));
+    return tensor_value(frame_result(&frame, hit, I64));
+}
+
+static const Op OPS[] = {
+    {"gather", "Tensor self, int dim, Tensor index, bool sparse_grad=False", ALL, bind_gather},
+    {"index_select", "Tensor self, int dim, Tensor index", ALL, bind_index_select},
+    {"embedding", "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False",
+     ALL, bind_embedding},
+    {"index _unsafe_index", "Tensor self, Tensor?[] indices", ALL, bind_index},
+    {"one_hot", "Tensor self, int num_classes=-1", INTEGERS, bind_one_hot},
+};
+
+FAMILY(INDEXING_OPS, "Indexing", OPS);

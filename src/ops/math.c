@@ -1,0 +1,148 @@
+/* The functions of the C math library, and their relatives. */
+#include <math.h>
+
+#include "ops/op.h"
+
+/* The complex form of the row's primitive. The circular functions are the hyperbolic ones, a quarter turn away. */
+static Complex op_complex(const Operands *in)
+{
+    Complex z = in->z[0], turned = complex_turn(z, 1), one = complex_real(number(z.re, 1));
+    switch (in->call->op->detail) {
+    case SQRT:
+        return complex_sqrt(z);
+    case RSQRT:
+        return complex_reciprocal(complex_sqrt(z));
+    case EXP:
+        return complex_exp(z);
+    case EXP2:
+        return complex_exp(complex_scale(z, number(z.re, M_LN2)));
+    case EXPM1:
+        return complex_expm1(z);
+    case LOG:
+        return complex_log(z);
+    case LOG2:
+        return complex_scale(complex_log(z), number(z.re, M_LOG2E));
+    case LOG10:
+        return complex_scale(complex_log(z), number(z.re, M_LOG10E));
+    case LOG1P:
+        return complex_log1p(z);
+    case SIN:
+        return complex_turn(complex_sinh(turned), 3);
+    case COS:
+        return complex_cosh(turned);
+    case TAN:
+        return complex_turn(complex_tanh(turned), 3);
+    case SINH:
+        return complex_sinh(z);
+    case COSH:
+        return complex_cosh(z);
+    case TANH:
+        return complex_tanh(z);
+    case ASIN:
+        return complex_asin(z);
+    case ACOS:
+        return complex_acos(z);
+    case ATAN:
+        return complex_turn(complex_atanh(turned), 3);
+    case ASINH:
+        return complex_turn(complex_asin(turned), 3);
+    case ACOSH: {
+        Complex angle = complex_acos(z);
+        return (Complex){unary(ABS, angle.im), binary(COPYSIGN, angle.re, z.im)};
+    }
+    case ATANH:
+        return complex_atanh(z);
+    default:
+        return complex_reciprocal(complex_add(one, complex_exp(complex_turn(z, 2))));
+    }
+}
+
+static Expr op_logit(const Operands *in)
+{
+    Expr x = in->x[0];
+    if (given(in->call, 1)) {
+        Expr low = in->x[1], high = one_minus(low);
+        x = choose(below(low, 0), x, choose(less(x, low), low, choose(less(high, x), high, x)));
+    }
+    return unary(LOG, divide(x, one_minus(x)));
+}
+
+static Expr op_sinc(const Operands *in)
+{
+    Expr angle = scale(in->x[0], M_PI);
+    return choose(is_zero(angle), number(angle, 1), divide(unary(SIN, angle), angle));
+}
+
+/* `detail` is LOG or LOG1P. */
+static Expr op_times_log(const Operands *in)
+{
+    Expr x = in->x[0], y = in->x[1];
+    Expr product = mul(x, unary((Primitive)in->call->op->detail, y));
+    return choose(is_nan(y), y, choose(is_zero(x), number(x, 0), product));
+}
+
+/* `detail` is EXP or EXP2. */
+static Expr op_log_add_exp(const Operands *in)
+{
+    Expr a = in->x[0], b = in->x[1];
+    Expr excess = unary(LOG1P, unary((Primitive)in->call->op->detail, neg(unary(ABS, sub(a, b)))));
+    Expr sum = add(binary(MAX, a, b), in->call->op->detail == EXP ? excess : scale(excess, M_LOG2E));
+    return choose(both(is_infinite(a), equal(a, b)), a, sum);
+}
+
+static Expr op_normal_cdf(const Operands *in)
+{
+    return scale(unary(ERFC, scale(in->x[0], -M_SQRT1_2)), 0.5);
+}
+
+/* `detail` is true for the conversion to radians. */
+static Expr op_angle_unit(const Operands *in)
+{
+    return scale(in->x[0], in->call->op->detail ? M_PI / 180 : 180 / M_PI);
+}
+
+#define ANALYTIC(names, primitive) \
+    {names, "Tensor self", INEXACT | TO_FLOAT, bind_pointwise, NULL, op_complex, primitive}
+#define REAL(names, primitive) {names, "Tensor self", FLOATS | TO_FLOAT, bind_pointwise, .detail = (primitive)}
+
+static const Op OPS[] = {
+    ANALYTIC("sqrt", SQRT),
+    ANALYTIC("rsqrt", RSQRT),
+    ANALYTIC("exp", EXP),
+    ANALYTIC("exp2 special_exp2", EXP2),
+    ANALYTIC("expm1 special_expm1", EXPM1),
+    ANALYTIC("log", LOG),
+    ANALYTIC("log2", LOG2),
+    ANALYTIC("log10", LOG10),
+    ANALYTIC("log1p special_log1p", LOG1P),
+    ANALYTIC("sin", SIN),
+    ANALYTIC("cos", COS),
+    ANALYTIC("tan", TAN),
+    ANALYTIC("asin arcsin", ASIN),
+    ANALYTIC("acos arccos", ACOS),
+    ANALYTIC("atan arctan", ATAN),
+    ANALYTIC("sinh", SINH),
+    ANALYTIC("cosh", COSH),
+    ANALYTIC("tanh", TANH),
+    ANALYTIC("asinh arcsinh", ASINH),
+    ANALYTIC("acosh arccosh", ACOSH),
+    ANALYTIC("atanh arctanh", ATANH),
+    ANALYTIC("sigmoid special_expit", SIGMOID),
+    REAL("erf special_erf", ERF),
+    REAL("erfc special_erfc", ERFC),
+    REAL("erfinv special_erfinv", ERFINV),
+    REAL("lgamma special_gammaln", LGAMMA),
+    {"atan2 arctan2", "Tensor self, Tensor other", FLOATS | TO_FLOAT, bind_pointwise, .detail = ATAN2},
+    {"hypot", "Tensor self, Tensor other", FLOATS, bind_pointwise, .detail = HYPOT},
+    {"logit special_logit", "Tensor self, float? eps=None", FLOATS | TO_FLOAT, bind_pointwise, op_logit},
+    {"sinc special_sinc", "Tensor self", FLOATS | TO_FLOAT, bind_pointwise, op_sinc},
+    {"xlogy special_xlogy", "Operand self, Operand other", FLOATS | TO_FLOAT, bind_pointwise, op_times_log, .detail = LOG},
+    {"special_xlog1py", "Operand self, Operand other", FLOATS | TO_FLOAT, bind_pointwise, op_times_log, .detail = LOG1P},
+    {"logaddexp", "Tensor self, Tensor other", FLOATS | EXACT, bind_pointwise, op_log_add_exp, .detail = EXP},
+    {"logaddexp2", "Tensor self, Tensor other", FLOATS | EXACT, bind_pointwise, op_log_add_exp, .detail = EXP2},
+    {"special_ndtr", "Tensor self", FLOATS | TO_FLOAT, bind_pointwise, op_normal_cdf},
+    {"deg2rad", "Tensor self", FLOATS | TO_FLOAT, bind_pointwise, op_angle_unit, .detail = true},
+    {"rad2deg", "Tensor self", FLOATS | TO_FLOAT, bind_pointwise, op_angle_unit, .detail = false},
+};
+
+FAMILY(MATH_OPS, "Math functions", OPS);

@@ -1,0 +1,98 @@
+/* Matrix products as a broadcast multiply and a sum. They let a whole graph run from C, and are not tuned. */
+#include "ops/op.h"
+
+typedef struct Product {
+    Frame frame; /* contiguous */
+    Complex value;
+    DType dtype;
+} Product;
+
+static Product product_of(const Call *call, Tensor a, Tensor b)
+{
+    require_dtype(call, a.dtype);
+    if (a.dtype != b.dtype)
+        refuse(call, "the operands are %s and %s, but must have one type", DTYPES[a.dtype].name, DTYPES[b.dtype].name);
+    bool row = a.shape.rank == 1, column = b.shape.rank == 1;
+    if (!a.shape.rank || !b.shape.rank || a.shape.sizes[a.shape.rank - 1] != b.shape.sizes[column ? 0 : b.shape.rank - 2])
+        refuse(call, "sizes %s and %s cannot be multiplied", shape_text(call->job, &a.shape), shape_text(call->job, &b.shape));
+    a = row ? tensor_unsqueeze(&a, 0) : a;
+    b = column ? tensor_unsqueeze(&b, 1) : b;
+    a = tensor_unsqueeze(&a, a.shape.rank);     /* ..., rows, inner, 1 */
+    b = tensor_unsqueeze(&b, b.shape.rank - 2); /* ..., 1, inner, columns */
+    Shape shape = shape_broadcast(call->job, &a.shape, &b.shape);
+    Frame frame = frame_contiguous(call->graph, &shape);
+    int inner = shape.rank - 2;
+    if (b.strides[b.shape.rank - 2] == 1) { /* both are contiguous along the sum */
+        frame.order[inner] = inner + 1;
+        frame.order[inner + 1] = inner;
+    }
+    DType wide = computing_type(a.dtype);
+    Complex x = frame_read_complex(&frame, &a, wide), y = frame_read_complex(&frame, &b, wide);
+    Complex terms = is_complex(a.dtype) ? complex_mul(x, y) : complex_real(mul(x.re, y.re));
+    Tensor sized = {.shape = shape};
+    sized = tensor_drop(&sized, 1U << inner | (AxisSet)row << (inner - 1) | (AxisSet)column << (inner + 1));
+    return (Product){frame_contiguous(call->graph, &sized.shape),
+                     {frame_reduce(&frame, 1U << inner, ADD, terms.re), frame_reduce(&frame, 1U << inner, ADD, terms.im)},
+                     a.dtype};
+}
+
+static Value finish(const Product *product, Complex value)
+{
+    return tensor_value(frame_result_complex(&product->frame, value, product->dtype));
+}
+
+static Complex read_addend(const Call *call, const Product *product, int index)
+{
+    Tensor tensor = value_as_tensor(call, &call->arguments[index], promote(call->job, type_of(product->value.re), is_complex(product->dtype) ? C32 : BOOL));
+    return frame_read_complex(&product->frame, &tensor, type_of(product->value.re));
+}
+
+static Value bind_matmul(const Call *call)
+{
+    Product product = product_of(call, *tensor_at(call, 0), *tensor_at(call, 1));
+    return finish(&product, product.value);
+}
+
+static Value bind_outer(const Call *call)
+{
+    if (tensor_at(call, 0)->shape.rank != 1 || tensor_at(call, 1)->shape.rank != 1)
+        refuse(call, "both operands must be vectors");
+    Tensor a = tensor_unsqueeze(tensor_at(call, 0), 1), b = tensor_unsqueeze(tensor_at(call, 1), 0);
+    DType dtype = promote(call->job, a.dtype, b.dtype);
+    Frame column = frame_like(&a), row = frame_like(&b);
+    Product product = product_of(call, frame_clone(&column, &a, dtype), frame_clone(&row, &b, dtype));
+    return finish(&product, product.value);
+}
+
+static Value bind_linear(const Call *call)
+{
+    const Tensor *weight = tensor_at(call, 1);
+    if (weight->shape.rank > 2)
+        refuse(call, "the weight has two dimensions at most");
+    Product product = product_of(call, *tensor_at(call, 0), weight->shape.rank == 2 ? tensor_transpose(weight, 0, 1) : *weight);
+    return finish(&product, given(call, 2) ? complex_add(product.value, read_addend(call, &product, 2)) : product.value);
+}
+
+static Complex scaled(const Call *call, const Product *product, Complex value, int factor)
+{
+    Complex by = read_addend(call, product, factor);
+    return is_complex(product->dtype) ? complex_mul(value, by) : complex_scale(value, by.re);
+}
+
+/* With a beta of 0 the first operand is not read, so its NaNs do not spread. */
+static Value bind_add_product(const Call *call)
+{
+    Product product = product_of(call, *tensor_at(call, 1), *tensor_at(call, 2));
+    Complex value = scaled(call, &product, product.value, 4), beta = read_addend(call, &product, 3);
+    Complex sum = complex_add(value, scaled(call, &product, read_addend(call, &product, 0), 3));
+    return finish(&product, complex_choose(both(is_zero(beta.re), is_zero(beta.im)), value, sum));
+}
+
+static const Op OPS[] = {
+    {"matmul mm bmm mv dot", "Tensor self, Tensor other", NUMBERS, bind_matmul},
+    {"outer", "Tensor self, Tensor vec2", NUMBERS, bind_outer},
+    {"linear", "Tensor input, Tensor weight, Tensor? bias=None", NUMBERS, bind_linear},
+    {"addmm addmv baddbmm", "Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1", NUMBERS, bind_add_product},
+};
+
+FAMILY(MATMUL_OPS, "Matrix products (not tuned)", OPS);

@@ -1,0 +1,327 @@
+/* Ops that copy elements to new places or types. Each is a new tensor, written through views. */
+#include <inttypes.h>
+
+#include "base/integer.h"
+#include "ops/op.h"
+
+static Value bind_clone(const Call *call)
+{
+    Frame frame = format_at(call, 1, tensor_at(call, 0));
+    return tensor_value(frame_clone(&frame, tensor_at(call, 0), tensor_at(call, 0)->dtype));
+}
+
+static Value bind_contiguous(const Call *call)
+{
+    Frame frame = format_at(call, 1, tensor_at(call, 0));
+    return tensor_fills(tensor_at(call, 0), &frame) ? call->arguments[0] : bind_clone(call);
+}
+
+/* `detail` is the operand that gives the type. The last is the memory format, and the one before it asks for a copy. */
+static Value bind_to(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0), *model = tensor_at(call, call->op->detail);
+    DType dtype = model ? model->dtype : dtype_at(call, call->op->detail, self->dtype);
+    bool full = call->count > 2;
+    Frame frame = format_at(call, full ? call->count - 1 : call->count, self);
+    bool laid_out = !full || !given(call, call->count - 1) || integer_at(call, call->count - 1) == 1 || tensor_fills(self, &frame);
+    if (dtype == self->dtype && laid_out && !(full && flag_at(call, call->count - 2)))
+        return call->arguments[0];
+    return tensor_value(frame_clone(&frame, self, dtype));
+}
+
+static Value bind_to_copy(const Call *call)
+{
+    Frame frame = format_at(call, 6, tensor_at(call, 0));
+    return tensor_value(frame_clone(&frame, tensor_at(call, 0), dtype_at(call, 1, tensor_at(call, 0)->dtype)));
+}
+
+static Value bind_copy(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0);
+    Tensor source = value_as_tensor(call, &call->arguments[1], self->dtype);
+    Frame frame = frame_like(self);
+    return tensor_value(frame_clone(&frame, &source, self->dtype));
+}
+
+Tensor concatenate(int count, const Tensor *pieces, int axis, const Frame *frame, DType dtype)
+{
+    Tensor result = frame_undefined(frame, dtype);
+    int64_t start = 0;
+    for (int i = 0; i < count; start += pieces[i++].shape.sizes[axis]) {
+        Tensor place = tensor_narrow(&result, axis, start, pieces[i].shape.sizes[axis]);
+        tensor_copy(&place, &pieces[i]);
+    }
+    result.storage->assembled = true;
+    return result;
+}
+
+/* `detail` is true for stack. */
+static Value bind_cat(const Call *call)
+{
+    const Values *list = call->arguments[0].list;
+    if (!list->count)
+        refuse(call, "the list of tensors is empty");
+    Tensor *pieces = NEW(call->job, Tensor, list->count);
+    DType dtype = NO_DTYPE;
+    int count = 0;
+    for (int i = 0; i < list->count; i++) {
+        const Tensor *piece = list->items[i].tensor;
+        dtype = promote(call->job, dtype, piece->dtype);
+        if (call->op->detail)
+            pieces[count++] = tensor_unsqueeze(piece, axis_at(call, 1, piece->shape.rank + 1));
+        else if (piece->shape.rank != 1 || piece->shape.sizes[0]) /* PyTorch skips tensors of sizes [0] */
+            pieces[count++] = *piece;
+    }
+    Frame frame = frame_suggested(count ? &pieces[0] : list->items[0].tensor);
+    if (!frame.shape.rank)
+        refuse(call, "tensors with no dimensions cannot be joined");
+    int axis = count ? axis_at(call, 1, frame.shape.rank) : 0;
+    int64_t total = 0;
+    for (int i = 0; i < count; i++) {
+        Frame own = frame_suggested(&pieces[i]);
+        frame.shape.sizes[axis] = own.shape.sizes[axis];
+        if (!shape_equal(&own.shape, &frame.shape))
+            refuse(call, "sizes %s and %s may differ only in dimension %d", shape_text(call->job, &pieces[0].shape),
+                   shape_text(call->job, &own.shape), axis);
+        if (own.order[1] != frame.order[1])
+            frame = frame_contiguous(call->graph, &frame.shape);
+        total += own.shape.sizes[axis];
+    }
+    frame.shape.sizes[axis] = total;
+    return tensor_value(concatenate(count, pieces, axis, &frame, dtype));
+}
+
+static Value bind_flip(const Call *call)
+{
+    Tensor tensor = *tensor_at(call, 0);
+    Frame frame = frame_like(&tensor);
+    AxisSet axes = axes_at(call, 1, tensor.shape.rank);
+    for (int i = 0; i < tensor.shape.rank; i++)
+        if (axes >> i & 1)
+            tensor = tensor_flip(&tensor, i);
+    return tensor_value(frame_clone(&frame, &tensor, tensor.dtype));
+}
+
+static Tensor rolled(const Tensor *tensor, int axis, int64_t shift, const Frame *frame)
+{
+    int64_t size = tensor->shape.sizes[axis], moved = size ? (shift % size + size) % size : 0;
+    Tensor pieces[2] = {tensor_narrow(tensor, axis, size - moved, moved), tensor_narrow(tensor, axis, 0, size - moved)};
+    return concatenate(2, pieces, axis, frame, tensor->dtype);
+}
+
+static Value bind_roll(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0);
+    int64_t shifts[2 * BZ_MAX_RANK], axes[2 * BZ_MAX_RANK];
+    int count = integers_at(call, 1, shifts), axis_count = integers_at(call, 2, axes);
+    if (count != larger(axis_count, 1))
+        refuse(call, "shifts and dims must be equally long");
+    Tensor tensor = axis_count ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
+    for (int i = 0; i < count; i++) {
+        Frame frame = call->on_gpu ? frame_contiguous(call->graph, &tensor.shape) : frame_suggested(&tensor);
+        tensor = rolled(&tensor, axis_count ? wrap_axis(call->job, axes[i], tensor.shape.rank) : 0, shifts[i], &frame);
+    }
+    return tensor_value(axis_count ? tensor : tensor_reshape(&tensor, &self->shape));
+}
+
+/* Repeats along one axis: the whole of it, or each element in turn. */
+static Tensor repeated(const Tensor *tensor, int axis, int64_t times, bool each)
+{
+    if (times == 1)
+        return *tensor;
+    Tensor spread = tensor_unsqueeze(tensor, axis + each);
+    Shape wide = {0}, merged = tensor->shape;
+    for (int i = 0; i < spread.shape.rank; i++)
+        shape_append(tensor_job(tensor), &wide, i == axis + each ? times : spread.shape.sizes[i]);
+    spread = tensor_expand(&spread, &wide);
+    merged.sizes[axis] *= times;
+    return tensor_reshape(&spread, &merged);
+}
+
+static Value fresh(const Call *call, const Tensor *tensor)
+{
+    Frame frame = frame_contiguous(call->graph, &tensor->shape);
+    return tensor_value(frame_clone(&frame, tensor, tensor->dtype));
+}
+
+/* `detail` is true for tile, which takes fewer counts than dimensions. */
+static Value bind_repeat(const Call *call)
+{
+    Tensor tensor = *tensor_at(call, 0);
+    Shape times = shape_at(call, 1);
+    if (times.rank < tensor.shape.rank && !call->op->detail)
+        refuse(call, "there are fewer repeats than dimensions");
+    while (tensor.shape.rank < times.rank)
+        tensor = tensor_unsqueeze(&tensor, 0);
+    for (int i = 0; i < times.rank; i++)
+        tensor = repeated(&tensor, tensor.shape.rank - times.rank + i, times.sizes[i], false);
+    return fresh(call, &tensor);
+}
+
+static Value bind_repeat_interleave(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0);
+    Tensor tensor = given(call, 2) && self->shape.rank ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
+    tensor = repeated(&tensor, given(call, 2) ? axis_at(call, 2, tensor.shape.rank) : 0, integer_at(call, 1), true);
+    return fresh(call, &tensor);
+}
+
+typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR, PAD_BY_NAME } PadMode;
+
+/* What goes before (side 0) or after (side 1) the tensor along an axis. */
+static Tensor border(const Call *call, const Tensor *tensor, int axis, int side, int64_t width, PadMode mode)
+{
+    int64_t size = tensor->shape.sizes[axis];
+    if (width > (mode == PAD_REFLECT ? size - 1 : size) && (mode != PAD_REPLICATE || !size))
+        refuse(call, "a padding of %" PRId64 " is too wide for a dimension of size %" PRId64, width, size);
+    if (mode == PAD_CIRCULAR || !width)
+        return tensor_narrow(tensor, axis, side ? 0 : size - width, width);
+    if (mode == PAD_REFLECT) {
+        Tensor inside = tensor_narrow(tensor, axis, side ? size - 1 - width : 1, width);
+        return tensor_flip(&inside, axis);
+    }
+    Tensor edge = tensor_narrow(tensor, axis, side ? size - 1 : 0, 1);
+    Shape shape = edge.shape;
+    shape.sizes[axis] = width;
+    return tensor_expand(&edge, &shape);
+}
+
+static PadMode pad_mode(const Call *call)
+{
+    static const char *const names[] = {"constant", "reflect", "replicate", "circular"};
+    PadMode mode = call->op->detail == PAD_BY_NAME ? PAD_CONSTANT : (PadMode)call->op->detail;
+    while (call->op->detail == PAD_BY_NAME && !string_is(call, 2, names[mode]))
+        if (++mode == PAD_BY_NAME)
+            refuse(call, "mode must be 'constant', 'reflect', 'replicate' or 'circular'");
+    return mode;
+}
+
+static Value bind_pad(const Call *call)
+{
+    Tensor tensor = *tensor_at(call, 0);
+    Frame frame = frame_suggested(&tensor);
+    int64_t widths[2 * BZ_MAX_RANK];
+    int count = integers_at(call, 1, widths), rank = tensor.shape.rank;
+    PadMode mode = pad_mode(call);
+    if (count % 2 || count > 2 * rank)
+        refuse(call, "the padding has two numbers for each of the last dimensions");
+    Shape padded = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        const int64_t *pair = 2 * (rank - 1 - axis) < count ? &widths[2 * (rank - 1 - axis)] : (int64_t[]){0, 0};
+        int64_t before = clamped(pair[0], INT64_MIN / 4, INT64_MAX / 4), after = clamped(pair[1], INT64_MIN / 4, INT64_MAX / 4);
+        int64_t size = tensor.shape.sizes[axis];
+        shape_append(call->job, &padded, size + before + after);
+        if (mode == PAD_REFLECT || mode == PAD_REPLICATE || (mode == PAD_CIRCULAR && before >= 0 && after >= 0)) {
+            Tensor pieces[3] = {border(call, &tensor, axis, 0, larger(before, 0), mode), tensor,
+                                border(call, &tensor, axis, 1, larger(after, 0), mode)};
+            frame.shape = tensor.shape;
+            frame.shape.sizes[axis] = size += larger(before, 0) + larger(after, 0);
+            tensor = concatenate(3, pieces, axis, &frame, tensor.dtype);
+        } else if (mode == PAD_CIRCULAR) {
+            refuse(call, "circular padding cannot be negative");
+        }
+        tensor = tensor_narrow(&tensor, axis, larger(-before, 0), size + smaller(before, 0) + smaller(after, 0));
+    }
+    frame.shape = padded;
+    if (mode != PAD_CONSTANT)
+        return tensor_value(frame_clone(&frame, &tensor, tensor.dtype));
+    Value zero = scalar_value(literal_integer(call->graph, I64, 0));
+    Tensor fill = value_as_tensor(call, given(call, call->count - 1) ? &call->arguments[call->count - 1] : &zero, tensor.dtype);
+    Tensor result = frame_clone(&frame, &fill, tensor.dtype), inside = result;
+    for (int i = 0; i < count; i += 2)
+        inside = tensor_narrow(&inside, rank - 1 - i / 2, larger(widths[i], 0), tensor.shape.sizes[rank - 1 - i / 2]);
+    tensor_copy(&inside, &tensor);
+    return tensor_value(result);
+}
+
+static Value write_window(const Call *call, Tensor result, const Tensor *source)
+{
+    Tensor window = window_at(call, &result, 2);
+    if (!shape_equal(&window.shape, &source->shape))
+        refuse(call, "the source has sizes %s, but its place has %s", shape_text(call->job, &source->shape),
+               shape_text(call->job, &window.shape));
+    tensor_copy(&window, source);
+    return tensor_value(result);
+}
+
+/* PyTorch copies the whole storage, so that strides and offset stay, unless elements overlap. */
+static Value bind_scatter(const Call *call)
+{
+    Tensor copy = *tensor_at(call, 0);
+    Frame frame = frame_like(&copy);
+    bool overlaps = false;
+    for (int i = 0; i < copy.shape.rank; i++)
+        overlaps = overlaps || (!copy.strides[i] && copy.shape.sizes[i] > 1);
+    if (overlaps)
+        copy = frame_clone(&frame, &copy, copy.dtype);
+    else
+        copy.storage = storage_create(call->graph, copy.storage->dtype, copy.storage->count, copy.storage->contents);
+    return write_window(call, copy, tensor_at(call, 1));
+}
+
+static Value bind_window_backward(const Call *call)
+{
+    const Tensor *gradient = tensor_at(call, 0);
+    Shape shape = shape_at(call, 1);
+    Frame frame = frame_contiguous(call->graph, &shape);
+    return write_window(call, frame_result(&frame, literal_real(call->graph, F32, 0), gradient->dtype), gradient);
+}
+
+/* `detail` is true for the upper triangle. */
+static Value bind_triangle(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0);
+    int rank = self->shape.rank;
+    if (rank < 2)
+        refuse(call, "the tensor needs two dimensions or more");
+    Frame frame = frame_contiguous(call->graph, &self->shape);
+    DType index = larger(self->shape.sizes[rank - 1], self->shape.sizes[rank - 2]) < INT32_MAX ? I32 : I64;
+    Expr past = sub(frame_position(&frame, 1U << (rank - 1), index), frame_position(&frame, 1U << (rank - 2), index));
+    Expr diagonal = scalar_at(call, 1, I64), limit = literal_integer(call->graph, I64, dtype_highest_integer(index));
+    diagonal = cast(clamp(diagonal, neg(limit), limit), index);
+    Expr kept = call->op->detail ? at_most(diagonal, past) : at_most(past, diagonal);
+    Complex value = frame_read_complex(&frame, self, DTYPES[self->dtype].part);
+    return tensor_value(frame_result_complex(&frame, (Complex){only_if(kept, value.re), only_if(kept, value.im)}, self->dtype));
+}
+
+#define TO_OPTIONS "bool non_blocking=False, bool copy=False, int? memory_format=None"
+
+static const Op OPS[] = {
+    {"clone lift_fresh_copy", "Tensor self, int? memory_format=None", ALL, bind_clone},
+    {"contiguous", "Tensor self, int memory_format=0", ALL, bind_contiguous},
+    {"to", "Tensor self, int? dtype, " TO_OPTIONS, ALL, bind_to, .detail = 1},
+    {"to", "Tensor self, Tensor other, " TO_OPTIONS, ALL, bind_to, .detail = 1},
+    {"to", "Tensor self, str? device, int? dtype=None, " TO_OPTIONS, ALL, bind_to, .detail = 2},
+    {"to", "Tensor self, " TENSOR_OPTIONS ", " TO_OPTIONS, ALL, bind_to, .detail = 1},
+    {"type_as", "Tensor self, Tensor other", ALL, bind_to, .detail = 1},
+    {"prims::convert_element_type", "Tensor self, int dtype", ALL, bind_to, .detail = 1},
+    {"_to_copy", "Tensor self, " TENSOR_OPTIONS ", bool non_blocking=False, int? memory_format=None", ALL, bind_to_copy},
+    {"copy", "Tensor self, Operand src, bool non_blocking=False", ALL, bind_copy},
+    {"fill", "Tensor self, Operand value", ALL, bind_copy},
+    {"zero", "Tensor self, Scalar value=0", ALL, bind_copy},
+    {"cat concat concatenate", "Tensor[] tensors, int dim=0", ALL, bind_cat, .detail = false},
+    {"stack", "Tensor[] tensors, int dim=0", ALL, bind_cat, .detail = true},
+    {"flip", "Tensor self, int[] dims", ALL, bind_flip},
+    {"roll", "Tensor self, int[] shifts, int[]? dims=None", ALL, bind_roll},
+    {"repeat", "Tensor self, int[] repeats", ALL, bind_repeat, .detail = false},
+    {"tile", "Tensor self, int[] dims", ALL, bind_repeat, .detail = true},
+    {"repeat_interleave", "Tensor self, int repeats, int? dim=None, int? output_size=None", ALL, bind_repeat_interleave},
+    {"pad", "Tensor self, int[] pad, str mode='constant', float? value=None", ALL, bind_pad, .detail = PAD_BY_NAME},
+    {"constant_pad_nd", "Tensor self, int[] pad, Scalar value=0", ALL, bind_pad, .detail = PAD_CONSTANT},
+    {"reflection_pad1d reflection_pad2d reflection_pad3d", "Tensor self, int[] padding", ALL, bind_pad, .detail = PAD_REFLECT},
+    {"replication_pad1d replication_pad2d replication_pad3d", "Tensor self, int[] padding", ALL, bind_pad,
+     .detail = PAD_REPLICATE},
+    {"slice_scatter", "Tensor self, Tensor src, " SLICE_OPERANDS, ALL, bind_scatter, .detail = SLICE},
+    {"select_scatter", "Tensor self, Tensor src, " SELECT_OPERANDS, ALL, bind_scatter, .detail = SELECTION},
+    {"diagonal_scatter", "Tensor self, Tensor src, " DIAGONAL_OPERANDS, ALL, bind_scatter, .detail = DIAGONAL},
+    {"as_strided_scatter", "Tensor self, Tensor src, " STRIDED_OPERANDS, ALL, bind_scatter, .detail = STRIDED},
+    {"slice_backward", "Tensor grad_output, int[] input_sizes, " SLICE_OPERANDS, ALL, bind_window_backward, .detail = SLICE},
+    {"select_backward", "Tensor grad_output, int[] input_sizes, " SELECT_OPERANDS, ALL, bind_window_backward,
+     .detail = SELECTION},
+    {"diagonal_backward", "Tensor grad_output, int[] input_sizes, " DIAGONAL_OPERANDS, ALL, bind_window_backward,
+     .detail = DIAGONAL},
+    {"triu", "Tensor self, int diagonal=0", ALL, bind_triangle, .detail = true},
+    {"tril", "Tensor self, int diagonal=0", ALL, bind_triangle, .detail = false},
+};
+
+FAMILY(MOVEMENT_OPS, "Copies, casts and padding", OPS);

@@ -1,0 +1,250 @@
+/* Reductions. Sums, products and extremes are primitives; everything else here is a formula around them. */
+#include <math.h>
+
+#include "base/integer.h"
+#include "ops/op.h"
+
+/* An operand read in its own memory order, and the axes to reduce. */
+typedef struct Reduction {
+    Frame frame;
+    AxisSet axes;
+    bool keep;
+    DType dtype; /* of the result */
+    Complex x;   /* in the computing type */
+} Reduction;
+
+/* `dims` is the operand with the axes (all of them if it is absent, None or empty), and `keep` the one with keepdim.
+ * The elements are converted to `dtype` first. */
+static Reduction start(const Call *call, int dims, int keep, DType dtype)
+{
+    const Tensor *self = tensor_at(call, 0);
+    require_dtype(call, dtype);
+    Reduction reduction = {frame_like(self), given(call, dims) ? axes_at(call, dims, self->shape.rank) : 0,
+                           flag_at(call, keep), dtype};
+    reduction.axes = reduction.axes ? reduction.axes : ~0U;
+    Complex x = frame_read_complex(&reduction.frame, self, DTYPES[dtype].part);
+    reduction.x = (Complex){cast(x.re, computing_type(dtype)), cast(x.im, computing_type(dtype))};
+    return reduction;
+}
+
+static Expr over(const Reduction *reduction, Primitive primitive, Expr value)
+{
+    return frame_reduce(&reduction->frame, reduction->axes, primitive, value);
+}
+
+static Expr spread(const Reduction *reduction, Expr value)
+{
+    return frame_spread(&reduction->frame, reduction->axes, value);
+}
+
+static int64_t extent(const Reduction *reduction)
+{
+    return frame_extent(&reduction->frame, reduction->axes);
+}
+
+Tensor reduction_result(const Frame *frame, AxisSet axes, bool keep, Complex value, DType dtype)
+{
+    Frame kept = frame_without(frame, axes), plain = frame_contiguous(frame->graph, &kept.shape);
+    Tensor result = frame_result_complex(&kept, value, dtype);
+    result = frame_clone(&plain, &result, dtype);
+    return keep ? result : tensor_drop(&result, axes);
+}
+
+static Tensor finish(const Reduction *reduction, Expr value, DType dtype)
+{
+    return reduction_result(&reduction->frame, reduction->axes, reduction->keep, (Complex){value}, dtype);
+}
+
+Expr mean_over(const Frame *frame, AxisSet axes, Expr x)
+{
+    return divide(frame_reduce(frame, axes, ADD, x), known_integer(x.graph, type_of(x), frame_extent(frame, axes)));
+}
+
+/* The mean is taken of the distances from the first element: a constant row then has exactly its own mean, however
+ * large. The squares are taken in a second pass, about that mean, so nothing cancels. */
+Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
+{
+    Frame kept = frame_without(frame, axes);
+    Tensor first = frame_result(frame, x, type_of(x));
+    first.shape = kept.shape;
+    Expr origin = frame_extent(frame, axes) ? frame_read(&kept, &first, first.dtype) : number(x, 0);
+    Expr mean = add(origin, mean_over(frame, axes, sub(x, frame_spread(frame, axes, origin))));
+    Expr centered = sub(x, frame_spread(frame, axes, mean));
+    return (Moments){mean, divide(frame_reduce(frame, axes, ADD, square(centered)), divisor), centered};
+}
+
+enum { SUM, PRODUCT, MEAN, NAN_SUM };
+
+/* The forms are (self, dtype) and (self, dim, keepdim, dtype). */
+static Value bind_total(const Call *call)
+{
+    DType own = tensor_at(call, 0)->dtype;
+    bool widens = DTYPES[own].category < FLOATING && call->op->detail != MEAN;
+    int dims = call->count == 2 ? call->count : 1;
+    Reduction reduction = start(call, dims, dims + 1, dtype_at(call, call->count - 1, widens ? I64 : own));
+    Expr parts[2] = {reduction.x.re, reduction.x.im};
+    for (int i = 0; i <= is_complex(reduction.dtype); i++) {
+        if (call->op->detail == NAN_SUM)
+            parts[i] = only_if(unary(NOT, is_nan(parts[i])), parts[i]);
+        parts[i] = call->op->detail == MEAN ? mean_over(&reduction.frame, reduction.axes, parts[i])
+                                            : over(&reduction, call->op->detail == PRODUCT ? MUL : ADD, parts[i]);
+    }
+    return tensor_value(reduction_result(&reduction.frame, reduction.axes, reduction.keep,
+                                         (Complex){parts[0], parts[1]}, reduction.dtype));
+}
+
+static Reduction start_extreme(const Call *call)
+{
+    Reduction reduction = start(call, 1, 2, tensor_at(call, 0)->dtype);
+    if (!extent(&reduction))
+        refuse(call, "there is no extreme of an empty dimension");
+    return reduction;
+}
+
+/* The first position that holds the extreme. If there is a NaN, that is the extreme. */
+static Expr position_of(const Reduction *reduction, Expr extreme)
+{
+    DType index = extent(reduction) < INT32_MAX ? I32 : I64;
+    Expr x = reduction->x.re, found = either(equal(x, spread(reduction, extreme)), is_nan(x));
+    Expr nowhere = literal_integer(x.graph, index, dtype_highest_integer(index));
+    return over(reduction, MIN, choose(found, frame_position(&reduction->frame, reduction->axes, index), nowhere));
+}
+
+/* In these three, `detail` is MIN or MAX. */
+static Value bind_extreme(const Call *call)
+{
+    Reduction reduction = start_extreme(call);
+    return tensor_value(finish(&reduction, over(&reduction, (Primitive)call->op->detail, reduction.x.re), reduction.dtype));
+}
+
+static Value bind_extreme_with_index(const Call *call)
+{
+    Reduction reduction = start_extreme(call);
+    Expr extreme = over(&reduction, (Primitive)call->op->detail, reduction.x.re);
+    return pair_value(finish(&reduction, extreme, reduction.dtype), finish(&reduction, position_of(&reduction, extreme), I64));
+}
+
+static Value bind_index_of_extreme(const Call *call)
+{
+    return bind_extreme_with_index(call).list->items[1];
+}
+
+static Value bind_both_extremes(const Call *call)
+{
+    Reduction reduction = start_extreme(call);
+    return pair_value(finish(&reduction, over(&reduction, MIN, reduction.x.re), reduction.dtype),
+                      finish(&reduction, over(&reduction, MAX, reduction.x.re), reduction.dtype));
+}
+
+/* `detail` is OR for any, AND for all, ADD to count. An empty list of axes reduces none for the first two. */
+static Value bind_truth(const Call *call)
+{
+    Reduction reduction = start(call, 1, 2, tensor_at(call, 0)->dtype);
+    Primitive primitive = (Primitive)call->op->detail;
+    if (primitive != ADD && call->arguments[1].list && !call->arguments[1].list->count)
+        reduction.axes = 0;
+    Expr truth = frame_read_complex(&reduction.frame, tensor_at(call, 0), BOOL).re;
+    if (is_complex(reduction.dtype))
+        truth = either(truth, cast(reduction.x.im, BOOL));
+    if (primitive == ADD)
+        return tensor_value(finish(&reduction, over(&reduction, ADD, cast(truth, I64)), I64));
+    return tensor_value(finish(&reduction, over(&reduction, primitive, truth), reduction.dtype == U8 ? U8 : BOOL));
+}
+
+enum { ROOT = 1, WITH_MEAN = 2 };
+
+/* The forms are (self, unbiased) and (self, dim, unbiased or correction, keepdim). */
+static Value bind_variance(const Call *call)
+{
+    int dims = call->count == 2 ? call->count : 1, correction = call->count == 2 ? 1 : 2;
+    Reduction reduction = start(call, dims, 3, tensor_at(call, 0)->dtype);
+    Expr count = known_real(call->graph, F64, (double)extent(&reduction));
+    Expr divisor = sub(count, given(call, correction) ? scalar_at(call, correction, F64) : number(count, 1));
+    divisor = cast(binary(MAX, divisor, number(count, 0)), type_of(reduction.x.re));
+    Moments real = moments(&reduction.frame, reduction.axes, reduction.x.re, divisor), imaginary = real;
+    if (is_complex(reduction.dtype)) {
+        imaginary = moments(&reduction.frame, reduction.axes, reduction.x.im, divisor);
+        real.variance = add(real.variance, imaginary.variance);
+    }
+    Tensor result = finish(&reduction, call->op->detail & ROOT ? unary(SQRT, real.variance) : real.variance,
+                           DTYPES[reduction.dtype].part);
+    if (!(call->op->detail & WITH_MEAN))
+        return tensor_value(result);
+    return pair_value(result, reduction_result(&reduction.frame, reduction.axes, reduction.keep,
+                                               (Complex){real.mean, imaginary.mean}, reduction.dtype));
+}
+
+static Value bind_log_sum_exp(const Call *call)
+{
+    DType own = tensor_at(call, 0)->dtype;
+    Reduction reduction = start(call, 1, 2, DTYPES[own].category < FLOATING ? F32 : own);
+    allow_coarse(call, reduction.dtype);
+    Expr peak = over(&reduction, MAX, reduction.x.re);
+    peak = only_if(unary(NOT, is_infinite(peak)), peak);
+    Expr total = over(&reduction, ADD, unary(EXP, sub(reduction.x.re, spread(&reduction, peak))));
+    return tensor_value(finish(&reduction, add(unary(LOG, total), peak), reduction.dtype));
+}
+
+/* The forms are (self, p, dtype) and (self, p, dim, keepdim, dtype). */
+static Value bind_norm(const Call *call)
+{
+    int dims = call->count == 3 ? call->count : 2;
+    Reduction reduction = start(call, dims, 3, dtype_at(call, call->count - 1, tensor_at(call, 0)->dtype));
+    double order = given(call, 1) ? pinned_real(&call->arguments[1]) : 2;
+    Complex x = reduction.x;
+    bool complex = is_complex(reduction.dtype);
+    Expr size = complex ? complex_abs(x) : unary(ABS, x.re), norm;
+    if (!extent(&reduction) && (order < 0 || isinf(order)))
+        refuse(call, "this norm of an empty dimension has no value");
+    if (isinf(order)) {
+        norm = over(&reduction, order > 0 ? MAX : MIN, size);
+    } else if (order == 0 || order == 1) {
+        norm = over(&reduction, ADD, order ? size : cast(cast(size, BOOL), type_of(size)));
+    } else if (order == 2) {
+        norm = unary(SQRT, over(&reduction, ADD, complex ? mul_add(x.re, x.re, square(x.im)) : square(x.re)));
+    } else {
+        Expr total = over(&reduction, ADD, binary(POW, size, known_real(call->graph, type_of(size), order)));
+        norm = binary(POW, total, known_real(call->graph, type_of(size), 1 / order));
+    }
+    return tensor_value(finish(&reduction, norm, DTYPES[reduction.dtype].part));
+}
+
+#define WHOLE "Tensor self, int? dtype=None"
+#define ALONG "Tensor self, int[]? dim, bool keepdim=False, int? dtype=None"
+#define AXES "Tensor self, int[]? dim=None, bool keepdim=False"
+#define VARIANCE(name, kind) \
+    {name, "Tensor self, bool unbiased", INEXACT, bind_variance, .detail = (kind)}, \
+    {name, "Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False", INEXACT, bind_variance, .detail = (kind)}
+
+/* With two operands the second is a dtype, as in TorchScript: sum(x, dim) needs a list, or keepdim too. */
+static const Op OPS[] = {
+    {"sum", WHOLE, ALL, bind_total, .detail = SUM},
+    {"sum", ALONG, ALL, bind_total, .detail = SUM},
+    {"nansum", AXES ", int? dtype=None", REALS, bind_total, .detail = NAN_SUM},
+    {"prod", WHOLE, REALS, bind_total, .detail = PRODUCT},
+    {"prod", ALONG, REALS, bind_total, .detail = PRODUCT},
+    {"mean", WHOLE, INEXACT, bind_total, .detail = MEAN},
+    {"mean", ALONG, INEXACT, bind_total, .detail = MEAN},
+    {"amax", AXES, REALS, bind_extreme, .detail = MAX},
+    {"amin", AXES, REALS, bind_extreme, .detail = MIN},
+    {"aminmax", AXES, REALS, bind_both_extremes},
+    {"max", "Tensor self", REALS, bind_extreme, .detail = MAX},
+    {"min", "Tensor self", REALS, bind_extreme, .detail = MIN},
+    {"max", "Tensor self, int dim, bool keepdim=False", REALS, bind_extreme_with_index, .detail = MAX},
+    {"min", "Tensor self, int dim, bool keepdim=False", REALS, bind_extreme_with_index, .detail = MIN},
+    {"argmax", "Tensor self, int? dim=None, bool keepdim=False", SIGNED, bind_index_of_extreme, .detail = MAX},
+    {"argmin", "Tensor self, int? dim=None, bool keepdim=False", SIGNED, bind_index_of_extreme, .detail = MIN},
+    {"any", AXES, ALL, bind_truth, .detail = OR},
+    {"all", AXES, ALL, bind_truth, .detail = AND},
+    {"count_nonzero", "Tensor self, int[]? dim=None", ALL, bind_truth, .detail = ADD},
+    VARIANCE("var", 0),
+    VARIANCE("std", ROOT),
+    VARIANCE("var_mean", WITH_MEAN),
+    VARIANCE("std_mean", ROOT | WITH_MEAN),
+    {"logsumexp special_logsumexp", "Tensor self, int[] dim, bool keepdim=False", FLOATS | TO_FLOAT, bind_log_sum_exp},
+    {"norm", "Tensor self, Scalar? p=2, int? dtype=None", INEXACT, bind_norm},
+    {"linalg_vector_norm norm", "Tensor self, Scalar? ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None", INEXACT,
+     bind_norm},
+};
+
+FAMILY(REDUCTION_OPS, "Reductions", OPS);
