@@ -35,6 +35,17 @@ static inline int64_t round_up(int64_t a, int64_t b)
     return ceil_divide(a, b) * b;
 }
 
+/* Never negative; 0 leaves the other number's size unchanged. */
+static inline int64_t common_divisor(int64_t a, int64_t b)
+{
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a < 0 ? -a : a;
+}
+
 static inline bool is_power_of_two(int64_t value)
 {
     return value > 0 && !(value & (value - 1));

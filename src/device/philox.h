@@ -35,7 +35,7 @@ DEVICE PhiloxBlock philox(uint64_t seed, uint64_t counter, uint64_t subsequence)
 
 /* The same rounds on LANES / 4 blocks that lie side by side in a vector, so the words come out in the elements' order.
  * A block is two 64-bit halves, and one widening multiply serves both. */
-#ifdef LANES
+#ifdef REVERSE_FOURS
 DEVICE i32 philox_side_by_side(uint64_t seed, pairs blocks)
 {
     u32 key = (u32)ALTERNATE(seed & 0xffffffffU, seed >> 32);

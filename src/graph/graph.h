@@ -20,7 +20,7 @@ typedef enum NodeKind {
     NODE_VIEW,      /* source[map(i)] */
     NODE_OVERLAY,   /* operands: piece, base. The base, with piece[j] at map(j). No base: undefined elsewhere */
     NODE_GATHER,    /* operands: source, index. source[map(i) + other_map(index[i])], the index clamped */
-    NODE_REDUCE,    /* source[map(i) + other_map(j)] over j. detail: 0, or a number of partial results (plan/split.c) */
+    NODE_REDUCE,    /* source[map(i) + other_map(j)] over j. detail: 0, or how many j make one part (plan/split.c) */
     NODE_RANDOM     /* operands: seed, counter. Word i % detail of subsequence i / detail */
 } NodeKind;
 
@@ -35,7 +35,8 @@ typedef enum Tier {
 enum {
     COARSE = 1,  /* feeds a 16-bit result alone, so a target may approximate */
     INTRINSIC = 2, /* on a GPU, CUDA's fast intrinsic: what cuRAND and PyTorch transform their draws with */
-    ROUNDING = 4 /* the cast that ends an op, which the option `relaxed` looks through */
+    ROUNDING = 4, /* the cast that ends an op, which the option `relaxed` looks through */
+    CROSSWISE = 8 /* a reduction in parts whose results lie part by part, not result by result */
 };
 
 typedef struct Node {

@@ -212,6 +212,51 @@ FormId form_through(Indices *indices, FormId form, const Map *map)
     return sum_finish(indices, &sum);
 }
 
+static Pace term_pace(const Indices *indices, const Term *term, int variable)
+{
+    if (term->kind == TERM_VARIABLE)
+        return (Pace){term->detail == variable, 0, 0};
+    const Form *base = index_form(indices, term->base);
+    if (!(base->variables >> variable & 1))
+        return (Pace){0, 0, 0};
+    if (base->depth > 2) /* keeps the search short */
+        return (Pace){0, 1, 0};
+    Pace pace = form_pace(indices, term->base, variable);
+    if (!pace.stride)
+        return (Pace){0, pace.run, 0};
+    if (term->kind == TERM_DATA)
+        return (Pace){0, 1, 0};
+    pace.run = common_divisor(pace.run, pace.grain);
+    if (term->kind == TERM_DIGIT && term->detail > 1)
+        return (Pace){0, common_divisor(pace.run, term->detail), 0};
+    int64_t start = term->kind == TERM_WINDOW ? term->detail : 0;
+    return (Pace){pace.stride, common_divisor(pace.run, common_divisor(start, term->extent)), 0};
+}
+
+Pace form_pace(const Indices *indices, FormId id, int variable)
+{
+    const Form *form = index_form(indices, id);
+    Pace pace = {0, 0, form->constant};
+    for (int i = 0; i < form->count; i++) {
+        Summand summand = form->summands[i];
+        Pace own = term_pace(indices, index_term(indices, summand.term), variable);
+        pace.stride += own.stride * summand.coefficient;
+        pace.run = common_divisor(pace.run, own.run);
+        if (!own.stride)
+            pace.grain = common_divisor(pace.grain, summand.coefficient);
+    }
+    return pace;
+}
+
+int64_t form_spread(const Indices *indices, FormId id)
+{
+    const Form *form = index_form(indices, id);
+    double product = 1;
+    for (int i = 0; i < form->count; i++)
+        product *= (double)index_term(indices, form->summands[i].term)->extent;
+    return product < (double)(form->high - form->low) ? (int64_t)product : form->high - form->low + 1;
+}
+
 /* A coordinate within a bound, or NONE if it is never inside. Notes the bound in `reads` unless it always holds. */
 static FormId enter_window(Indices *indices, Bound bound, Reads *reads)
 {

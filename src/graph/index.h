@@ -66,6 +66,17 @@ FormId form_through(Indices *indices, FormId form, const Map *map);
 /* A form of `from`, with its one variable replaced by a form of `indices`. They may be the same pool. */
 FormId form_substitute(Indices *indices, const Indices *from, FormId form, FormId variable);
 
+/* How a form moves as one variable counts up. It guides estimates; no result depends on it. */
+typedef struct Pace {
+    int64_t stride;
+    int64_t run;   /* the stride holds for a multiple of this many steps; 0 if for all */
+    int64_t grain; /* each run starts at a multiple of this */
+} Pace;
+
+Pace form_pace(const Indices *indices, FormId form, int variable);
+/* About how many values a form takes. */
+int64_t form_spread(const Indices *indices, FormId form);
+
 /* start <= form < start + size */
 typedef struct Bound {
     FormId form;

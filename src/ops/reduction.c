@@ -73,6 +73,12 @@ Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
     return (Moments){mean, divide(frame_reduce(frame, axes, ADD, square(centered)), divisor), centered};
 }
 
+/* Counts in int32 where that cannot overflow, which keeps twice the lanes in a vector. */
+static Expr count_true(const Reduction *reduction, Expr truth)
+{
+    return cast(over(reduction, ADD, cast(truth, extent(reduction) <= INT32_MAX ? I32 : I64)), I64);
+}
+
 enum { SUM, PRODUCT, MEAN, NAN_SUM };
 
 /* The forms are (self, dtype) and (self, dim, keepdim, dtype). */
@@ -82,6 +88,8 @@ static Value bind_total(const Call *call)
     bool widens = DTYPES[own].category < FLOATING && call->op->detail != MEAN;
     int dims = call->count == 2 ? call->count : 1;
     Reduction reduction = start(call, dims, dims + 1, dtype_at(call, call->count - 1, widens ? I64 : own));
+    if (own == BOOL && reduction.dtype == I64 && call->op->detail == SUM)
+        return tensor_value(finish(&reduction, count_true(&reduction, frame_read(&reduction.frame, tensor_at(call, 0), BOOL)), I64));
     Expr parts[2] = {reduction.x.re, reduction.x.im};
     for (int i = 0; i <= is_complex(reduction.dtype); i++) {
         if (call->op->detail == NAN_SUM)
@@ -147,7 +155,7 @@ static Value bind_truth(const Call *call)
     if (is_complex(reduction.dtype))
         truth = either(truth, cast(reduction.x.im, BOOL));
     if (primitive == ADD)
-        return tensor_value(finish(&reduction, over(&reduction, ADD, cast(truth, I64)), I64));
+        return tensor_value(finish(&reduction, count_true(&reduction, truth), I64));
     return tensor_value(finish(&reduction, over(&reduction, primitive, truth), reduction.dtype == U8 ? U8 : BOOL));
 }
 

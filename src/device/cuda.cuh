@@ -1,0 +1,205 @@
+/* A CUDA thread's types and primitives. Kernels include no header. What only a GPU can do is under __CUDA_ARCH__; the
+ * tests' emulator has its own version of each. */
+
+typedef unsigned char uint8_t;
+
+typedef unsigned short uint16_t;
+
+typedef int int32_t;
+
+typedef unsigned uint32_t;
+
+typedef long long int64_t;
+
+typedef unsigned long long uint64_t;
+
+typedef bool flag;
+
+typedef bool boolean;
+
+typedef float f32;
+
+typedef double f64;
+
+typedef int32_t i32;
+
+typedef uint32_t u32;
+
+typedef int64_t i64;
+
+typedef uint64_t u64;
+
+#define DEVICE static __device__ __forceinline__
+
+#define UNROLL _Pragma("unroll")
+
+#define ROLLED _Pragma("unroll 1")
+
+#define EACH_LANE UNROLL for (int lane = 0; lane < LANES; lane++)
+
+template <typename T> struct Lanes {
+    T at[LANES];
+};
+
+#define F32(x) ((f32)(x))
+
+#define F64(x) ((f64)(x))
+
+#define I32(x) ((i32)(x))
+
+#define I64(x) ((i64)(x))
+
+#define TRUTH(x) ((boolean)(x))
+
+#define convert(type, x) ((type)(x))
+
+#define first_lane(x) (x)
+
+#define choose(condition, yes, no) ((condition) ? (yes) : (no))
+
+template <typename T, typename Join> DEVICE T fold_lanes(Lanes<T> x, Join join)
+{
+    UNROLL for (int half = LANES / 2; half; half /= 2) {
+        UNROLL for (int lane = 0; lane < LANES / 2; lane++) {
+            if (lane < half)
+                x.at[lane] = join(x.at[lane], x.at[lane + half]);
+        }
+    }
+    return x.at[0];
+}
+
+/* `join` is an expression of `left` and `right`. */
+#define fold(type, x, join) fold_lanes(x, [](type left, type right) -> type { return join; })
+
+template <typename T> DEVICE Lanes<T> mask(Lanes<T> x, T other, index low, index high)
+{
+    if (low > 0 || high < LANES) {
+        EACH_LANE x.at[lane] = lane >= low && lane < high ? x.at[lane] : other;
+    }
+    return x;
+}
+
+DEVICE index block_index()
+{
+    return (index)blockIdx.x;
+}
+
+DEVICE index thread_index()
+{
+    return (index)threadIdx.x;
+}
+
+DEVICE void barrier()
+{
+    __syncthreads();
+}
+
+#ifdef __CUDA_ARCH__
+DEVICE void cluster_barrier()
+{
+    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+#endif
+
+template <typename T> DEVICE T exchange(T x, index distance)
+{
+    return (T)__shfl_xor_sync(0xffffffffU, x, (int)distance);
+}
+
+DEVICE void report(uint32_t *word, boolean bad, index fault)
+{
+    if (bad)
+        *(volatile uint32_t *)word = (uint32_t)fault;
+}
+
+DEVICE index quotient_index(index x, index multiplier, index shift)
+{
+#if INDEX_BITS == 32
+    return (index)(__umulhi((uindex)x << 1, (uindex)multiplier) >> shift);
+#else
+    return (index)(__umul64hi((uindex)x << 1, (uindex)multiplier) >> shift);
+#endif
+}
+
+#define quotient_i32 quotient_index
+
+#define quotient_i64 quotient_index
+
+DEVICE f32 decode_f32(i32 bits)
+{
+    return __int_as_float(bits);
+}
+
+DEVICE i32 encode_f32(f32 value)
+{
+    return __float_as_int(value);
+}
+
+DEVICE f64 decode_f64(i64 bits)
+{
+    return __longlong_as_double(bits);
+}
+
+DEVICE i64 encode_f64(f64 value)
+{
+    return __double_as_longlong(value);
+}
+
+#ifdef __CUDA_ARCH__
+DEVICE u32 pair_bf16(f32 low, f32 high)
+{
+    u32 both;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+}
+#endif
+
+#ifdef __CUDA_ARCH__
+DEVICE u32 pair_f16(f32 low, f32 high)
+{
+    u32 both;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+}
+#endif
+
+#ifdef __CUDA_ARCH__
+DEVICE f32 decode_f16(i32 bits)
+{
+    f32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((uint16_t)bits));
+    return value;
+}
+#endif
+
+DEVICE i32 encode_bf16(f32 value)
+{
+    return (i32)pair_bf16(value, 0);
+}
+
+DEVICE i32 encode_f16(f32 value)
+{
+    return (i32)pair_f16(value, 0);
+}
+
+DEVICE f32 round_bf16(f32 value)
+{
+    return decode_f32((i32)pair_bf16(0, value));
+}
+
+/* LANES words, from `blocks` consecutive blocks of each of consecutive subsequences. */
+DEVICE Lanes<i32> philox_lanes(uint64_t seed, uint64_t counter, index subsequence, int blocks)
+{
+    Lanes<i32> words;
+    UNROLL for (int i = 0; i < LANES / 4; i++) {
+        PhiloxBlock block = philox(seed, counter + i % blocks, (uindex)subsequence + i / blocks);
+        UNROLL for (int word = 0; word < 4; word++) words.at[4 * i + word] = (i32)block.word[word];
+    }
+    return words;
+}
+
+DEVICE i32 philox_word(uint64_t seed, uint64_t counter, index block, index subsequence, index word)
+{
+    PhiloxBlock made = philox(seed, counter + (uindex)block, (uindex)subsequence);
+    return (i32)(word & 2 ? (word & 1 ? made.word[3] : made.word[2]) : word & 1 ? made.word[1] : made.word[0]);
+}

@@ -1,0 +1,189 @@
+/* A CUDA thread's loads and stores. A vector moves as 32-bit words, up to 16 bytes at once, whatever its elements. */
+
+template <typename T> struct Raw {
+    static constexpr int BYTES = LANES * sizeof(T), PIECE = BYTES < 16 ? BYTES : 16, WORDS = (BYTES + 3) / 4;
+    u32 word[WORDS];
+};
+
+#define RAW(element) Raw<element>
+
+/* What one instruction moves. */
+template <int BYTES> struct Piece {
+    alignas(BYTES) u32 word[BYTES / 4];
+};
+
+template <int BYTES> DEVICE void move_in(u32 *to, void *from)
+{
+    if constexpr (BYTES < 4) {
+        *to = BYTES == 1 ? *(uint8_t *)from : *(uint16_t *)from;
+    } else {
+        Piece<BYTES> piece = *(Piece<BYTES> *)from;
+        UNROLL for (int i = 0; i < BYTES / 4; i++) to[i] = piece.word[i];
+    }
+}
+/* Memory that the kernel does not write. The asm is volatile so that the compiler cannot sink a load to its use. */
+template <int BYTES> DEVICE void move_in(u32 *to, const void *from)
+{
+#ifdef __CUDA_ARCH__
+    if constexpr (BYTES == 16)
+        asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+    else if constexpr (BYTES == 8)
+        asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+    else if constexpr (BYTES == 4)
+        asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+    else
+#endif
+        move_in<BYTES>(to, (void *)from);
+}
+
+template <typename T> DEVICE u64 element(const Raw<T> &raw, int lane)
+{
+    if constexpr (sizeof(T) == 8)
+        return raw.word[2 * lane] | (u64)raw.word[2 * lane + 1] << 32;
+    else
+        return (T)(raw.word[lane * sizeof(T) / 4] >> 8 * (lane * sizeof(T) % 4));
+}
+
+#define unpack(type, raw, lane) ((type)element(raw, lane))
+
+/* The lane must still be zero. */
+template <typename T> DEVICE void set_element(Raw<T> &raw, int lane, u64 bits)
+{
+    raw.word[lane * sizeof(T) / 4] |= (u32)bits << 8 * (lane * sizeof(T) % 4);
+    if constexpr (sizeof(T) == 8)
+        raw.word[2 * lane + 1] = (u32)(bits >> 32);
+}
+
+template <typename T, typename Bits> DEVICE Raw<T> pack_bits(Lanes<Bits> bits)
+{
+    Raw<T> raw = {};
+    EACH_LANE set_element(raw, lane, (u64)bits.at[lane]);
+    return raw;
+}
+
+#define pack(type, bits) pack_bits<type>(bits)
+
+DEVICE Raw<uint16_t> pack_bf16(Lanes<f32> x)
+{
+    Raw<uint16_t> raw;
+    UNROLL for (int i = 0; i < LANES / 2; i++) raw.word[i] = pair_bf16(x.at[2 * i], x.at[2 * i + 1]);
+    return raw;
+}
+
+DEVICE Raw<uint16_t> pack_f16(Lanes<f32> x)
+{
+    Raw<uint16_t> raw;
+    UNROLL for (int i = 0; i < LANES / 2; i++) raw.word[i] = pair_f16(x.at[2 * i], x.at[2 * i + 1]);
+    return raw;
+}
+
+/* Zeros, of the type that the pointer loads. */
+template <typename T> DEVICE Raw<T> raw_of(const T *)
+{
+    return {};
+}
+
+template <typename T> DEVICE auto load(T *pointer, index at)
+{
+    auto raw = raw_of(pointer);
+    UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE) move_in<raw.PIECE>(raw.word + done / 4, pointer + at + done / sizeof(T));
+    return raw;
+}
+
+template <typename T> DEVICE auto load_edge(T *pointer, index at, index length)
+{
+    auto raw = raw_of(pointer);
+    EACH_LANE {
+        if ((uindex)(at + lane) < (uindex)length)
+            set_element(raw, lane, (pointer + at)[lane]);
+    }
+    return raw;
+}
+
+DEVICE flag fits(index at, index count, index length)
+{
+    return (uindex)at < (uindex)(length < count ? 0 : length - count + 1);
+}
+
+template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
+{
+    return fits(at, LANES, length) ? load(pointer, at) : load_edge(pointer, at, length);
+}
+
+/* Loads the aligned pieces that hold the vector, and shifts it down. */
+template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index length)
+{
+    auto raw = raw_of(pointer);
+    constexpr int PIECE = raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
+    u32 shift = (u32)(uint64_t)(pointer + at) % PIECE, words[WORDS + 1] = {};
+    index start = at - (index)(shift / sizeof(T));
+    if (PIECE < 4 || !fits(start, LANES + PIECE / sizeof(T), length))
+        return load_edge(pointer, at, length);
+    UNROLL for (int done = 0; done <= raw.BYTES; done += PIECE) move_in<PIECE>(words + done / 4, pointer + start + done / sizeof(T));
+    UNROLL for (int step = 2; step; step /= 2) {
+        UNROLL for (int i = 0; i + step < WORDS; i++) words[i] = 4 * step < PIECE && shift & 4 * step ? words[i + step] : words[i];
+    }
+    UNROLL for (int i = 0; i < raw.WORDS; i++) raw.word[i] = sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * shift) : words[i];
+    return raw;
+}
+
+template <typename T> DEVICE T fetch(T *address)
+{
+    return *address;
+}
+template <typename T> DEVICE T fetch(const T *address)
+{
+    return __ldg(address);
+}
+
+#define load_one(type, pointer, at) ((type)fetch((pointer) + (at)))
+
+#define gather load_one
+
+#ifdef __CUDA_ARCH__
+template <typename T> DEVICE T load_remote(T *address, index block)
+{
+    T *remote;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(address), "r"((u32)block));
+    return *remote;
+}
+#endif
+
+#ifdef __CUDA_ARCH__
+DEVICE void prefetch(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+#endif
+
+template <typename T> DEVICE void store(T *pointer, index at, Raw<T> raw, flag valid)
+{
+    if (!valid)
+        return;
+    if constexpr (raw.BYTES < 4) {
+        *(uint16_t *)(pointer + at) = (uint16_t)raw.word[0];
+    } else {
+        UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE) {
+            Piece<raw.PIECE> piece;
+            UNROLL for (int i = 0; i < raw.PIECE / 4; i++) piece.word[i] = raw.word[done / 4 + i];
+            *(Piece<raw.PIECE> *)(pointer + at + done / sizeof(T)) = piece;
+        }
+    }
+}
+
+template <typename T, typename Bits> DEVICE void store_one(T *pointer, index at, Bits bits, flag valid)
+{
+    if (valid)
+        pointer[at] = (T)bits;
+}
+
+template <typename T> DEVICE void store_part(T *pointer, index at, Raw<T> raw, index low, index high)
+{
+    if (low <= 0 && high >= LANES) {
+        store(pointer, at, raw, true);
+    } else if (high > 0) {
+        EACH_LANE store_one(pointer + at, lane, element(raw, lane), lane >= low && lane < high);
+    }
+}
+
+#define scatter(pointer, at, bits, low, high, lane) store_one(pointer, at, bits, (lane) >= (low) && (lane) < (high))

@@ -1,0 +1,136 @@
+/* Loads and stores: the widest that a spot allows. */
+#include "base/integer.h"
+#include "kernel/lowering.h"
+
+enum { SCRATCH_ALIGNMENT = 128 };
+
+static bool is_written(const Lowering *lowering, int buffer)
+{
+    for (int i = 0; i < lowering->group->roots.count; i++)
+        if (lowering->plan->roots.items[lowering->group->roots.items[i]].buffer == buffer)
+            return true;
+    return false;
+}
+
+Memory buffer_memory(Lowering *lowering, int buffer, DType dtype)
+{
+    Kernel *kernel = lowering->kernel;
+    const Buffer *about = &lowering->graph->buffers.items[buffer];
+    Value *pointer = cached(lowering->job, &lowering->arguments, FOR_BUFFER, buffer, DTYPES[dtype].size);
+    if (*pointer == NONE) {
+        *pointer = kernel_argument(kernel, POINTER, DTYPES[dtype].size, is_written(lowering, buffer) ? 0 : READ_ONLY,
+                                   (Argument){ARGUMENT_BUFFER, buffer});
+        kernel->notes.items[*pointer].name = about->name;
+    }
+    return (Memory){*pointer, buffer, dtype, about->aligned, false};
+}
+
+Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optional)
+{
+    Kernel *kernel = lowering->kernel;
+    int64_t start = kernel->scratch_bytes, end = start + round_up(count * DTYPES[dtype].size, SCRATCH_ALIGNMENT);
+    int64_t room = lowering->plan->machine->scratch_bytes;
+    if (optional && end > room - room / 8) /* the rest is for exchanges */
+        return (Memory){.pointer = NONE};
+    if (end > room)
+        fail(lowering->job, BZ_UNSUPPORTED, "the schedule needs more than the %lld bytes of shared memory that a block has", (long long)room);
+    kernel->scratch_bytes = end;
+    Value offset = index_argument(lowering, FOR_SCRATCH, start, 0, start);
+    return (Memory){PURE(kernel, OP_SCRATCH, POINTER, DTYPES[dtype].size, 0, offset), NONE, dtype, true, true};
+}
+
+static Value length_of(Lowering *lowering, const Memory *memory)
+{
+    int size = DTYPES[memory->dtype].size;
+    return index_argument(lowering, FOR_LENGTH, memory->buffer, size, lowering->graph->buffers.items[memory->buffer].bytes / size);
+}
+
+/* A CPU's vectors can start anywhere. */
+static bool is_aligned(const Lowering *lowering, const Memory *memory, const Spot *spot)
+{
+    int64_t needed = smaller(lowering->lanes, lowering->plan->machine->vector_bytes / DTYPES[memory->dtype].size);
+    return !lowering->threaded || (memory->aligned && common_divisor(spot->align, spot->constant) % needed == 0);
+}
+
+static Value read(Lowering *lowering, const Memory *memory, Opcode opcode, Value index, Value length)
+{
+    int size = DTYPES[memory->dtype].size;
+    bool raw = opcode != OP_LOAD_ONE && opcode != OP_GATHER;
+    Instruction instruction = {(uint8_t)opcode, raw ? RAW : size == 8 ? I64 : I32, (uint8_t)size, .serial = memory->ordered};
+    Value loaded = kernel_add(lowering->kernel, instruction, (Value[]){memory->pointer, index, length, NONE});
+    return (raw ? kernel_unpack : kernel_decode)(lowering->kernel, loaded, memory->dtype);
+}
+
+Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot)
+{
+    Kernel *kernel = lowering->kernel;
+    int reach = spot_reach(lowering, spot), lanes = lowering->lanes;
+    bool ragged = site && site->high != NONE;
+    if (spot->varying == NONE && !reach)
+        return read(lowering, memory, OP_LOAD_ONE, spot_start(lowering, spot), NONE);
+    if (spot->varying != NONE || reach >= 2 * lanes || (memory->buffer == NONE && !spot_is_run(lowering, spot))) {
+        Value indices = spot_lanes(lowering, spot);
+        if (ragged) {
+            Value length = kernel_convert(kernel, length_of(lowering, memory), kernel->shape.index_type);
+            indices = kernel_select(kernel, kernel_apply(kernel, LESS_UNSIGNED, indices, length), indices, kernel_integer(kernel, kernel->shape.index_type, 0));
+        }
+        return read(lowering, memory, OP_GATHER, indices, NONE);
+    }
+    Value vectors[2];
+    for (int i = 0; i <= reach / lanes; i++) {
+        bool inside = !ragged && spot_is_run(lowering, spot);
+        Opcode opcode = !is_aligned(lowering, memory, spot) ? OP_LOAD_ANYWHERE : inside ? OP_LOAD : OP_LOAD_PART;
+        Value start = kernel_apply(kernel, ADD, spot_start(lowering, spot), index_constant(lowering, (int64_t)i * lanes));
+        vectors[i] = read(lowering, memory, opcode, start, opcode == OP_LOAD ? NONE : length_of(lowering, memory));
+    }
+    return kernel_shuffle(kernel, vectors[0], vectors[reach / lanes], &spot->table);
+}
+
+void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value)
+{
+    Kernel *kernel = lowering->kernel;
+    Value valid = site ? site->valid : kernel_integer(kernel, FLAG, 1), start = spot_start(lowering, spot);
+    bool ragged = site && site->high != NONE;
+    if (spot->varying == NONE && !spot_reach(lowering, spot)) {
+        ORDERED(kernel, OP_STORE_ONE, VOID, 0, memory->pointer, start, kernel_encode(kernel, value, memory->dtype), valid);
+    } else if (spot_is_run(lowering, spot) && is_aligned(lowering, memory, spot)) {
+        Value raw = kernel_pack(kernel, value, memory->dtype);
+        if (ragged)
+            ORDERED(kernel, OP_STORE_PART, VOID, 0, memory->pointer, start, raw, site->low, site->high);
+        else
+            ORDERED(kernel, OP_STORE, VOID, 0, memory->pointer, start, raw, valid);
+    } else {
+        Value zero = index_constant(lowering, 0), indices = spot_lanes(lowering, spot);
+        Value high = ragged ? site->high : kernel_select(kernel, valid, index_constant(lowering, lowering->lanes), zero);
+        Value bits = kernel_encode(kernel, value, memory->dtype);
+        ORDERED(kernel, OP_SCATTER, VOID, 0, memory->pointer, indices, bits, ragged ? site->low : zero, high);
+    }
+}
+
+void store_pair(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value even, Value odd)
+{
+    Kernel *kernel = lowering->kernel;
+    int lanes = lowering->lanes;
+    for (int half = 0; half < 2; half++) {
+        Value skipped = index_constant(lowering, (int64_t)half * lanes);
+        Spot run = spot_at(kernel_apply(kernel, ADD, spot_start(lowering, spot), skipped), common_divisor(spot->align, spot->constant), lanes);
+        Table woven = {0};
+        for (int i = 0; i < lanes; i++)
+            woven.at[i] = (int16_t)(i % 2 * lanes + (half * lanes + i) / 2);
+        Site own = *site;
+        if (site->high != NONE) {
+            own.low = kernel_apply(kernel, SUB, kernel_apply(kernel, ADD, site->low, site->low), skipped);
+            own.high = kernel_apply(kernel, MIN, site->high, index_constant(lowering, lanes));
+            own.high = kernel_apply(kernel, SUB, kernel_apply(kernel, ADD, own.high, own.high), skipped);
+        }
+        store_at(lowering, &own, memory, &run, kernel_shuffle(kernel, even, odd, &woven));
+    }
+}
+
+Value mask_at(Lowering *lowering, const Site *site, Value value, Value other)
+{
+    Kernel *kernel = lowering->kernel;
+    if (site->high == NONE || !has_lanes(kernel, value))
+        return kernel_select(kernel, site->valid, value, other);
+    return PURE(kernel, OP_MASK, type_at(kernel, value), 0, 0, value, other, site->low, site->high);
+}

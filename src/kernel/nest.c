@@ -1,0 +1,560 @@
+/* Builds a kernel's loops from its schedule, and fills them with the group's roots.
+ *
+ *   for each block                       with the counters of the block, cluster and thread loops
+ *     for each part, then each row       the serial loops of PART and OUTER
+ *       for each pass                    one for each reduction that waits for another
+ *         for each piece of the row      the serial loops of INNER; the unrolled instances are sites
+ *           add to the totals, store the elements
+ *         join the totals
+ *       store what has one value a row
+ *     store the crosswise totals
+ *
+ * A group with no reduction has one pass, and all its serial loops are the innermost. */
+#include "base/integer.h"
+#include "kernel/lowering.h"
+
+/* Indices of 32 bits leave this much room for the last block to overshoot. */
+enum { NARROW_LIMIT = INT32_MAX - (1 << 25), MAX_ARGUMENT_BYTES = 4096 };
+
+/* A point in the nest: the sums of the counters so far. */
+typedef struct Cursor {
+    Value blocks[AXIS_COUNT], local[AXIS_COUNT];
+    Value turn;    /* counts the serial loops' iterations */
+    int opened;
+} Cursor;
+
+typedef struct Nest {
+    Lowering lowering;
+    FormId flat, row, part;
+    bool reduces;
+    int lane_axis;
+    Site *rows; /* the instances along OUTER */
+    int row_count, piece_count;
+    Total **cross; /* by position in the group, then by instance along INNER */
+} Nest;
+
+static Value apply(Nest *nest, Primitive primitive, Value a, Value b)
+{
+    return kernel_apply(nest->lowering.kernel, primitive, a, b);
+}
+
+static Value apply_constant(Nest *nest, Primitive primitive, Value a, int64_t b)
+{
+    return apply(nest, primitive, a, index_constant(&nest->lowering, b));
+}
+
+static const Root *root_at(const Nest *nest, int position)
+{
+    return &nest->lowering.plan->roots.items[nest->lowering.group->roots.items[position]];
+}
+
+/* A vector unit has no threads, and takes their loops in turn. */
+static Binding binding_of(const Nest *nest, const Loop *loop)
+{
+    return !nest->lowering.threaded && (loop->binding == THREAD || loop->binding == CLUSTER) ? SERIAL : loop->binding;
+}
+
+static int64_t full_extent(const Nest *nest, int axis)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    return axis == PART ? schedule->extents[PART] : map_count(&schedule->maps[axis]);
+}
+
+static bool is_split(const Nest *nest, int axis)
+{
+    const Space *space = &nest->lowering.group->space;
+    return axis == INNER ? space->chunk : axis == OUTER && space->cross_chunk;
+}
+
+/* Deals a number out to the loops with this binding, innermost first, and gives what is left of it. */
+static Value deal(Nest *nest, Value number, Binding binding, Value *sums)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    int outermost = 0;
+    while (outermost < schedule->loop_count && binding_of(nest, &schedule->loops[outermost]) != binding)
+        outermost++;
+    for (int i = schedule->loop_count - 1; i >= outermost; i--) {
+        const Loop *loop = &schedule->loops[i];
+        if (binding_of(nest, loop) != binding)
+            continue;
+        Value counter = number;
+        if (!loop->extent && i > outermost) {
+            divide_index(&nest->lowering, number, schedule_trips(schedule, loop), NONE - i, &number, &counter);
+        } else if (loop->extent && (i > outermost || binding == CLUSTER)) {
+            counter = apply_constant(nest, MOD, number, loop->extent);
+            number = apply_constant(nest, DIV, number, loop->extent);
+        }
+        sums[loop->axis] = apply(nest, ADD, sums[loop->axis], apply_constant(nest, MUL, counter, loop->step));
+    }
+    return number;
+}
+
+/* The positions that an axis has in this part, and where its first vector starts. */
+typedef struct Range {
+    Value first, end, origin;
+} Range;
+
+static Range range_of(Nest *nest, const Site *outer, int axis)
+{
+    Lowering *lowering = &nest->lowering;
+    Range range = {index_constant(lowering, 0), index_argument(lowering, FOR_EXTENT, axis, 0, full_extent(nest, axis))};
+    if (is_split(nest, axis)) {
+        Value chunk = index_argument(lowering, FOR_CHUNK, 0, 0, lowering->schedule->extents[axis]);
+        range.first = apply(nest, MUL, outer->axes[PART].base, chunk);
+        range.end = apply(nest, MIN, range.end, apply(nest, ADD, range.first, chunk));
+    }
+    range.origin = range.first;
+    if (axis == INNER && lowering->schedule->phased && outer->axes[OUTER].base != NONE) {
+        Value start = apply(nest, MUL, outer->axes[OUTER].base, index_argument(lowering, FOR_EXTENT, INNER, 0, full_extent(nest, INNER)));
+        range.origin = apply(nest, SUB, range.first, apply_constant(nest, AND, start, lowering->lanes - 1));
+    }
+    return range;
+}
+
+/* A vector unit's loop stops at the end of the axis. Threads all make the same trips, since they meet at barriers. */
+static Value trips_of(Nest *nest, const Cursor *cursor, const Site *outer, const Loop *loop)
+{
+    Lowering *lowering = &nest->lowering;
+    if (lowering->threaded)
+        return loop->extent ? index_constant(lowering, loop->extent)
+                            : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
+    Range range = range_of(nest, outer, loop->axis);
+    int64_t early = loop->axis == INNER && lowering->schedule->phased ? lowering->lanes - 1 : 0;
+    Value done = apply(nest, ADD, range.first, apply(nest, ADD, cursor->blocks[loop->axis], cursor->local[loop->axis]));
+    Value left = apply_constant(nest, MAX, apply_constant(nest, ADD, apply(nest, SUB, range.end, done), early + loop->step - 1), 0);
+    left = apply_constant(nest, DIV, left, loop->step);
+    return loop->extent ? apply_constant(nest, MIN, left, loop->extent) : left;
+}
+
+/* The trips of the serial loops of one axis, or (NONE) of all; 0 if there are none. */
+static int64_t serial_trips(const Nest *nest, int axis)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    int64_t trips = 0;
+    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++)
+        if (binding_of(nest, loop) == SERIAL && (axis == NONE || loop->axis == axis))
+            trips = larger(trips, 1) * schedule_trips(schedule, loop);
+    return trips;
+}
+
+static Cursor open_loops(Nest *nest, Cursor cursor, const Site *outer, int axis)
+{
+    Lowering *lowering = &nest->lowering;
+    const Schedule *schedule = lowering->schedule;
+    cursor.turn = index_constant(lowering, 0);
+    cursor.opened = 0;
+    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++) {
+        if (binding_of(nest, loop) != SERIAL || (axis != NONE && loop->axis != axis))
+            continue;
+        Value counter = kernel_open(lowering->kernel, OP_LOOP, trips_of(nest, &cursor, outer, loop));
+        cursor.local[loop->axis] = apply(nest, ADD, cursor.local[loop->axis], apply_constant(nest, MUL, counter, loop->step));
+        if (cursor.opened++)
+            cursor.turn = apply(nest, MUL, cursor.turn, loop->extent ? index_constant(lowering, loop->extent)
+                                : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(schedule, loop)));
+        cursor.turn = apply(nest, ADD, cursor.turn, counter);
+    }
+    return cursor;
+}
+
+static void close_loops(Nest *nest, const Cursor *cursor)
+{
+    for (int i = 0; i < cursor->opened; i++)
+        kernel_close(nest->lowering.kernel);
+}
+
+/* Whether the loops alone keep an axis's position before its end. */
+static bool never_overshoots(const Nest *nest, int axis)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    int counts[BINDING_COUNT] = {0};
+    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++)
+        counts[binding_of(nest, loop)] += loop->axis == axis;
+    if (counts[UNROLLED] || counts[THREAD] || counts[CLUSTER] || (axis == INNER && schedule->phased))
+        return false;
+    return counts[SERIAL] ? !nest->lowering.threaded || (counts[SERIAL] == 1 && !counts[BLOCK] && !is_split(nest, axis))
+                          : counts[BLOCK] <= 1 && !is_split(nest, axis);
+}
+
+/* Puts a site at an offset along one more axis. */
+static void place(Nest *nest, Site *site, int axis, Value block, Value local, bool lanes, bool checked)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    const Schedule *schedule = lowering->schedule;
+    Range range = range_of(nest, site, axis);
+    Value position = apply(nest, ADD, range.origin, apply(nest, ADD, block, local));
+    if (checked) {
+        Value inside = apply(nest, LESS, position, range.end);
+        site->valid = apply(nest, AND, site->valid, inside);
+        position = kernel_select(kernel, inside, position, range.origin);
+    }
+    bool phased = axis == INNER && schedule->phased;
+    int64_t align = !lanes || phased ? 1 : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
+    site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
+    site->local[axis] = local;
+    /* A pointwise kernel always allows for a ragged end, so that one kernel serves every size. */
+    if (lanes && (schedule->style == POINTWISE || align < lowering->lanes || full_extent(nest, axis) % lowering->lanes)) {
+        site->low = phased ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
+        site->high = apply(nest, SUB, range.end, position);
+    }
+    if (site->high != NONE)
+        site->high = kernel_select(kernel, site->valid, site->high, index_constant(lowering, 0));
+    site->number = lowering->site_count++;
+    site->scope = kernel->scope;
+    site->time = kernel->time;
+}
+
+/* One of the unrolled instances along an axis. */
+static Site instance(Nest *nest, Site site, const Cursor *cursor, int axis, int64_t number)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    int64_t offset = 0;
+    bool looped = false;
+    for (const Loop *loop = schedule->loops + schedule->loop_count; loop-- > schedule->loops;) {
+        looped = looped || loop->axis == axis;
+        if (loop->binding == UNROLLED && loop->axis == axis) {
+            offset += number % loop->extent * loop->step;
+            number /= loop->extent;
+        }
+    }
+    if (looped || axis == INNER)
+        place(nest, &site, axis, cursor->blocks[axis], apply_constant(nest, ADD, cursor->local[axis], offset),
+              nest->lane_axis == axis, !never_overshoots(nest, axis));
+    return site;
+}
+
+/* ---- Stores ---- */
+
+static Memory memory_of(Nest *nest, const Root *root)
+{
+    return buffer_memory(&nest->lowering, root->buffer, graph_dtype(nest->lowering.graph, root->node));
+}
+
+static FormId stored_at(Nest *nest, const Root *root, FormId index)
+{
+    return form_through(nest->lowering.indices, index, graph_map(nest->lowering.graph, root->map));
+}
+
+/* The position of the root that fills the gaps of one whose lanes lie two apart; else NONE. */
+static int partner_of(Nest *nest, const Root *root, const Spot *spot, FormId index, const Value *values)
+{
+    Lowering *lowering = &nest->lowering;
+    for (int i = 0; i < lowering->lanes; i++)
+        if (spot->table.at[i] != 2 * i || spot->varying != NONE || lowering->lanes == 1)
+            return NONE;
+    FormId next = form_add(lowering->indices, stored_at(nest, root, index), 1, form_constant(lowering->indices, 1));
+    for (int i = 0; i < lowering->group->roots.count; i++) {
+        const Root *other = root_at(nest, i);
+        if (values[i] != NONE && other->buffer == root->buffer && stored_at(nest, other, index) == next &&
+            graph_dtype(lowering->graph, other->node) == graph_dtype(lowering->graph, root->node))
+            return i;
+    }
+    return NONE;
+}
+
+/* `values` has one for each root of the group, or NONE. */
+static void store_values(Nest *nest, const Site *site, FormId index, Value *values)
+{
+    Lowering *lowering = &nest->lowering;
+    for (int pairs = true; pairs >= 0; pairs--) {
+        for (int i = 0; i < lowering->group->roots.count; i++) {
+            if (values[i] == NONE)
+                continue;
+            const Root *root = root_at(nest, i);
+            Memory memory = memory_of(nest, root);
+            Spot spot = spot_of(lowering, site, stored_at(nest, root, index));
+            int partner = pairs ? partner_of(nest, root, &spot, index, values) : NONE;
+            if (partner != NONE) {
+                store_pair(lowering, site, &memory, &spot, values[i], values[partner]);
+                values[i] = values[partner] = NONE;
+            } else if (!pairs) {
+                store_at(lowering, site, &memory, &spot, values[i]);
+            }
+        }
+    }
+}
+
+/* Evaluates at every site before it stores at any: what is overwritten has then been read. */
+static void store_roots(Nest *nest, const Site *sites, int count, int pass)
+{
+    Lowering *lowering = &nest->lowering;
+    const Group *group = lowering->group;
+    FormId index = pass == NONE ? nest->row : nest->flat;
+    if (pass == NONE && group->space.chunk)
+        index = form_add(lowering->indices, nest->part, lowering->schedule->extents[PART], nest->row);
+    Value *values = NEW(lowering->job, Value, count * group->roots.count);
+    for (int k = 0; k < count * group->roots.count; k++) {
+        const Root *root = root_at(nest, k % group->roots.count);
+        bool by_row = root->reduces || root->domain != group->space.count;
+        int due = by_row ? NONE : root_is_in_place(lowering->plan, root) ? group->passes - 1 : root->pass;
+        bool stored = due == pass && root->buffer != NONE && !root_is_crosswise(lowering->plan, root);
+        values[k] = stored ? evaluate(lowering, &sites[k / group->roots.count], root->node, index) : NONE;
+    }
+    for (int i = 0; i < count; i++)
+        store_values(nest, &sites[i], index, values + (ptrdiff_t)i * group->roots.count);
+}
+
+/* ---- Crosswise reductions ---- */
+
+static Spot cross_spot(Nest *nest, const Site *site)
+{
+    Indices *indices = nest->lowering.indices;
+    FormId column = form_variable(indices, INNER, full_extent(nest, INNER));
+    return spot_of(&nest->lowering, site, form_add(indices, column, full_extent(nest, INNER), nest->part));
+}
+
+static void start_cross(Nest *nest)
+{
+    Lowering *lowering = &nest->lowering;
+    nest->cross = NEW(lowering->job, Total *, lowering->group->roots.count);
+    for (int i = 0; i < lowering->group->roots.count; i++) {
+        if (!root_is_crosswise(lowering->plan, root_at(nest, i)))
+            continue;
+        nest->cross[i] = NEW(lowering->job, Total, nest->piece_count);
+        for (int k = 0; k < nest->piece_count; k++)
+            nest->cross[i][k] = total_start(lowering, root_at(nest, i)->node, lowering->lanes > 1, serial_trips(nest, INNER) ? 0 : serial_trips(nest, OUTER));
+    }
+}
+
+/* Where a loop runs along the row, the totals of the columns cannot stay in registers, and grow in their buffer. */
+static void carry_cross(Nest *nest, int position, const Site *first_row, Value row_turn)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    Memory memory = memory_of(nest, root_at(nest, position));
+    memory.ordered = true;
+    for (int k = 0; k < nest->piece_count; k++) {
+        Total *total = &nest->cross[position][k];
+        total_carry(lowering, total);
+        if (!serial_trips(nest, INNER))
+            continue;
+        Spot spot = cross_spot(nest, &first_row[k]);
+        Value grown = kernel_apply(kernel, total->primitive, load_at(lowering, &first_row[k], &memory, &spot), total->value);
+        store_at(lowering, &first_row[k], &memory, &spot, kernel_select(kernel, apply_constant(nest, EQUAL, row_turn, 0), total->value, grown));
+    }
+}
+
+static void finish_cross(Nest *nest, const Cursor *cursor, const Site *part)
+{
+    Lowering *lowering = &nest->lowering;
+    for (int k = 0; lowering->group->space.cross_chunk && !serial_trips(nest, INNER) && k < nest->piece_count; k++) {
+        Site site = instance(nest, *part, cursor, INNER, k);
+        Spot spot = cross_spot(nest, &site);
+        for (int i = 0; i < lowering->group->roots.count; i++) {
+            if (!nest->cross[i])
+                continue;
+            Memory memory = memory_of(nest, root_at(nest, i));
+            total_finish(lowering, &nest->cross[i][k], false);
+            store_at(lowering, &site, &memory, &spot, nest->cross[i][k].value);
+        }
+    }
+}
+
+/* ---- Passes ---- */
+
+static void prefetch_next_rows(Nest *nest, const Site *site)
+{
+    Lowering *lowering = &nest->lowering;
+    for (int i = 0; i < lowering->streams.count; i++) {
+        const Stream *stream = &lowering->streams.items[i];
+        int64_t distance = form_pace(lowering->indices, stream->form, OUTER).stride * nest->row_count;
+        Spot spot = spot_of(lowering, site, stream->form);
+        Value start = spot_start(lowering, &spot);
+        if (distance)
+            ORDERED(lowering->kernel, OP_PREFETCH, VOID, 0, stream->memory.pointer, start, index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance));
+    }
+}
+
+static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Site *earlier)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    int count = nest->row_count * nest->piece_count;
+    Site *sites = NEW(lowering->job, Site, count);
+    for (int i = 0; i < count; i++) {
+        int row = i / nest->piece_count;
+        Site outer = nest->reduces ? nest->rows[row] : instance(nest, instance(nest, nest->rows[0], cursor, PART, 0), cursor, OUTER, row);
+        sites[i] = instance(nest, outer, cursor, INNER, i % nest->piece_count);
+        sites[i].pass = pass;
+        if (!lowering->schedule->staged || !cursor->opened)
+            continue;
+        Value slot = apply_constant(nest, ADD, apply_constant(nest, MUL, cursor->turn, count), i);
+        if (lowering->threaded)
+            slot = apply(nest, ADD, apply_constant(nest, MUL, slot, kernel->shape.threads), PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
+        sites[i].slot = apply_constant(nest, MUL, slot, lowering->lanes);
+        sites[i].earlier = earlier ? &earlier[i] : NULL;
+    }
+    return sites;
+}
+
+static void add_to_totals(Nest *nest, const Site *sites, int position, Total *totals)
+{
+    Lowering *lowering = &nest->lowering;
+    NodeId source = graph_node(lowering->graph, root_at(nest, position)->node)->operands[0];
+    for (int i = 0; i < nest->row_count * nest->piece_count; i++) {
+        Total *total = totals ? &totals[i / nest->piece_count] : &nest->cross[position][i % nest->piece_count];
+        total_add(lowering, total, &sites[i], evaluate(lowering, &sites[i], source, nest->flat), totals && nest->lane_axis == INNER);
+    }
+    for (int i = 0; totals && i < nest->row_count; i++)
+        total_carry(lowering, &totals[i]);
+}
+
+static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const Site *earlier)
+{
+    Lowering *lowering = &nest->lowering;
+    const Group *group = lowering->group;
+    IntList due = {0};
+    LIST(Total) totals = {0};
+    bool joins_lanes = nest->lane_axis == INNER, lanes = nest->lane_axis == OUTER || (joins_lanes && !lowering->threaded);
+    kernel_tick(lowering->kernel);
+    for (int i = 0; i < group->roots.count; i++) {
+        if (!root_at(nest, i)->reduces || root_at(nest, i)->pass != pass || nest->cross[i])
+            continue;
+        PUSH(lowering->job, due, i);
+        for (int k = 0; k < nest->row_count; k++)
+            PUSH(lowering->job, totals, total_start(lowering, root_at(nest, i)->node, lanes, serial_trips(nest, INNER)));
+    }
+    Cursor cursor = open_loops(nest, *outer, &nest->rows[0], INNER);
+    int count = nest->row_count * nest->piece_count;
+    const Site *sites = sites_of_pass(nest, &cursor, pass, earlier);
+    for (int i = 0; i < due.count; i++)
+        add_to_totals(nest, sites, due.items[i], totals.items + (ptrdiff_t)i * nest->row_count);
+    for (int i = 0; i < group->roots.count; i++) {
+        if (nest->cross[i] && root_at(nest, i)->pass == pass) {
+            add_to_totals(nest, sites, i, NULL);
+            carry_cross(nest, i, sites, outer->turn);
+        }
+    }
+    store_roots(nest, sites, count, pass);
+    for (int i = 0; lowering->schedule->prefetched && pass == smaller(!lowering->threaded, group->passes - 1) && i < count; i++)
+        prefetch_next_rows(nest, &sites[i]);
+    close_loops(nest, &cursor);
+    for (int i = 0; i < totals.count; i++)
+        total_finish(lowering, &totals.items[i], joins_lanes);
+    totals_exchange(lowering, totals.items, totals.count, serial_trips(nest, OUTER) || serial_trips(nest, PART));
+    for (int i = 0; i < totals.count; i++)
+        *cached(lowering->job, &lowering->totals, root_at(nest, due.items[i / nest->row_count])->node, i % nest->row_count, 0) = totals.items[i].value;
+    return sites;
+}
+
+static void lower_reductions(Nest *nest, const Cursor *start, const Site *whole)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    lowering->slots = serial_trips(nest, INNER) * nest->row_count * nest->piece_count * kernel->shape.threads * lowering->lanes;
+    Cursor parts = open_loops(nest, *start, whole, PART);
+    Site part = instance(nest, *whole, &parts, PART, 0);
+    start_cross(nest);
+    Cursor rows = open_loops(nest, parts, &part, OUTER);
+    nest->rows = NEW(lowering->job, Site, nest->row_count);
+    for (int i = 0; i < nest->row_count; i++) {
+        nest->rows[i] = instance(nest, part, &rows, OUTER, i);
+        nest->rows[i].row = i;
+    }
+    const Site *earlier = NULL;
+    for (int pass = 0; pass < lowering->group->passes; pass++)
+        earlier = lower_pass(nest, &rows, pass, earlier);
+    kernel_tick(kernel);
+    Value leads = lowering->threaded ? apply_constant(nest, EQUAL, rows.local[INNER], 0) : whole->valid;
+    for (Site *row = nest->rows; row < nest->rows + nest->row_count; row++) {
+        row->valid = apply(nest, AND, row->valid, leads);
+        if (row->high != NONE)
+            row->high = kernel_select(kernel, leads, row->high, index_constant(lowering, 0));
+    }
+    store_roots(nest, nest->rows, nest->row_count, NONE);
+    close_loops(nest, &rows);
+    finish_cross(nest, &parts, &part);
+    close_loops(nest, &parts);
+    if (kernel->shape.cluster > 1) /* a block's memory must outlive its readers */
+        ORDERED(kernel, OP_CLUSTER_BARRIER, VOID, 0, NONE);
+}
+
+/* A tile's first step covers it with vectors along OUTER. What it stores is added on demand (stage.c). */
+static void start_tile(Nest *nest, const Cursor *cursor, const Site *whole)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    for (int axis = OUTER; axis <= INNER; axis++)
+        lowering->tile[axis] = schedule_tile(lowering->schedule, axis);
+    int64_t across = lowering->tile[OUTER] / lowering->lanes, turns = across * lowering->tile[INNER] / kernel->shape.threads;
+    Site part = instance(nest, *whole, cursor, PART, 0);
+    Value first = lowering->threaded ? PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE) : kernel_open(kernel, OP_LOOP, index_constant(lowering, turns));
+    for (int64_t turn = 0; turn < (lowering->threaded ? turns : 1); turn++) {
+        Site site = part;
+        Value number = apply_constant(nest, ADD, first, turn * kernel->shape.threads);
+        Value down = apply_constant(nest, MUL, apply_constant(nest, MOD, number, across), lowering->lanes);
+        place(nest, &site, OUTER, cursor->blocks[OUTER], down, lowering->lanes > 1, true);
+        place(nest, &site, INNER, cursor->blocks[INNER], apply_constant(nest, DIV, number, across), false, true);
+        PUSH(lowering->job, lowering->gatherers, site);
+    }
+    if (!lowering->threaded)
+        kernel_close(kernel);
+    kernel_tick(kernel);
+    if (lowering->threaded)
+        ORDERED(kernel, OP_BARRIER, VOID, 0, NONE);
+    lowering->tile_scope = kernel->scope;
+    lowering->tile_time = kernel->time;
+    kernel_tick(kernel);
+}
+
+static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
+{
+    bool tiled = nest->lowering.schedule->style == TILE;
+    if (tiled)
+        start_tile(nest, start, whole);
+    Cursor cursor = open_loops(nest, *start, whole, NONE);
+    nest->rows = whole;
+    store_roots(nest, sites_of_pass(nest, &cursor, tiled, NULL), nest->row_count * nest->piece_count, 0);
+    close_loops(nest, &cursor);
+}
+
+static KernelShape shape_of(const Plan *plan, const Group *group)
+{
+    const Schedule *schedule = &group->schedule;
+    int64_t largest = 0;
+    for (int i = 0; i < group->roots.count; i++)
+        largest = larger(largest, plan->roots.items[group->roots.items[i]].largest);
+    bool threaded = plan->machine->threaded;
+    return (KernelShape){schedule->style,
+                         (int32_t)schedule_product(schedule, NONE, VECTOR),
+                         threaded ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
+                         threaded ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
+                         largest > NARROW_LIMIT ? I64 : I32,
+                         plan->graph->relaxed};
+}
+
+Kernel *lower_group(Plan *plan, const Group *group)
+{
+    Job *job = plan->job;
+    const Schedule *schedule = &group->schedule;
+    Kernel *kernel = NEW(job, Kernel, 1);
+    *kernel = (Kernel){job, shape_of(plan, group), .scope = NONE};
+    kernel->blocks = schedule_product(schedule, NONE, BLOCK) * kernel->shape.cluster;
+    Nest nest = {{job, plan, plan->graph, &plan->indices, group, schedule, kernel, kernel->shape.lanes, plan->machine->threaded},
+                 .reduces = group->space.kept != NONE,
+                 .lane_axis = schedule_lane_axis(schedule),
+                 .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
+                 .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
+    nest.flat = form_constant(&plan->indices, 0);
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        FormId variable = form_variable(&plan->indices, axis, full_extent(&nest, axis));
+        nest.flat = form_add(&plan->indices, nest.flat, 1, form_through(&plan->indices, variable, &schedule->maps[axis]));
+    }
+    nest.row = form_variable(&plan->indices, OUTER, full_extent(&nest, OUTER));
+    nest.part = form_variable(&plan->indices, PART, full_extent(&nest, PART));
+
+    Value zero = index_constant(&nest.lowering, 0);
+    Cursor cursor = {{zero, zero, zero}, {zero, zero, zero}, zero};
+    Site whole = {nest.lowering.site_count++, {spot_at(NONE, 1, 0), spot_at(NONE, 1, 0), spot_at(zero, 1, 0)}, kernel_integer(kernel, FLAG, 1), NONE, NONE};
+    Value block = kernel_open(kernel, OP_BLOCKS, NONE);
+    deal(&nest, deal(&nest, block, CLUSTER, cursor.local), BLOCK, cursor.blocks);
+    deal(&nest, PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE), THREAD, cursor.local);
+    if (nest.reduces)
+        lower_reductions(&nest, &cursor, &whole);
+    else
+        lower_elements(&nest, &cursor, &whole);
+    kernel_close(kernel);
+    if (kernel->arguments.count * 8 > MAX_ARGUMENT_BYTES || (plan->machine->threaded && kernel->blocks > INT32_MAX))
+        fail(job, BZ_UNSUPPORTED, "a kernel needs more %s than a launch can have", kernel->blocks > INT32_MAX ? "blocks" : "arguments");
+    return kernel;
+}

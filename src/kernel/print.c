@@ -1,0 +1,444 @@
+#include "kernel/print.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { LONGEST_NAME = 24 };
+
+typedef struct Printer {
+    Job *job;
+    const Kernel *kernel;
+    Library *library;
+    const Dialect *dialect;
+    const IntList *bodies;
+    Text text;
+    int indent;
+    int *run;      /* by value: the number of the lane loop that computes it; 0 for none */
+    bool *escapes; /* by value: it is used outside that loop, and so kept in an array */
+} Printer;
+
+/* In a pattern $0 to $4 are the operands; $T and $U the result's type and its unsigned twin; $V the first operand's
+ * unsigned type and $W its highest bit; $D a dtype and $E an element in memory; and $L a thread's lane. */
+static const struct {
+    const char *pattern;
+    bool by_lane; /* a thread runs it once for each lane */
+} SPELLINGS[OPCODE_COUNT] = {
+    [OP_SCRATCH] = {"($T)(scratch + $0)"},
+    [OP_PRIMITIVE] = {NULL, true},
+    [OP_SPLAT] = {"$0", true},
+    [OP_DECODE] = {"decode_$D($0)", true},
+    [OP_ENCODE] = {"encode_$D($0)", true},
+    [OP_ROUND] = {"round_$D($0)", true},
+    [OP_QUOTIENT] = {"quotient_$T($0, $1, $2)", true},
+    [OP_THREAD] = {"thread_index()"},
+    [OP_VARIABLE] = {"$0"},
+    [OP_ASSIGN] = {"$0 = $1", true},
+    [OP_READ] = {"$0"},
+    [OP_LOAD] = {"load($0, $1)"},
+    [OP_LOAD_PART] = {"load_part($0, $1, $2)"},
+    [OP_LOAD_ANYWHERE] = {"load_anywhere($0, $1, $2)"},
+    [OP_LOAD_ONE] = {"load_one($T, $0, $1)"},
+    [OP_GATHER] = {"gather($T, $0, $1)", true},
+    [OP_LOAD_REMOTE] = {"($T)load_remote($0 + $1, $2)", true},
+    [OP_PREFETCH] = {"prefetch($0 + $1 + $2)"},
+    [OP_UNPACK] = {"unpack($T, $0$L)", true},
+    [OP_PACK] = {"pack($E, $0)"},
+    [OP_PACK_FLOATS] = {"pack_$D($0)"},
+    [OP_STORE] = {"store($0, $1, $2, $3)"},
+    [OP_STORE_PART] = {"store_part($0, $1, $2, $3, $4)"},
+    [OP_STORE_ONE] = {"store_one($0, $1, $2, $3)"},
+    [OP_SCATTER] = {"scatter($0, $1, $2, $3, $4$L)", true},
+    [OP_MASK] = {"mask($0, $1, $2, $3)"},
+    [OP_EXCHANGE] = {"exchange($0, $1)", true},
+    [OP_BARRIER] = {"barrier()"},
+    [OP_CLUSTER_BARRIER] = {"cluster_barrier()"},
+    [OP_TRANSPOSE] = {"transpose($0, $1, $2, $3)"},
+    [OP_PHILOX] = {"philox_lanes($0, $1 + $2, $3, $4)"},
+    [OP_PHILOX_WORD] = {"philox_word($0, $1, $2, $3, $4)", true},
+    [OP_FAULT] = {"report($0, $1, $2)", true},
+};
+
+/* For floats, for the other data, and for INDEX and FLAG. With no pattern, a primitive is a math function. */
+static const char *const PRIMITIVE_SPELLINGS[PRIMITIVE_COUNT][3] = {
+    [ADD] = {"$0 + $1", "($T)(($U)$0 + ($U)$1)", "$0 + $1"},
+    [SUB] = {"$0 - $1", "($T)(($U)$0 - ($U)$1)", "$0 - $1"},
+    [MUL] = {"$0 * $1", "($T)(($U)$0 * ($U)$1)", "$0 * $1"},
+    [DIV] = {"$0 / $1", "integer_quotient($T, $U, $0, $1)", "(index)((uindex)$0 / $1)"},
+    [MOD] = {NULL, "integer_remainder($T, $0, $1)", "(index)((uindex)$0 % $1)"},
+    [NEG] = {"-$0", "($T)-($U)$0"},
+    [ABS] = {NULL, "choose($0 < 0, ($T)-($U)$0, $0)"},
+    [MIN] = {NULL, "choose($1 < $0, $1, $0)", "$1 < $0 ? $1 : $0"},
+    [MAX] = {NULL, "choose($1 > $0, $1, $0)", "$1 > $0 ? $1 : $0"},
+    [AND] = {NULL, "$0 & $1", "$0 & $1"},
+    [OR] = {NULL, "$0 | $1"},
+    [XOR] = {NULL, "$0 ^ $1"},
+    [NOT] = {NULL, "~$0"},
+    [SHIFT_LEFT] = {NULL, "($T)(($U)$0 << ($1 & $W))"},
+    [SHIFT_RIGHT] = {NULL, "$0 >> ($1 & $W)", "$0 >> $1"},
+    [SHIFT_RIGHT_UNSIGNED] = {NULL, "($T)(($U)$0 >> ($1 & $W))"},
+    [EQUAL] = {"$0 == $1", "$0 == $1", "$0 == $1"},
+    [NOT_EQUAL] = {"$0 != $1", "$0 != $1"},
+    [LESS] = {"$0 < $1", "$0 < $1", "$0 < $1"},
+    [LESS_EQUAL] = {"$0 <= $1", "$0 <= $1"},
+    [LESS_UNSIGNED] = {NULL, "($V)$0 < ($V)$1", "(uindex)$0 < (uindex)$1"},
+    [CAST_UNSIGNED] = {NULL, "convert(f32, (u32)$0)"},
+};
+
+static const char *type_name(int type)
+{
+    return type == INDEX ? "index" : type == FLAG ? "flag" : type == WORD ? "uint64_t" : type == BOOL ? "boolean" : DTYPES[type].short_name;
+}
+
+static bool is_wide(int type)
+{
+    return type == I64 || type == F64;
+}
+
+static void print_type(Printer *printer, const Instruction *instruction)
+{
+    if (instruction->type == POINTER)
+        text_print(&printer->text, "%suint%d_t *", instruction->flags & READ_ONLY ? "const " : "", 8 * instruction->variant);
+    else if (instruction->type == RAW)
+        text_print(&printer->text, "RAW(uint%d_t)", 8 * instruction->variant);
+    else
+        text_print(&printer->text, "%s", type_name(instruction->type));
+}
+
+/* The user's name is cut down to letters and digits, and the number keeps it from every other name. */
+static void print_name(Printer *printer, Value value)
+{
+    const char *name = printer->kernel->notes.items[value].name;
+    int length = 0;
+    for (const char *at = name; at && *at && length < LONGEST_NAME; at++) {
+        if (!is_word_byte(*at) || (!length && (*at <= '9' || *at == '_')))
+            continue;
+        text_add(&printer->text, at, 1);
+        length++;
+    }
+    text_print(&printer->text, length ? "_v%d" : "v%d", value);
+}
+
+/* What turns a scalar into data of this type. */
+static const char *spreader(int type)
+{
+    return type == F32 ? "F32" : type == F64 ? "F64" : type == I32 ? "I32" : type == I64 ? "I64" : type == BOOL ? "TRUTH" : "";
+}
+
+static void print_constant(Printer *printer, int type, Number value)
+{
+    Text *text = &printer->text;
+    bool real = type == F32 || type == F64;
+    if (type == INDEX || type == FLAG) {
+        text_print(text, value.integer < 0 ? "(%" PRId64 ")" : "%" PRId64, value.integer);
+    } else if (real && !isfinite(value.real)) {
+        text_print(text, "decode_%s(%s(0x%" PRIx64 "))", type_name(type), type == F32 ? "I32" : "I64", number_encode(value, (DType)type));
+    } else {
+        text_print(text, "%s(", spreader(type));
+        if (real)
+            text_real(text, value.real, type == F32);
+        else
+            text_print(text, value.integer == INT64_MIN ? "0x%" PRIx64 : "%" PRId64, value.integer);
+        text_print(text, type == F32 ? "f)" : ")");
+    }
+}
+
+static bool is_array(const Printer *printer, Value value)
+{
+    int type = type_at(printer->kernel, value);
+    return printer->dialect->threaded && has_lanes(printer->kernel, value) && type != RAW && (!printer->run[value] || printer->escapes[value]);
+}
+
+static void print_operand(Printer *printer, Value value, bool by_lane)
+{
+    const Instruction *instruction = kernel_at(printer->kernel, value);
+    if (instruction->opcode == OP_CONSTANT) {
+        print_constant(printer, instruction->type, (Number){instruction->detail});
+    } else if (instruction->opcode == OP_ARGUMENT) {
+        bool spread = instruction->type < NO_DTYPE && !printer->dialect->threaded;
+        text_print(&printer->text, spread ? "%s(a." : "%.0sa.", spreader(instruction->type));
+        print_name(printer, value);
+        text_print(&printer->text, "%s", spread ? ")" : "");
+    } else {
+        print_name(printer, value);
+        text_print(&printer->text, "%s", by_lane && is_array(printer, value) ? ".at[lane]" : "");
+    }
+}
+
+static void print_pattern(Printer *printer, const Instruction *instruction, const char *pattern, bool by_lane)
+{
+    Text *text = &printer->text;
+    int source = instruction->operands[0] == NONE ? VOID : type_at(printer->kernel, instruction->operands[0]);
+    for (const char *at = pattern; *at; at++) {
+        if (*at != '$') {
+            text_add(text, at, 1);
+            continue;
+        }
+        switch (*++at) {
+        case 'T':
+            print_type(printer, instruction);
+            break;
+        case 'U':
+        case 'V':
+            text_print(text, is_wide(*at == 'U' ? instruction->type : source) ? "u64" : "u32");
+            break;
+        case 'W':
+            text_print(text, is_wide(source) ? "63" : "31");
+            break;
+        case 'D':
+            text_print(text, "%s", DTYPES[instruction->opcode == OP_PACK_FLOATS ? instruction->detail : instruction->variant].short_name);
+            break;
+        case 'E':
+            text_print(text, "uint%d_t", 8 * instruction->variant);
+            break;
+        case 'L':
+            text_print(text, "%s", printer->dialect->threaded ? ", lane" : "");
+            break;
+        default:
+            print_operand(printer, instruction->operands[*at - '0'], by_lane);
+        }
+    }
+}
+
+static const char *math_pattern(const Printer *printer, Primitive primitive, int type, int flags)
+{
+    const char *name = PRIMITIVES[primitive].name;
+    const char *function = format(printer->job, "%s_%s", flags & COARSE ? "coarse" : "intrinsic", name);
+    if (!flags || !library_has(printer->library, function))
+        function = format(printer->job, "%s_%s", name, type_name(type));
+    if (!library_has(printer->library, function))
+        function = printer->dialect->math_function(printer->library, printer->dialect->context, primitive, (DType)type);
+    int arity = PRIMITIVES[primitive].arity;
+    return format(printer->job, "%s(%s)", function, arity == 1 ? "$0" : arity == 2 ? "$0, $1" : "$0, $1, $2");
+}
+
+static const char *cast_pattern(const Printer *printer, int from, int to)
+{
+    if (from > NO_DTYPE)
+        return format(printer->job, "%s($0)", spreader(to));
+    return to > NO_DTYPE ? "($T)first_lane($0)" : "convert($T, $0)";
+}
+
+/* `from` is the type of the first operand. A vector unit compares into masks as wide as the operands. */
+static const char *primitive_pattern(const Printer *printer, Primitive primitive, int from, int to, int flags)
+{
+    bool masks = !printer->dialect->threaded;
+    if (primitive == CAST)
+        return cast_pattern(printer, from, to);
+    if (primitive == SELECT)
+        return from == FLAG || !masks ? "$0 ? $1 : $2" : is_wide(to) ? "choose(convert(i64, $0), $1, $2)" : "choose($0, $1, $2)";
+    if (primitive == NOT && from == BOOL)
+        return masks ? "~$0" : "!$0";
+    const char *pattern = PRIMITIVE_SPELLINGS[primitive][from > NO_DTYPE ? 2 : !is_floating((DType)from)];
+    if (!pattern)
+        return math_pattern(printer, primitive, to, flags);
+    return masks && is_comparison(primitive) && is_wide(from) ? format(printer->job, "convert(boolean, %s)", pattern) : pattern;
+}
+
+static void start_line(Printer *printer)
+{
+    text_print(&printer->text, "%*s", 4 * printer->indent, "");
+}
+
+/* A table's entries, or the lanes that they pick. */
+static void print_table(Printer *printer, const Instruction *instruction)
+{
+    const Table *table = interned(&printer->kernel->tables, (int)instruction->detail);
+    int lanes = printer->kernel->shape.lanes;
+    bool threaded = printer->dialect->threaded, shuffles = instruction->opcode == OP_SHUFFLE;
+    print_pattern(printer, instruction, threaded ? "{{" : shuffles ? "shuffle($0, $1, " : "{", false);
+    for (int i = 0; i < lanes; i++) {
+        text_print(&printer->text, "%s", i ? ", " : "");
+        if (threaded && shuffles)
+            print_operand(printer, instruction->operands[table->at[i] / lanes], false);
+        text_print(&printer->text, threaded && shuffles ? ".at[%d]" : "%d", threaded && shuffles ? table->at[i] % lanes : table->at[i]);
+    }
+    text_print(&printer->text, threaded ? "}}" : shuffles ? ")" : "}");
+}
+
+/* The joining primitive becomes an expression of `left` and `right`. */
+static void print_fold(Printer *printer, const Instruction *instruction)
+{
+    const char *pattern = primitive_pattern(printer, instruction->variant, instruction->type, instruction->type, 0);
+    Text named = {.job = printer->job};
+    text_print(&named, "fold($T, $0, ");
+    for (const char *at = pattern; *at; at++) {
+        if (at[0] == '$' && (at[1] == '0' || at[1] == '1'))
+            text_print(&named, *++at == '0' ? "left" : "right");
+        else
+            text_add(&named, at, 1);
+    }
+    text_print(&named, ")");
+    print_pattern(printer, instruction, named.bytes, false);
+}
+
+static void print_declaration(Printer *printer, Value value)
+{
+    const Instruction *instruction = kernel_at(printer->kernel, value);
+    text_print(&printer->text, "%s", is_array(printer, value) ? "Lanes<" : "");
+    print_type(printer, instruction);
+    text_print(&printer->text, "%s", is_array(printer, value) ? "> " : instruction->type == POINTER ? "" : " ");
+    print_name(printer, value);
+}
+
+static void print_statement(Printer *printer, Value value)
+{
+    const Instruction *instruction = kernel_at(printer->kernel, value);
+    bool by_lane = printer->run[value];
+    start_line(printer);
+    if (instruction->type != VOID) {
+        if (by_lane && printer->escapes[value])
+            print_operand(printer, value, true);
+        else
+            print_declaration(printer, value);
+        text_print(&printer->text, " = ");
+    }
+    if (instruction->opcode == OP_TABLE || instruction->opcode == OP_SHUFFLE)
+        print_table(printer, instruction);
+    else if (instruction->opcode == OP_FOLD)
+        print_fold(printer, instruction);
+    else if (instruction->opcode == OP_PRIMITIVE)
+        print_pattern(printer, instruction, primitive_pattern(printer, instruction->variant, type_at(printer->kernel, instruction->operands[0]), instruction->type, instruction->flags), by_lane);
+    else
+        print_pattern(printer, instruction, SPELLINGS[instruction->opcode].pattern, by_lane);
+    text_print(&printer->text, ";\n");
+}
+
+static void print_lane_loop(Printer *printer, IntList *run)
+{
+    if (!run->count)
+        return;
+    for (int i = 0; i < run->count; i++) {
+        if (!printer->escapes[run->items[i]])
+            continue;
+        start_line(printer);
+        print_declaration(printer, run->items[i]);
+        text_print(&printer->text, ";\n");
+    }
+    start_line(printer);
+    text_print(&printer->text, "EACH_LANE {\n");
+    printer->indent++;
+    for (int i = 0; i < run->count; i++)
+        print_statement(printer, run->items[i]);
+    printer->indent--;
+    start_line(printer);
+    text_print(&printer->text, "}\n");
+    run->count = 0;
+}
+
+/* Whether an instruction that is not by lane has to wait for the lane loop with this number. */
+static bool follows_run(const Printer *printer, const Instruction *instruction, int run)
+{
+    bool follows = instruction->serial;
+    for (int i = 0; i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
+        follows = follows || printer->run[instruction->operands[i]] == run;
+    return follows;
+}
+
+/* Numbers the lane loops: each takes the instructions by lane up to the next that must wait for them. */
+static void find_runs(Printer *printer)
+{
+    const Kernel *kernel = printer->kernel;
+    int run = 0;
+    for (const IntList *body = printer->bodies; body <= printer->bodies + kernel->notes.count; body++) {
+        run++;
+        for (int i = 0; i < body->count; i++) {
+            const Instruction *instruction = kernel_at(kernel, body->items[i]);
+            if (SPELLINGS[instruction->opcode].by_lane && has_lanes(kernel, body->items[i]))
+                printer->run[body->items[i]] = run;
+            else if (follows_run(printer, instruction, run))
+                run++;
+        }
+    }
+    for (const IntList *body = printer->bodies; body <= printer->bodies + kernel->notes.count; body++) {
+        for (int i = 0; i < body->count; i++) {
+            const Value *operands = kernel_at(kernel, body->items[i])->operands;
+            for (int k = 0; k < MAX_OPERANDS && operands[k] != NONE; k++)
+                printer->escapes[operands[k]] |= printer->run[operands[k]] != printer->run[body->items[i]];
+        }
+    }
+}
+
+static void print_body(Printer *printer, Value scope);
+
+static void print_loop(Printer *printer, Value loop)
+{
+    const Instruction *instruction = kernel_at(printer->kernel, loop);
+    bool blocks = instruction->opcode == OP_BLOCKS, bare = blocks && printer->dialect->threaded;
+    start_line(printer);
+    if (bare) {
+        text_print(&printer->text, "index v%d = block_index();\n", loop);
+    } else {
+        text_print(&printer->text, "%sfor (index v%d = %s; v%d < ", blocks ? "" : "ROLLED ", loop, blocks ? "(index)first" : "0", loop);
+        print_pattern(printer, instruction, blocks ? "last" : "$0", false);
+        text_print(&printer->text, "; v%d++) {\n", loop);
+    }
+    printer->indent += !bare;
+    print_body(printer, loop);
+    printer->indent -= !bare;
+    if (bare)
+        return;
+    start_line(printer);
+    text_print(&printer->text, "}\n");
+}
+
+static void print_body(Printer *printer, Value scope)
+{
+    const IntList *body = &printer->bodies[scope + 1];
+    IntList run = {0};
+    for (int i = 0; i < body->count; i++) {
+        Value value = body->items[i];
+        const Instruction *instruction = kernel_at(printer->kernel, value);
+        if (printer->run[value]) {
+            PUSH(printer->job, run, value);
+            continue;
+        }
+        if (run.count && follows_run(printer, instruction, printer->run[run.items[0]]))
+            print_lane_loop(printer, &run);
+        if (instruction->opcode == OP_LOOP || instruction->opcode == OP_BLOCKS)
+            print_loop(printer, value);
+        else if (instruction->opcode != OP_CONSTANT && instruction->opcode != OP_ARGUMENT)
+            print_statement(printer, value);
+    }
+    print_lane_loop(printer, &run);
+}
+
+static void print_arguments(Printer *printer)
+{
+    static const char *const scalars[] = {[I32] = "int32_t", [I64] = "int64_t", [F32] = "float", [F64] = "double"};
+    text_print(&printer->text, "typedef struct {\n");
+    for (Value value = 0; value < printer->kernel->notes.count; value++) {
+        const Instruction *instruction = kernel_at(printer->kernel, value);
+        if (instruction->opcode != OP_ARGUMENT)
+            continue;
+        text_print(&printer->text, "    SLOT ");
+        print_pattern(printer, instruction, instruction->type < NO_DTYPE ? scalars[instruction->type] : "$T", false);
+        text_print(&printer->text, "%s", instruction->type == POINTER ? "" : " ");
+        print_name(printer, value);
+        text_print(&printer->text, ";\n");
+    }
+    text_print(&printer->text, "} Arguments;\n\n");
+}
+
+const char *kernel_name(Job *job, const KernelShape *shape)
+{
+    return format(job, "braze_%s", STYLE_NAMES[shape->style]);
+}
+
+const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *dialect)
+{
+    Job *job = kernel->job;
+    Printer printer = {job, kernel, library, dialect, kernel_order(kernel), {.job = job}, 1,
+                       NEW(job, int, kernel->notes.count), NEW(job, bool, kernel->notes.count)};
+    if (dialect->threaded)
+        find_runs(&printer);
+    print_arguments(&printer);
+    text_print(&printer.text, "%s", dialect->signature);
+    print_body(&printer, NONE);
+    text_print(&printer.text, "}\n");
+    Text source = {.job = job};
+    text_print(&source, "#define LANES %d\n#define INDEX_BITS %d\n\n", kernel->shape.lanes, 8 * DTYPES[kernel->shape.index_type].size);
+    library_take(library, printer.text.bytes, &source);
+    text_add(&source, printer.text.bytes, printer.text.length);
+    return source.bytes;
+}

@@ -1,0 +1,313 @@
+/* Chooses a group's schedule from its streams: the operands and results that are about as large as its space. Sizes
+ * enter only through a few classes, so that new sizes find their kernels already compiled. */
+#include <stdlib.h>
+
+#include "base/integer.h"
+#include "plan/plan.h"
+
+enum {
+    BYTES_IN_FLIGHT = 32,   /* for each GPU thread: what it takes to cover the latency of memory */
+    BLOCK_THREADS = 128,    /* small blocks start and finish out of step, which keeps memory busy */
+    ROW_REGISTERS = 32,     /* elements of a row that a thread keeps between passes */
+    ROW_THREADS = 512,      /* the most for a row in registers: two such blocks fit on a processor */
+    STAGE_BYTES = 72 << 10, /* of a row for each block: three such blocks fit on a processor */
+    CPU_BLOCK = 4096,       /* elements: small enough to share out evenly, large enough to hide a block's start */
+    SHORTEST_TILE = 8
+};
+
+typedef struct Stream {
+    FormId form; /* of the root's index */
+    int size;
+    bool aligned, store, random;
+} Stream;
+
+typedef struct Facts {
+    Plan *plan;
+    const Group *group;
+    LIST(Stream) streams;
+    int widest;     /* of any value that has lanes */
+    int load_bytes; /* for each element */
+    bool random;
+    double work;
+} Facts;
+
+static void add_stream(Facts *facts, NodeId id, int buffer, FormId form, bool store)
+{
+    const Plan *plan = facts->plan;
+    Stream stream = {form, DTYPES[graph_dtype(plan->graph, id)].size, buffer == NONE || plan->graph->buffers.items[buffer].aligned,
+                     store, buffer == NONE};
+    facts->random = facts->random || stream.random;
+    if (form_spread(&plan->indices, form) * 2 <= facts->group->space.count)
+        return;
+    PUSH(plan->job, facts->streams, stream);
+    facts->load_bytes += store || stream.random ? 0 : stream.size;
+}
+
+static Facts gather_facts(Plan *plan, const Group *group)
+{
+    Facts facts = {plan, group, .widest = 4};
+    Interner seen = {0};
+    for (int i = 0; i < group->roots.count; i++) {
+        const Root *root = &plan->roots.items[group->roots.items[i]];
+        if (root->domain != group->space.count)
+            continue;
+        facts.widest = (int)larger(facts.widest, root->widest);
+        facts.work += root->work;
+        FormId own = form_variable(&plan->indices, ROOT_VARIABLE, root->domain);
+        if (root->buffer != NONE && !root->reduces)
+            add_stream(&facts, root->node, root->buffer, form_through(&plan->indices, own, graph_map(plan->graph, root->map)), true);
+        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++) {
+            const Node *node = graph_node(plan->graph, access->node);
+            const Root *producer = access->producer == NONE ? NULL : &plan->roots.items[access->producer];
+            int known = seen.entries.count;
+            if ((producer && producer->group == root->group) ||
+                intern(plan->job, &seen, (int[]){access->node, access->form}, 2 * sizeof(int)) < known)
+                continue;
+            if (producer)
+                add_stream(&facts, access->node, producer->buffer,
+                           form_through(&plan->indices, access->form, graph_map(plan->graph, producer->map)), false);
+            else
+                add_stream(&facts, access->node, node->kind == NODE_LOAD ? (int)node->detail : NONE, access->form, false);
+        }
+    }
+    return facts;
+}
+
+/* The lanes that fill a vector: on a GPU an access to the widest stream, on a CPU a register of the widest value. */
+static int full_lanes(const Facts *facts)
+{
+    const Machine *machine = facts->plan->machine;
+    if (!machine->threaded)
+        return (int)larger(machine->vector_bytes / facts->widest, 4);
+    int size = facts->streams.count ? 2 : 4;
+    for (int i = 0; i < facts->streams.count; i++)
+        if (!facts->streams.items[i].random)
+            size = (int)larger(size, facts->streams.items[i].size);
+    return (int)larger(machine->vector_bytes / size, facts->random ? 4 : 1);
+}
+
+/* A GPU thread that cannot move its lanes as one piece does better with fewer: its neighbours then fill each
+ * transaction. A load can start anywhere, but a store cannot. `flat` is the root's index in the schedule's axes. */
+static int usable_lanes(const Facts *facts, FormId flat, int axis, bool phased)
+{
+    Indices *indices = &facts->plan->indices;
+    int64_t lanes = full_lanes(facts);
+    if (!facts->plan->machine->threaded)
+        return (int)lanes;
+    for (const Stream *stream = facts->streams.items; stream < facts->streams.items + facts->streams.count; stream++) {
+        Pace pace = form_pace(indices, form_substitute(indices, indices, stream->form, flat), axis);
+        if (stream->random)
+            continue;
+        lanes = common_divisor(lanes, llabs(pace.stride) > 2 ? 1 : pace.run);
+        if (stream->store && pace.stride == 1)
+            lanes = common_divisor(lanes, !stream->aligned ? 1 : phased ? 0 : pace.grain);
+    }
+    return (int)larger(lanes, facts->random ? 4 : 1);
+}
+
+/* Enough vectors for each thread to keep memory busy. */
+static int64_t unroll_for(const Facts *facts, int lanes, int bytes)
+{
+    int64_t most = facts->work > 200 ? 1 : lanes > 1 ? 4 : 8;
+    return clamped(bytes / (lanes * (facts->load_bytes ? facts->load_bytes : 4)), 1, most);
+}
+
+static Schedule pointwise(const Facts *facts)
+{
+    int64_t count = facts->group->space.count;
+    Schedule schedule = {POINTWISE, {1, count, 1}, {[INNER] = map_line(count, 1, 0)}};
+    int lanes = usable_lanes(facts, form_variable(&facts->plan->indices, INNER, count), INNER, false);
+    schedule_wrap(&schedule, INNER, VECTOR, lanes);
+    if (facts->plan->machine->threaded) {
+        schedule_wrap(&schedule, INNER, THREAD, BLOCK_THREADS);
+        schedule_wrap(&schedule, INNER, UNROLLED, unroll_for(facts, lanes, BYTES_IN_FLIGHT));
+    } else {
+        schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes);
+    }
+    schedule_wrap(&schedule, INNER, BLOCK, 0);
+    return schedule;
+}
+
+/* The digit of the flat index along which some stream lies in memory, if that is not the last. */
+static MapAxis transposed_axis(const Facts *facts)
+{
+    const Indices *indices = &facts->plan->indices;
+    for (const Stream *stream = facts->streams.items; stream < facts->streams.items + facts->streams.count; stream++) {
+        const Form *form = index_form(indices, stream->form);
+        for (int i = 0; !stream->store && i < form->count; i++) {
+            const Term *term = index_term(indices, form->summands[i].term);
+            if (llabs(form->summands[i].coefficient) > 2 || term->kind != TERM_DIGIT || index_form(indices, term->base)->depth ||
+                llabs(form_pace(indices, stream->form, ROOT_VARIABLE).stride) < SHORTEST_TILE)
+                continue;
+            if (term->detail >= SHORTEST_TILE && term->extent >= SHORTEST_TILE && facts->group->space.count % (term->detail * term->extent) == 0)
+                return (MapAxis){term->extent, term->detail};
+        }
+    }
+    return (MapAxis){0, 0};
+}
+
+static Schedule tile(const Facts *facts, MapAxis across)
+{
+    int64_t area = across.size * across.stride, batches = facts->group->space.count / area;
+    Schedule schedule = {TILE, {across.size, across.stride, batches},
+                         {map_line(across.size, across.stride, 0), map_line(across.stride, 1, 0), map_line(batches, area, 0)}};
+    int lanes = full_lanes(facts);
+    if (facts->plan->machine->threaded) {
+        lanes = across.stride % lanes ? 1 : lanes;
+        int64_t side = lanes == 1 ? 32 : 64, threads = 256;
+        int64_t width = across.stride <= side / 4 ? side / 4 : across.size <= side / 4 ? side * 4 : side;
+        schedule_wrap(&schedule, INNER, VECTOR, lanes);
+        schedule_wrap(&schedule, INNER, THREAD, width / lanes);
+        schedule_wrap(&schedule, OUTER, THREAD, threads * lanes / width);
+        schedule_wrap(&schedule, OUTER, UNROLLED, side * side / (threads * lanes));
+    } else {
+        schedule_wrap(&schedule, INNER, VECTOR, lanes);
+        schedule_wrap(&schedule, INNER, SERIAL, 64 / lanes);
+        schedule_wrap(&schedule, OUTER, SERIAL, 64);
+    }
+    schedule_wrap(&schedule, INNER, BLOCK, 0);
+    schedule_wrap(&schedule, OUTER, BLOCK, 0);
+    schedule_wrap(&schedule, PART, BLOCK, 0);
+    return schedule;
+}
+
+/* ---- Reductions ---- */
+
+/* Lays a row over threads, and their registers. Returns the threads. */
+static int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t most_unroll)
+{
+    /* Eight threads fill a cache line. One vector more than the most is better than threads that are half idle. */
+    int64_t threads = ceil_power_of_two(larger(smaller(vectors, 8), ceil_divide(vectors, most_unroll + most_unroll / 4)));
+    int64_t unroll = ceil_divide(vectors, threads);
+    schedule_wrap(schedule, INNER, THREAD, threads);
+    schedule_wrap(schedule, INNER, UNROLLED, unroll > 5 ? round_up(unroll, 2) : unroll);
+    return threads;
+}
+
+/* A block, or a cluster of them, loops over the row. */
+static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
+{
+    const Plan *plan = facts->plan;
+    const Machine *machine = plan->machine;
+    int64_t bytes = schedule->extents[INNER] * facts->load_bytes, rows = schedule->extents[OUTER] * schedule->extents[PART];
+    int64_t cluster = facts->group->passes > 1 ? ceil_power_of_two(ceil_divide(bytes, STAGE_BYTES)) : 1;
+    if (!plan->options.batch_invariant && rows < machine->processors && !facts->group->space.chunk)
+        cluster = machine->cluster;
+    cluster = smaller(cluster, machine->cluster);
+    schedule->staged = facts->group->passes > 1;
+    schedule_wrap(schedule, INNER, THREAD, schedule->staged ? ROW_THREADS : 256);
+    schedule_wrap(schedule, INNER, CLUSTER, cluster);
+    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(facts, lanes, schedule->staged ? BYTES_IN_FLIGHT : 2 * BYTES_IN_FLIGHT));
+    schedule_wrap(schedule, INNER, SERIAL, 0);
+}
+
+static void row(const Facts *facts, Schedule *schedule, FormId flat)
+{
+    const Plan *plan = facts->plan;
+    const Map *kept = &schedule->maps[OUTER], *reduced = &schedule->maps[INNER];
+    bool invariant = plan->options.batch_invariant, threaded = plan->machine->threaded;
+    int lanes = full_lanes(facts);
+    schedule->phased = !invariant && (threaded || facts->random) && kept->rank == 1 && map_is_identity(reduced) &&
+                       map_count(reduced) % lanes;
+    lanes = invariant ? (threaded ? 4 : lanes) : usable_lanes(facts, flat, INNER, schedule->phased);
+    while (!threaded && lanes > 4 && lanes >= 2 * schedule->extents[INNER])
+        lanes /= 2;
+    schedule->phased = schedule->phased && map_count(reduced) % lanes;
+    schedule_wrap(schedule, INNER, VECTOR, lanes);
+    int64_t vectors = ceil_divide(schedule->extents[INNER] + (schedule->phased ? lanes - 1 : 0), lanes);
+    int64_t most_unroll = invariant ? 8 : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
+    if (!threaded) {
+        schedule->staged = schedule->prefetched = facts->group->passes > 1;
+        schedule_wrap(schedule, INNER, SERIAL, 0);
+    } else if (vectors > (facts->group->passes > 1 ? ROW_THREADS : BLOCK_THREADS) * (most_unroll + most_unroll / 4)) {
+        if (invariant) {
+            Facts plain = *facts;
+            plain.load_bytes = 4;
+            row_in_loop(&plain, schedule, lanes);
+        } else {
+            row_in_loop(facts, schedule, lanes);
+        }
+    } else {
+        int64_t threads = row_in_registers(schedule, vectors, most_unroll);
+        schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
+        schedule_wrap(schedule, OUTER, UNROLLED, vectors <= threads ? smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), 2) : 1);
+    }
+    if (facts->group->space.chunk)
+        schedule_wrap(schedule, PART, BLOCK, 0);
+    schedule_wrap(schedule, OUTER, BLOCK, 0);
+}
+
+/* Lanes lie across the results. If those are too few to fill a GPU, threads share the reduced axis as well. */
+static void column(const Facts *facts, Schedule *schedule, FormId flat)
+{
+    const Machine *machine = facts->plan->machine;
+    int lanes = usable_lanes(facts, flat, OUTER, false);
+    schedule_wrap(schedule, OUTER, VECTOR, lanes);
+    if (machine->threaded) {
+        bool shared = schedule->extents[INNER] >= 32 && schedule->extents[OUTER] / lanes < (int64_t)machine->processors * 512;
+        schedule_wrap(schedule, OUTER, THREAD, shared ? 8 : BLOCK_THREADS);
+        schedule_wrap(schedule, INNER, THREAD, shared ? 32 : 1);
+        schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), 4));
+    }
+    schedule_wrap(schedule, INNER, SERIAL, 0);
+    schedule_wrap(schedule, OUTER, BLOCK, 0);
+}
+
+/* Each block runs down a few rows and keeps a sum for each column: a GPU in registers, a CPU in its cache. */
+static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
+{
+    bool whole_rows = facts->group->space.whole_rows;
+    int lanes = usable_lanes(facts, flat, INNER, false);
+    int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), threads = 1;
+    schedule_wrap(schedule, INNER, VECTOR, lanes);
+    schedule->prefetched = whole_rows;
+    if (!facts->plan->machine->threaded) {
+        schedule->staged = whole_rows;
+        schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);
+        schedule_wrap(schedule, INNER, SERIAL, whole_rows ? 0 : CPU_BLOCK / lanes);
+    } else if (whole_rows) {
+        threads = row_in_registers(schedule, vectors, larger(16 / lanes, ceil_divide(vectors, ROW_THREADS)));
+    } else {
+        threads = vectors > 16 ? WARP : 8;
+        schedule_wrap(schedule, INNER, THREAD, threads);
+        schedule_wrap(schedule, OUTER, UNROLLED, unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT));
+    }
+    schedule_wrap(schedule, OUTER, SERIAL, 0);
+    if (facts->plan->machine->threaded)
+        schedule_wrap(schedule, PART, THREAD, larger(BLOCK_THREADS / threads, 1));
+    if (!whole_rows)
+        schedule_wrap(schedule, INNER, BLOCK, 0);
+    schedule_wrap(schedule, PART, BLOCK, 0);
+}
+
+static Schedule reduction(const Facts *facts)
+{
+    Plan *plan = facts->plan;
+    const Space *space = &facts->group->space;
+    Schedule schedule = {.maps = {graph_map_copy(plan->graph, space->kept), graph_map_copy(plan->graph, space->reduced)}};
+    int64_t rows = map_count(&schedule.maps[OUTER]), length = map_count(&schedule.maps[INNER]);
+    schedule.extents[OUTER] = space->cross_chunk ? space->cross_chunk : rows;
+    schedule.extents[INNER] = space->chunk ? space->chunk : length;
+    schedule.extents[PART] = ceil_divide(rows, schedule.extents[OUTER]) * ceil_divide(length, schedule.extents[INNER]);
+    FormId unused, flat = space_index(plan, space, &unused);
+    if (space->cross_chunk) {
+        schedule.style = space->whole_rows ? ROW_AND_COLUMN : COLUMN;
+        crosswise(facts, &schedule, flat);
+    } else if (reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER])) {
+        schedule.style = ROW;
+        row(facts, &schedule, flat);
+    } else {
+        schedule.style = COLUMN;
+        column(facts, &schedule, flat);
+    }
+    return schedule;
+}
+
+Schedule choose_schedule(Plan *plan, const Group *group)
+{
+    Facts facts = gather_facts(plan, group);
+    if (group->space.kept != NONE)
+        return reduction(&facts);
+    MapAxis across = transposed_axis(&facts);
+    return across.size ? tile(&facts, across) : pointwise(&facts);
+}

@@ -1,0 +1,16 @@
+/* What planning and lowering know of a target. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct Machine {
+    bool threaded;         /* a block is many threads, each with its lanes; else it is one vector unit */
+    int vector_bytes;      /* of the widest access */
+    int processors;        /* that run blocks; on a CPU a constant, so that results do not depend on the cores */
+    int cluster;           /* the most blocks that can read each other's scratch memory */
+    int64_t scratch_bytes; /* the most that a block may have */
+    /* Times, in that of moving one byte. */
+    double launch_time, instruction_time;
+    char name[64]; /* tells the compiler what to build for */
+} Machine;

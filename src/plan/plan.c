@@ -1,0 +1,53 @@
+#include "plan/plan.h"
+
+#include "base/integer.h"
+
+FormId space_index(Plan *plan, const Space *space, FormId *row)
+{
+    Indices *indices = &plan->indices;
+    const Map *kept = graph_map(plan->graph, space->kept), *reduced = graph_map(plan->graph, space->reduced);
+    *row = form_variable(indices, OUTER, map_count(kept));
+    FormId along = form_through(indices, form_variable(indices, INNER, map_count(reduced)), reduced);
+    return form_add(indices, form_through(indices, *row, kept), 1, along);
+}
+
+int64_t group_traffic(const Plan *plan, const Group *group)
+{
+    Interner nodes = {0}, places = {0};
+    LIST(int64_t) touched = {0};
+    int64_t bytes = 0;
+    for (int i = 0; i < group->roots.count; i++) {
+        const Root *root = &plan->roots.items[group->roots.items[i]];
+        if (root->buffer != NONE)
+            bytes += map_count(graph_map(plan->graph, root->map)) * DTYPES[graph_dtype(plan->graph, root->node)].size;
+        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++) {
+            const Node *node = graph_node(plan->graph, access->node);
+            bool in_memory = access->producer == NONE ? node->kind == NODE_LOAD
+                                                      : plan->roots.items[access->producer].group != root->group;
+            int known = places.entries.count;
+            if (!in_memory || intern(plan->job, &places, (int[]){access->node, access->form}, 2 * sizeof(int)) < known)
+                continue;
+            int number = intern(plan->job, &nodes, &access->node, sizeof access->node);
+            if (number == touched.count)
+                PUSH(plan->job, touched, 0);
+            int64_t fresh = smaller(smaller(form_spread(&plan->indices, access->form), root->domain),
+                                    node->count - touched.items[number]);
+            touched.items[number] += fresh;
+            bytes += fresh * DTYPES[node->dtype].size;
+        }
+    }
+    return bytes;
+}
+
+Plan *plan_graph(Job *job, Graph *graph, const Machine *machine, PlanOptions options)
+{
+    Plan *plan = NEW(job, Plan, 1);
+    *plan = (Plan){job, machine, options, graph, .indices.job = job};
+    split_reductions(plan);
+    choose_roots(plan);
+    merge_roots(plan);
+    place_temporaries(plan);
+    for (int i = 0; i < plan->groups.count; i++)
+        plan->groups.items[i].schedule = choose_schedule(plan, &plan->groups.items[i]);
+    return plan;
+}

@@ -1,0 +1,109 @@
+/* Planning: which values go to memory, which kernel computes each, in what order, and on what schedule.
+ *
+ * A root is a value that is computed once for each of its elements: a result, a reduction, or something too dear to
+ * compute again where it is used. Everything between roots is inlined. Roots that walk the same index space then merge
+ * into groups, and a group is one kernel. A root that only its own group reads never reaches memory. */
+#pragma once
+
+#include "graph/index.h"
+#include "plan/schedule.h"
+
+/* The variable of a root's own index. Those of a schedule's axes are numbered as the axes. */
+enum { ROOT_VARIABLE = AXIS_COUNT };
+
+/* A leaf of a root's formula: an input, a random stream, or another root. */
+typedef struct Access {
+    NodeId node;
+    FormId form;
+    int producer;        /* a root, or NONE */
+    const char *refusal; /* why the producer is in another kernel */
+} Access;
+
+/* What a kernel must find room for. */
+typedef struct Load {
+    int nodes, arguments;
+} Load;
+
+enum { MAX_KERNEL_NODES = 1500, MAX_KERNEL_ARGUMENTS = 400 };
+
+typedef struct Root {
+    NodeId node;
+    int buffer, map; /* where it is stored; no buffer if nowhere */
+    int64_t domain;  /* the elements that it walks: for a reduction, those of the source */
+    bool reduces;
+    int group;
+    int pass;           /* how many reductions of its group come before it, one after another */
+    const char *reason; /* why it is a root */
+    LIST(Access) accesses;
+    IntList statements;
+    Load load;
+    int64_t largest; /* index in its formula */
+    int widest;      /* bytes of any value that varies from element to element */
+    double work;     /* instructions an element */
+} Root;
+
+/* The index space of a group. Roots with a smaller domain have one element for each row. */
+typedef struct Space {
+    int64_t count;
+    int kept, reduced;   /* maps from OUTER and INNER to the flat index; NONE with no reduction */
+    bool whole_rows;     /* some reduction along INNER is finished, and so can be used, in the kernel */
+    int64_t chunk;       /* of INNER in each part, for reductions that are not */
+    int64_t cross_chunk; /* of OUTER in each part, for crosswise reductions */
+} Space;
+
+typedef struct Group {
+    IntList roots; /* producers first */
+    Space space;
+    int passes;
+    Schedule schedule;
+} Group;
+
+typedef struct PlanOptions {
+    bool batch_invariant, unfused;
+} PlanOptions;
+
+typedef struct Plan {
+    Job *job;
+    const Machine *machine;
+    PlanOptions options;
+    Graph *graph;    /* with reductions split, and the temporaries among its buffers */
+    NodeId *renamed; /* each node of the graph that was given, in this one */
+    Indices indices;
+    LIST(Root) roots;
+    int *homes;         /* by node: the root that its users take it from, or NONE */
+    LIST(Group) groups; /* in launch order */
+    int64_t workspace;  /* bytes; each temporary lies in it, at its byte_offset */
+} Plan;
+
+Plan *plan_graph(Job *job, Graph *graph, const Machine *machine, PlanOptions options);
+
+/* The bytes that a group's kernel reads and writes, each counted once. */
+int64_t group_traffic(const Plan *plan, const Group *group);
+
+static inline bool root_is_in_place(const Plan *plan, const Root *root)
+{
+    return root->buffer != NONE && plan->graph->buffers.items[root->buffer].kind == BUFFER_INPUT;
+}
+
+static inline bool root_is_crosswise(const Plan *plan, const Root *root)
+{
+    return root->reduces && graph_node(plan->graph, root->node)->flags & CROSSWISE;
+}
+
+/* Rough instructions for one element. */
+int node_work(const Node *node);
+/* A view or a widening cast: its operand is the better thing to keep. */
+bool node_is_free(const Graph *graph, const Node *node);
+
+/* The flat index of a space with reductions, and in `row` its OUTER variable. */
+FormId space_index(Plan *plan, const Space *space, FormId *row);
+
+/* ---- The passes, in order ---- */
+
+/* Whether lanes are best laid along the reduced axis. */
+bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced);
+void split_reductions(Plan *plan);
+void choose_roots(Plan *plan);
+void merge_roots(Plan *plan);
+void place_temporaries(Plan *plan);
+Schedule choose_schedule(Plan *plan, const Group *group);

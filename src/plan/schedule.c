@@ -1,0 +1,69 @@
+#include "plan/schedule.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "base/text.h"
+
+const char *const STYLE_NAMES[STYLE_COUNT] = {"pointwise", "tile", "row", "column", "row_and_column"};
+const char *const BINDING_NAMES[BINDING_COUNT] = {"serial", "block", "cluster", "thread", "unroll", "vector"};
+const char *const AXIS_NAMES[AXIS_COUNT] = {"outer", "inner", "part"};
+
+void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent)
+{
+    if (extent == 1)
+        return;
+    Loop loop = {axis, binding, extent, 1};
+    for (int i = 0; i < schedule->loop_count; i++)
+        if (schedule->loops[i].axis == axis)
+            loop.step *= schedule->loops[i].extent;
+    memmove(schedule->loops + 1, schedule->loops, (size_t)schedule->loop_count++ * sizeof loop);
+    schedule->loops[0] = loop;
+}
+
+int64_t schedule_trips(const Schedule *schedule, const Loop *loop)
+{
+    if (loop->extent)
+        return loop->extent;
+    int64_t early = schedule->phased && loop->axis == INNER ? schedule_product(schedule, INNER, VECTOR) - 1 : 0;
+    return ceil_divide(schedule->extents[loop->axis] + early, loop->step);
+}
+
+int64_t schedule_product(const Schedule *schedule, int axis, Binding binding)
+{
+    int64_t product = 1;
+    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++)
+        if (loop->binding == binding && (axis == NONE || loop->axis == axis))
+            product *= schedule_trips(schedule, loop);
+    return product;
+}
+
+int64_t schedule_tile(const Schedule *schedule, int axis)
+{
+    int64_t extent = 1;
+    for (Binding binding = SERIAL; binding < BINDING_COUNT; binding++)
+        extent *= binding == BLOCK ? 1 : schedule_product(schedule, axis, binding);
+    return extent;
+}
+
+int schedule_lane_axis(const Schedule *schedule)
+{
+    for (int i = 0; i < schedule->loop_count; i++)
+        if (schedule->loops[i].binding == VECTOR)
+            return schedule->loops[i].axis;
+    return NONE;
+}
+
+const char *schedule_text(Job *job, const Schedule *schedule)
+{
+    Text text = {.job = job};
+    text_print(&text, "%s%s%s%s:", STYLE_NAMES[schedule->style], schedule->phased ? " phased" : "",
+               schedule->staged ? " staged" : "", schedule->prefetched ? " prefetched" : "");
+    for (int i = 0; i < schedule->loop_count; i++) {
+        const Loop *loop = &schedule->loops[i];
+        text_print(&text, "%s %s %s %" PRId64, i ? "," : "", AXIS_NAMES[loop->axis], BINDING_NAMES[loop->binding],
+                   schedule_trips(schedule, loop));
+    }
+    return text.bytes;
+}

@@ -1,0 +1,125 @@
+/* A reduction with too few results to keep the machine busy becomes two: one over parts of the reduced axis, and one
+ * over those partial results. The parts depend on the sizes and the kind of machine alone, so the bits repeat. */
+#include "base/integer.h"
+#include "plan/plan.h"
+
+enum {
+    FEW = 8,                  /* an axis shorter than this cannot fill vectors */
+    ROW_CHUNK = 1 << 15,      /* long enough to hide a block's start and its final exchange */
+    INVARIANT_ROW = 1 << 20,  /* with batch_invariant the rows cannot be counted, so only huge ones are split */
+    CROSS_RESULTS = 1 << 20,  /* partial results that give each of a GPU's threads a vector, and still fit its cache */
+    LONGEST_CROSS_CHUNK = 256 /* a plain running sum is still accurate over this many */
+};
+
+bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced)
+{
+    if (plan->options.batch_invariant)
+        return true;
+    if (reduced->axes[reduced->rank - 1].stride == 1)
+        return map_count(reduced) >= FEW || map_count(kept) < FEW;
+    return map_count(kept) < FEW;
+}
+
+static int64_t row_chunk(const Plan *plan, int64_t results, int64_t length)
+{
+    const Machine *machine = plan->machine;
+    if (plan->options.batch_invariant)
+        return length > INVARIANT_ROW ? ROW_CHUNK : 0;
+    bool busy = results >= machine->processors * (machine->threaded ? 2 : 1);
+    return busy || length <= (int64_t)2 * ROW_CHUNK * larger(machine->cluster / 2, 1) ? 0 : ROW_CHUNK;
+}
+
+/* `beside_rows`: the other axis is reduced too, and only a split column can share that kernel. */
+static int64_t cross_chunk(const Plan *plan, int64_t results, int64_t length, bool beside_rows, bool finishing)
+{
+    if (!plan->machine->threaded)
+        return (length > 64 && results * length >= 1 << 16) || (beside_rows && length > 1) ? 64 : 0;
+    bool pays = results < CROSS_RESULTS / 2 && (length > 2048 || (!finishing && length > 64 && results * length > 1 << 21));
+    return pays || beside_rows ? clamped(ceil_divide(length * results, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK) : 0;
+}
+
+static int64_t chunk_of(const Plan *plan, const Map *kept, const Map *reduced, bool beside_rows, bool finishing)
+{
+    int64_t results = map_count(kept), length = map_count(reduced);
+    if (reduces_rows(plan, kept, reduced))
+        return row_chunk(plan, results, length);
+    return length < FEW ? 0 : cross_chunk(plan, results, length, beside_rows, finishing);
+}
+
+/* Adds the reduction, in as many stages as it needs. */
+static NodeId add_split(const Plan *plan, Graph *graph, Node node, int64_t chunk)
+{
+    while (chunk) {
+        const Map *kept = graph_map(graph, node.map), *reduced = graph_map(graph, node.other_map);
+        int64_t results = node.count, parts = ceil_divide(map_count(reduced), chunk);
+        bool rows = reduces_rows(plan, kept, reduced);
+        Node partial = node;
+        partial.count = results * parts;
+        partial.detail = chunk;
+        partial.flags = rows ? 0 : CROSSWISE;
+        node.operands[0] = graph_add(graph, partial, TIER_DEVICE, (Number){0});
+        if (parts == 1)
+            return node.operands[0];
+        Map each = map_line(results, rows ? parts : 1, 0), across = map_line(parts, rows ? 1 : results, 0);
+        node.map = graph_add_map(graph, &each);
+        node.other_map = graph_add_map(graph, &across);
+        chunk = chunk_of(plan, &each, &across, false, true);
+    }
+    return graph_add(graph, node, TIER_DEVICE, (Number){0});
+}
+
+/* The chunk of each reduction; NULL if none is split. */
+static int64_t *choose_chunks(const Plan *plan)
+{
+    const Graph *graph = plan->graph;
+    const bool *live = graph_live(graph);
+    Interner shapes = {0};
+    IntList reductions = {0};
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        if (!live[id] || node->kind != NODE_REDUCE)
+            continue;
+        PUSH(plan->job, reductions, id);
+        if (reduces_rows(plan, graph_map(graph, node->map), graph_map(graph, node->other_map)))
+            intern(plan->job, &shapes, (int[]){node->other_map, node->map}, 2 * sizeof(int));
+    }
+    int64_t *chunks = NULL;
+    for (int i = 0; i < reductions.count; i++) {
+        const Node *node = graph_node(graph, reductions.items[i]);
+        bool beside_rows = intern_find(&shapes, (int[]){node->map, node->other_map}, 2 * sizeof(int)) != NONE;
+        int64_t chunk = chunk_of(plan, graph_map(graph, node->map), graph_map(graph, node->other_map), beside_rows, false);
+        if (!chunk)
+            continue;
+        chunks = chunks ? chunks : NEW(plan->job, int64_t, graph_size(graph));
+        chunks[reductions.items[i]] = chunk;
+    }
+    return chunks;
+}
+
+void split_reductions(Plan *plan)
+{
+    const Graph *old = plan->graph;
+    const int64_t *chunks = choose_chunks(plan);
+    plan->renamed = NEW(plan->job, NodeId, graph_size(old));
+    for (NodeId id = 0; id < graph_size(old); id++)
+        plan->renamed[id] = id;
+    if (!chunks)
+        return;
+    Graph *graph = NEW(plan->job, Graph, 1);
+    *graph = (Graph){.job = plan->job, .maps = old->maps, .buffers = old->buffers, .relaxed = old->relaxed};
+    for (NodeId id = 0; id < graph_size(old); id++) {
+        Node node = *graph_node(old, id);
+        const NodeNote *note = graph_note(old, id);
+        for (int i = 0; i < 3 && node.operands[i] != NONE; i++)
+            node.operands[i] = plan->renamed[node.operands[i]];
+        graph->statement = note->statement;
+        plan->renamed[id] = chunks[id] ? add_split(plan, graph, node, chunks[id]) : graph_add(graph, node, note->tier, note->value);
+        *graph_note(graph, plan->renamed[id]) = *note;
+    }
+    for (int i = 0; i < old->stores.count; i++) {
+        Store store = old->stores.items[i];
+        store.node = plan->renamed[store.node];
+        PUSH(plan->job, graph->stores, store);
+    }
+    plan->graph = graph;
+}
