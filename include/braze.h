@@ -179,11 +179,31 @@ typedef struct bz_generator bz_generator;
 /* Philox4x32-10 at offset 0. NULL if memory ran out. */
 bz_generator *bz_generator_create(uint64_t seed);
 void bz_generator_free(bz_generator *generator);
-uint64_t bz_generator_seed(bz_generator *generator);
-/* Counts 32-bit words. */
-uint64_t bz_generator_offset(bz_generator *generator);
-/* `offset` must be a multiple of 4. */
+/* The offset counts 32-bit words, and is a multiple of 4. */
+void bz_generator_get(bz_generator *generator, uint64_t *seed, uint64_t *offset);
 bz_status bz_generator_set(bz_generator *generator, uint64_t seed, uint64_t offset, bz_error *error);
+/* Writes the state if it fits in `capacity` bytes, and returns its size. Philox's is PyTorch's 16 bytes. */
+size_t bz_generator_save(bz_generator *generator, void *state, size_t capacity);
+/* A state that is refused leaves the generator as it was. */
+bz_status bz_generator_load(bz_generator *generator, const void *state, size_t size, bz_error *error);
+
+#define BZ_THIS_GPU (-1)
+
+/* A call's draws. One that draws needs exactly one of the first three. */
+typedef struct bz_random {
+    bz_generator *generator;
+    const uint64_t *key; /* a seed and an offset, which stay as they are */
+    /* Two int64 on the call's device: a seed, and an offset that the call moves on. Each replay of a captured CUDA
+     * graph then draws fresh numbers. */
+    const bz_tensor *state;
+    /* 0 for the portable layout. For eager CUDA PyTorch's, the card's multiprocessors times the threads of each, or
+     * BZ_THIS_GPU. */
+    int64_t torch_threads;
+    /* If `total` is not 0: a draw with `size` elements along `axis` is the part from `start` on of one with `total`. */
+    struct {
+        int64_t axis, start, size, total;
+    } shard;
+} bz_random;
 
 /* ---- Executables ---- */
 
@@ -200,12 +220,19 @@ bz_executable *bz_compile(const bz_program *program, const char *options, bz_err
 /* No call may be running, and work queued on a GPU must have finished. */
 void bz_executable_free(bz_executable *executable);
 
-/* The source of a call's memory. On a GPU both functions are ordered on `stream`: a temporary is released as soon as
+typedef struct bz_allocation {
+    bz_device device;
+    void *stream;
+    size_t bytes;
+    int32_t result;          /* the first that lies in this memory; -1 for a temporary */
+    const bz_tensor *layout; /* that result's type, sizes and strides, if it is all of the memory; else NULL */
+} bz_allocation;
+
+/* The source of a call's memory. On a GPU both functions are ordered on the stream: a temporary is released as soon as
  * its last kernel is queued. */
 typedef struct bz_allocator {
-    /* Returns `bytes` bytes aligned to 16, or NULL. `result` is the index of the first result that lies in this
-     * memory, or -1 for a temporary. */
-    void *(*allocate)(void *context, bz_device device, void *stream, size_t bytes, int32_t result);
+    /* Returns memory aligned to 16 bytes, or NULL. It may be NULL for 0 bytes too. */
+    void *(*allocate)(void *context, const bz_allocation *allocation);
     void (*release)(void *context, bz_device device, void *stream, void *memory);
     void *context;
 } bz_allocator;
@@ -219,26 +246,28 @@ typedef struct bz_call {
     size_t output_count;
     bz_device device;              /* default: that of the tensors, else the CPU */
     void *stream;                  /* a CUstream or cudaStream_t */
-    bz_generator *generator;       /* needed by a program that draws */
     const bz_allocator *allocator; /* default: the C library's heap, or a CUDA memory pool */
+    bz_random random;
 } bz_call;
 
 typedef struct bz_result {
     bz_argument value;
-    /* The input that a tensor is a view of (lists count as one input), or -1. Results with the same `data` and no
-     * such input are views of one allocation. */
-    int32_t input;
+    int32_t input, item; /* the input that a tensor is a view of, and which item if that is a list; else -1 */
+    int32_t owner;       /* the first result in the same allocation, which `data` points to; -1 if it has none */
 } bz_result;
 
 typedef struct bz_results {
     size_t count;
     const bz_result *items;
     const bool *changed; /* for each input: whether the call wrote to it */
+    uint64_t random_words; /* how far the call's draws move an offset on */
     const char *warning; /* NULL, or a notice that an executable gives once */
 } bz_results;
 
 /* Runs the program. On a GPU it returns once the work is queued on the stream. `results` may be NULL. */
 bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error);
+/* Compiles what the same bz_run would need, and runs nothing. Tensors need no data. */
+bz_status bz_prepare(bz_executable *executable, const bz_call *call, bz_error *error);
 /* Releases the results' memory through the call's allocator, on the call's stream. */
 void bz_results_free(bz_results *results);
 /* Reports and clears a fault (integer division by zero, an index out of range) that a finished GPU kernel of this
@@ -267,6 +296,13 @@ void bz_release(bz_device device, void *stream, void *memory);
 /* Queues a copy within `device`, or between it and the host. */
 bz_status bz_copy(bz_device device, void *stream, void *to, const void *from, size_t bytes, bz_error *error);
 bz_status bz_synchronize(bz_device device, void *stream, bz_error *error);
+
+/* ---- The installation ---- */
+
+/* Says what was found (driver, NVRTC, C compiler, cache) and how to mend what was not. Release it with bz_text_free. */
+char *bz_diagnose(bz_error *error);
+/* The folder, entries, size and limit of the disk cache, as text; after emptying it, if `clear`. */
+char *bz_cache(bool clear, bz_error *error);
 
 #pragma GCC visibility pop
 

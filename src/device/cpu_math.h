@@ -270,7 +270,9 @@ DEVICE f32 erfinv_f32(f32 x)
 {
     f32 size = abs_f32(x), depth = -log_f32(fma_f32(-x, x, F32(1)));
     f32 middle = depth - 2.5F, root = sqrt_f32(depth) - 3;
-    f32 ratio = choose(depth < 5, polynomial(middle, ERFINV_MIDDLE), polynomial(root, ERFINV_TAIL));
+    f32 near = polynomial(middle, -8.246936e-09F, 2.8138608e-08F, 4.6007315e-07F, -3.5230473e-06F, -4.94393e-06F, 2.1857496e-04F, -1.2527552e-03F, -4.177666e-03F, 2.4664028e-01F, 1.5014094e+00F);
+    f32 far = polynomial(root, 1.3066625e-04F, -3.1646623e-04F, -8.259284e-05F, 1.4928052e-03F, -3.581573e-03F, 5.6847213e-03F, -7.641144e-03F, 9.445346e-03F, 1.0016752e+00F, 2.8329768e+00F);
+    f32 ratio = choose(depth < 5, near, far);
     return choose(size == 1, x * __builtin_inff(), ratio * x);
 }
 

@@ -89,6 +89,14 @@ DEVICE index thread_index()
     return (index)threadIdx.x;
 }
 
+#ifdef __CUDA_ARCH__
+DEVICE char *shared_memory()
+{
+    extern __shared__ __attribute__((aligned(16))) char bytes[];
+    return bytes;
+}
+#endif
+
 DEVICE void barrier()
 {
     __syncthreads();

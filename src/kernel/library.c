@@ -30,21 +30,26 @@ static bool word_is(Word word, const char *text)
     return word.length == strlen(text) && !memcmp(word.start, text, word.length);
 }
 
-static Word defined_name(const char *at, const char *end)
+static Word typedef_name(const char *at, const char *end)
 {
+    Word last = {0};
+    for (Word word; (word = next_word(&at, end)).length;)
+        last = *at == ';' ? word : last;
+    return last;
+}
+
+static Word defined_name(const char *start, const char *end)
+{
+    const char *at = start;
     for (Word word; (word = next_word(&at, end)).length;) {
         if (word_is(word, "define") || word_is(word, "struct"))
             return next_word(&at, end);
-        if (word.start[-1] == '#')
+        if (word_is(word, "typedef"))
+            return typedef_name(at, end);
+        if (word.start > start && word.start[-1] == '#')
             at += strcspn(at, "\n");
         else if (*at == '(')
             return word;
-        for (Word last = word; word_is(word, "typedef");) {
-            Word next = next_word(&at, end);
-            if (!next.length)
-                return last;
-            last = *at == ';' ? next : last;
-        }
     }
     return (Word){0};
 }

@@ -10,6 +10,7 @@ typedef struct Machine {
     int processors;        /* that run blocks; on a CPU a constant, so that results do not depend on the cores */
     int cluster;           /* the most blocks that can read each other's scratch memory */
     int64_t scratch_bytes; /* the most that a block may have */
+    int64_t resident_threads; /* that a GPU holds at once */
     /* Times, in that of moving one byte. */
     double launch_time, instruction_time;
     char name[64]; /* tells the compiler what to build for */

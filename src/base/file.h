@@ -1,0 +1,16 @@
+/* Bytes on the heap, and whole files. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct Bytes {
+    char *data; /* from malloc */
+    size_t size;
+} Bytes;
+
+/* These return false with errno set. `folder` is a descriptor, or AT_FDCWD. A zero follows what was read. */
+bool read_file(int folder, const char *name, Bytes *contents);
+bool write_all(int file, const void *data, size_t size);
+/* Readers see the old file or the whole new one, never a part. */
+bool replace_file(int folder, const char *name, const void *data, size_t size);

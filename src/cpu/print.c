@@ -1,0 +1,85 @@
+/* The CPU's dialect of the loop form, and the math functions that it takes from the C library. */
+#include "kernel/print.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "cpu/cpu.h"
+
+static void *vector_math;
+
+static void open_vector_math(void)
+{
+    vector_math = dlopen("libmvec.so.1", RTLD_LAZY);
+}
+
+/* The symbol of glibc's form of a function for one x86 register of `bytes`; NULL if there is none. */
+static const char *vector_symbol(Job *job, const Machine *machine, const char *function, int arity, int lanes, int bytes)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (machine->vector_bytes < 32 || bytes < 16 || bytes > machine->vector_bytes)
+        return NULL;
+    pthread_once(&once, open_vector_math);
+    const char *symbol = format(job, "_ZGV%cN%d%s_%s", bytes == 16 ? 'b' : bytes == 32 ? 'd' : 'e', lanes, arity == 1 ? "v" : "vv", function);
+    return vector_math && dlsym(vector_math, symbol) ? symbol : NULL;
+}
+
+typedef struct Context {
+    const Machine *machine;
+    int lanes;
+} Context;
+
+/* glibc's vector functions are within 4 ulp. A float32 result needs better, so it takes the float64 function's, and
+ * rounds it: that is still several times as fast as the scalar float32 function. */
+static bool define_from_vectors(Text *text, const Context *context, const char *name, Primitive primitive, DType dtype)
+{
+    const PrimitiveInfo *info = &PRIMITIVES[primitive];
+    int lanes = context->lanes * 8 > context->machine->vector_bytes ? context->machine->vector_bytes / 8 : context->lanes;
+    const char *symbol = vector_symbol(text->job, context->machine, info->name, info->arity, lanes, lanes * 8);
+    const char *type = DTYPES[dtype].short_name;
+    bool two = info->arity == 2;
+    if (!symbol)
+        return false;
+    text_print(text, "typedef double __attribute__((vector_size(%d))) doubles;\n\n", lanes * 8);
+    text_print(text, "doubles library_%s(doubles%s) __asm__(\"%s\");\n\n", info->name, two ? ", doubles" : "", symbol);
+    text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "", two ? " y" : "");
+    text_print(text, "    union { f64 all; doubles part[%d]; } a = {convert(f64, x)}%s;\n", context->lanes / lanes, two ? ", b = {convert(f64, y)}" : "");
+    text_print(text, "    UNROLL for (int i = 0; i < %d; i++) a.part[i] = library_%s(a.part[i]%s);\n", context->lanes / lanes, info->name, two ? ", b.part[i]" : "");
+    text_print(text, "    return convert(%s, a.all);\n}\n", type);
+    return true;
+}
+
+static void define_from_scalars(Text *text, const char *name, Primitive primitive, DType dtype)
+{
+    const char *type = DTYPES[dtype].short_name;
+    bool two = PRIMITIVES[primitive].arity == 2;
+    text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "", two ? " y" : "");
+    text_print(text, "    ROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_%s%s(x[lane]%s);\n    return x;\n}\n",
+               primitive == MOD ? "fmod" : PRIMITIVES[primitive].name, dtype == F32 ? "f" : "", two ? ", y[lane]" : "");
+}
+
+static const char *math_function(Library *library, const void *context, Primitive primitive, DType dtype)
+{
+    const char *name = format(library->job, "%s_%s", PRIMITIVES[primitive].name, DTYPES[dtype].short_name);
+    Text text = {.job = library->job};
+    if (!define_from_vectors(&text, context, name, primitive, dtype))
+        define_from_scalars(&text, name, primitive, dtype);
+    library_add(library, text.bytes);
+    return name;
+}
+
+const char *cpu_print(const Kernel *kernel, const Machine *machine)
+{
+    const char *const files[] = {DEVICE_CPU, DEVICE_CPU_MEMORY, DEVICE_CPU_MATH, DEVICE_COMMON, DEVICE_PHILOX, DEVICE_SPECIAL};
+    Library library = {kernel->job};
+    for (int i = 0; i < LENGTH(files); i++)
+        library_add(&library, files[i]);
+    Context context = {machine, kernel->shape.lanes};
+    math_function(&library, &context, EXP, F64); /* src/device calls it */
+    const char *signature = format(kernel->job,
+                                   "void %s(const Arguments *given, char *scratch, int64_t first, int64_t last)\n{\n"
+                                   "    const Arguments a = *given;\n",
+                                   kernel_name(kernel->job, &kernel->shape));
+    return kernel_print(kernel, &library, &(Dialect){false, math_function, &context, signature});
+}

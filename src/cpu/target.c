@@ -1,0 +1,188 @@
+/* Describes the CPU, and loads and runs its kernels. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/integer.h"
+#include "cpu/cpu.h"
+
+enum {
+    CACHE_LINE = 64,
+    HUGE_PAGE = 2 << 20,
+    STACK_SCRATCH = 16 << 10,
+    THREAD_TIME = 1 << 16 /* the least work, in bytes moved, that repays waking a thread */
+};
+
+typedef struct Code {
+    void *library;
+    void (*run)(const uint64_t *arguments, char *scratch, int64_t first, int64_t last);
+} Code;
+
+/* OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever. */
+static pid_t first_process;
+
+__attribute__((constructor)) static void note_process(void)
+{
+    first_process = getpid();
+}
+
+static int widest_vector(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        return 64;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"))
+        return 32;
+#endif
+    return 16;
+}
+
+static Machine describe(int device)
+{
+    (void)device;
+    const char *cap = getenv("BRAZE_CPU");
+    int width = (int)smaller(widest_vector(), !cap ? 64 : !strcmp(cap, "portable") ? 16 : !strcmp(cap, "avx2") ? 32 : 64);
+    Machine machine = {.vector_bytes = width, .processors = 64, .cluster = 1, .scratch_bytes = 2 << 20, .launch_time = 2e4, .instruction_time = 0.15};
+    snprintf(machine.name, sizeof machine.name, "%s", width == 64 ? "avx512" : width == 32 ? "avx2" : "portable");
+    return machine;
+}
+
+static void diagnose(Text *report)
+{
+    Machine machine = describe(0);
+    Bytes image = {0};
+    bz_error error;
+    text_print(report, "CPU: %s vectors, %d threads\n", machine.name, omp_get_max_threads());
+    bz_status status = cpu_compile(&(Source){"void probe(void) {}\n", "probe", &machine}, &image, &error);
+    free(image.data);
+    text_print(report, "C compiler: %s\n", status ? error.message : cpu_compiler());
+}
+
+static bz_status enter(Queue *queue, bz_error *error)
+{
+    (void)queue, (void)error;
+    return BZ_OK;
+}
+
+static void leave(Queue *queue)
+{
+    (void)queue;
+}
+
+/* The loader takes two files with one path for the same, and descriptors are reused. So the path also spells out the
+ * file's inode, in steps that lead nowhere. */
+static void *open_unique(int file)
+{
+    struct stat status;
+    if (fstat(file, &status))
+        return NULL;
+    char path[256], *end = stpcpy(path, "/proc/self/fd/");
+    for (ino_t bits = status.st_ino; bits; bits /= 2)
+        end = stpcpy(end, bits % 2 ? "./" : "/");
+    snprintf(end, 16, "%d", file);
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+static void unload(void *loaded)
+{
+    Code *code = loaded;
+    if (code->library)
+        dlclose(code->library);
+    free(code);
+}
+
+/* From memory, so that what runs is what was checked, and no folder has to allow execution. */
+static bz_status load(const Queue *queue, const Source *source, Bytes image, void **loaded, bz_error *error)
+{
+    (void)queue;
+    Code *code = calloc(1, sizeof *code);
+    if (!code)
+        return set_error(error, BZ_NO_MEMORY, "out of memory");
+    int file = memfd_create(source->name, MFD_CLOEXEC);
+    bool written = file >= 0 && write_all(file, image.data, image.size);
+    code->library = written ? open_unique(file) : NULL;
+    *(void **)&code->run = code->library ? dlsym(code->library, source->name) : NULL;
+    if (!code->run)
+        set_error(error, BZ_COMPILER, "cannot load a compiled kernel: %s", written ? dlerror() : strerror(errno));
+    if (file >= 0)
+        close(file);
+    if (!code->run) {
+        unload(code);
+        return BZ_COMPILER;
+    }
+    *loaded = code;
+    return BZ_OK;
+}
+
+/* Each thread takes one stretch of the blocks, so that its accesses form long runs. */
+static void run_share(const Launch *launch, const uint64_t *arguments, char *heap, int thread, int threads)
+{
+    _Alignas(CACHE_LINE) char stack[STACK_SCRATCH];
+    const Code *code = launch->code;
+    code->run(arguments, heap ? heap + thread * launch->scratch_bytes : stack, launch->blocks * thread / threads, launch->blocks * (thread + 1) / threads);
+}
+
+static bz_status launch_kernel(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error)
+{
+    (void)queue;
+    bool parallel = launch->blocks > 1 && launch->time >= 2 * THREAD_TIME && getpid() == first_process;
+    int pool = parallel ? omp_get_max_threads() : 1, wanted = (int)smaller(smaller(launch->blocks, (int64_t)(launch->time / THREAD_TIME)), pool);
+    char *heap = NULL;
+    if (launch->scratch_bytes > STACK_SCRATCH && !(heap = aligned_alloc(CACHE_LINE, (size_t)(pool * launch->scratch_bytes))))
+        return set_error(error, BZ_NO_MEMORY, "out of memory");
+    if (pool == 1) {
+        run_share(launch, arguments, heap, 0, 1);
+    } else {
+        /* The team keeps its size, since OpenMP ends the threads that a smaller one leaves out. */
+#pragma omp parallel
+        {
+            int threads = (int)smaller(omp_get_num_threads(), wanted);
+            if (omp_get_thread_num() < threads)
+                run_share(launch, arguments, heap, omp_get_thread_num(), threads);
+        }
+    }
+    free(heap);
+    return BZ_OK;
+}
+
+/* Huge pages spare a large result nearly all of its page faults, which cost more than computing it. */
+static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
+{
+    (void)queue;
+    void *memory;
+    bool huge = bytes >= (size_t)2 * HUGE_PAGE;
+    if (posix_memalign(&memory, huge ? HUGE_PAGE : CACHE_LINE, bytes ? bytes : 1)) {
+        set_error(error, BZ_NO_MEMORY, "out of memory for %zu bytes", bytes);
+        return NULL;
+    }
+    if (huge)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void release(const Queue *queue, void *memory)
+{
+    (void)queue;
+    free(memory);
+}
+
+static bz_status copy(const Queue *queue, void *to, const void *from, size_t bytes, bz_error *error)
+{
+    (void)queue, (void)error;
+    memmove(to, from, bytes);
+    return BZ_OK;
+}
+
+static bz_status synchronize(const Queue *queue, bz_error *error)
+{
+    (void)queue, (void)error;
+    return BZ_OK;
+}
+
+const Target CPU_TARGET = {describe, cpu_print, cpu_toolchain, cpu_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize};

@@ -1,0 +1,115 @@
+/* Compiles a kernel with NVRTC. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/cuda.h"
+#include "cuda/driver.h"
+
+typedef struct Nvrtc {
+    int (*nvrtcVersion)(int *major, int *minor);
+    int (*nvrtcCreateProgram)(void **program, const char *source, const char *name, int header_count, const char *const *headers, const char *const *header_names);
+    int (*nvrtcDestroyProgram)(void **program);
+    int (*nvrtcCompileProgram)(void *program, int count, const char *const *options);
+    int (*nvrtcGetProgramLogSize)(void *program, size_t *size);
+    int (*nvrtcGetProgramLog)(void *program, char *log);
+    int (*nvrtcGetCUBINSize)(void *program, size_t *size);
+    int (*nvrtcGetCUBIN)(void *program, char *cubin);
+    int (*nvrtcGetPTXSize)(void *program, size_t *size);
+    int (*nvrtcGetPTX)(void *program, char *ptx);
+    int major, minor; /* 0 if it was not found */
+} Nvrtc;
+
+static const Symbol SYMBOLS[] = {
+    SYMBOL(Nvrtc, nvrtcVersion), SYMBOL(Nvrtc, nvrtcCreateProgram), SYMBOL(Nvrtc, nvrtcDestroyProgram),
+    SYMBOL(Nvrtc, nvrtcCompileProgram), SYMBOL(Nvrtc, nvrtcGetProgramLogSize), SYMBOL(Nvrtc, nvrtcGetProgramLog),
+    SYMBOL(Nvrtc, nvrtcGetCUBINSize), SYMBOL(Nvrtc, nvrtcGetCUBIN), SYMBOL(Nvrtc, nvrtcGetPTXSize), SYMBOL(Nvrtc, nvrtcGetPTX),
+};
+
+enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_OPTIONS = 8 };
+
+#define NO_NVRTC "NVRTC was not found; install the CUDA toolkit or pip's nvidia-cuda-nvrtc, or set BRAZE_NVRTC to libnvrtc's path"
+
+static Nvrtc nvrtc;
+
+/* A driver runs the code of its own major version and of older ones. */
+static void *find_library(void)
+{
+    const char *chosen = secure_getenv("BRAZE_NVRTC"), *home = secure_getenv("CUDA_HOME");
+    if (chosen)
+        return dlopen(chosen, RTLD_LAZY);
+    void *library = NULL;
+    for (int major = cuda_driver()->version ? cuda_driver()->version / 1000 : NEWEST_MAJOR; !library && major >= OLDEST_MAJOR; major--) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/lib64/libnvrtc.so.%d", home ? home : "/usr/local/cuda", major);
+        library = dlopen(strrchr(path, '/') + 1, RTLD_LAZY);
+        library = library ? library : dlopen(path, RTLD_LAZY);
+    }
+    return library;
+}
+
+static void open_nvrtc(void)
+{
+    void *library = find_library();
+    if (library && !find_symbols(library, SYMBOLS, LENGTH(SYMBOLS), &nvrtc))
+        nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor);
+}
+
+static bool has_nvrtc(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_nvrtc);
+    return nvrtc.major;
+}
+
+void diagnose_nvrtc(Text *report)
+{
+    if (has_nvrtc())
+        text_print(report, "NVRTC: version %d.%d\n", nvrtc.major, nvrtc.minor);
+    else
+        text_print(report, "NVRTC: " NO_NVRTC "\n");
+}
+
+static const char *contraction(const Source *source)
+{
+    return source->shape.contract ? "--fmad=true" : "--fmad=false";
+}
+
+/* Without NVRTC's version: asking for it would load a large library on the way to a cached kernel. */
+const char *cuda_toolchain(Job *job, const Source *source)
+{
+    const char *chosen = secure_getenv("BRAZE_NVRTC");
+    return format(job, "%s: %s %s", source->machine->name, chosen ? chosen : "nvrtc", contraction(source));
+}
+
+static bool fetch(void *program, int (*measure)(void *, size_t *), int (*get)(void *, char *), Bytes *bytes)
+{
+    bytes->data = measure(program, &bytes->size) ? NULL : calloc(bytes->size + 1, 1);
+    return bytes->data && !get(program, bytes->data);
+}
+
+bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error)
+{
+    if (!has_nvrtc())
+        return set_error(error, BZ_UNSUPPORTED, NO_NVRTC);
+    char architecture[sizeof source->machine->name + 32];
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", source->machine->name);
+    const char *options[MAX_OPTIONS] = {architecture, "--std=c++17", contraction(source), "--minimal"};
+    bool has_minimal = nvrtc.major > 12 || nvrtc.minor >= 4, portable = !strncmp(source->machine->name, "compute_", 8);
+    void *program;
+    if (nvrtc.nvrtcCreateProgram(&program, source->text, "kernel.cu", 0, NULL, NULL))
+        return set_error(error, BZ_NO_MEMORY, "NVRTC is out of memory");
+    bz_status status = BZ_OK;
+    Bytes log = {0};
+    if (nvrtc.nvrtcCompileProgram(program, 3 + has_minimal, options))
+        status = set_error(error, BZ_COMPILER, "NVRTC %d.%d failed for %s: %s", nvrtc.major, nvrtc.minor, source->machine->name,
+                           fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, &log) ? log.data : "it gave no reason");
+    else if (!fetch(program, portable ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize, portable ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN, image))
+        status = set_error(error, BZ_NO_MEMORY, "out of memory");
+    free(log.data);
+    nvrtc.nvrtcDestroyProgram(&program);
+    return status;
+}

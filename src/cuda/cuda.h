@@ -1,0 +1,13 @@
+/* The CUDA target. The driver and NVRTC are opened at run time, so Braze builds and loads without either. */
+#pragma once
+
+#include "kernel/target.h"
+
+extern const Target CUDA_TARGET;
+
+int cuda_device_count(void);
+
+const char *cuda_print(const Kernel *kernel, const Machine *machine);
+const char *cuda_toolchain(Job *job, const Source *source);
+bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error);
+void diagnose_nvrtc(Text *report);

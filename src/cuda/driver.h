@@ -1,0 +1,68 @@
+/* The part of the CUDA driver's API (12.0 and later) that Braze calls. Handles are `void *`, and each function returns
+ * a CUresult. */
+#pragma once
+
+#include "base/job.h"
+
+enum { CUDA_OUT_OF_MEMORY = 2, MAX_DEVICES = 64 };
+
+/* CUdevice_attribute */
+enum { MULTIPROCESSORS = 16, THREADS_PER_MULTIPROCESSOR = 39, MAJOR_CAPABILITY = 75, MINOR_CAPABILITY = 76, MOST_SHARED_MEMORY = 97, CLUSTER_LAUNCH = 120 };
+
+enum {
+    DYNAMIC_SHARED_BYTES = 8, /* CUfunction_attribute */
+    RELEASE_THRESHOLD = 4,    /* CUmemPool_attribute */
+    RELAXED_CAPTURE = 2,      /* CUstreamCaptureMode */
+    PORTABLE_AND_MAPPED = 3   /* cuMemHostAlloc */
+};
+
+/* CUmemPoolProps */
+typedef struct PoolProperties {
+    int allocation_type, handle_types, location_type, device;
+    char reserved[72];
+} PoolProperties;
+
+typedef struct Driver {
+    int (*cuInit)(unsigned flags);
+    int (*cuDriverGetVersion)(int *version);
+    int (*cuGetErrorString)(int result, const char **text);
+    int (*cuDeviceGetCount)(int *count);
+    int (*cuDeviceGetName)(char *name, int length, int device);
+    int (*cuDeviceGetAttribute)(int *value, int attribute, int device);
+    int (*cuDevicePrimaryCtxRetain)(void **context, int device);
+    int (*cuCtxGetDevice)(int *device);
+    int (*cuCtxPushCurrent_v2)(void *context);
+    int (*cuCtxPopCurrent_v2)(void **context);
+    int (*cuLibraryLoadData)(void **library, const void *image, int *jit_options, void **jit_values, unsigned jit_count, int *options, void **values, unsigned count);
+    int (*cuLibraryGetKernel)(void **kernel, void *library, const char *name);
+    int (*cuLibraryUnload)(void *library);
+    int (*cuKernelSetAttribute)(int attribute, int value, void *kernel, int device);
+    int (*cuLaunchKernel)(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra);
+    int (*cuMemPoolCreate)(void **pool, const PoolProperties *properties);
+    int (*cuMemPoolSetAttribute)(void *pool, int attribute, void *value);
+    int (*cuMemAllocFromPoolAsync)(void **memory, size_t bytes, void *pool, void *stream);
+    int (*cuMemFreeAsync)(void *memory, void *stream);
+    int (*cuMemcpyAsync)(void *to, const void *from, size_t bytes, void *stream);
+    int (*cuMemHostAlloc)(void **memory, size_t bytes, unsigned flags);
+    int (*cuMemFreeHost)(void *memory);
+    int (*cuStreamSynchronize)(void *stream);
+    int (*cuThreadExchangeStreamCaptureMode)(int *mode);
+    int version, device_count; /* 12040 for 12.4; no devices if `problem` has a status */
+    bz_error problem;
+} Driver;
+
+/* Opens the driver at the first call. */
+const Driver *cuda_driver(void);
+/* Describes a CUresult other than success, as the outcome of `doing`. */
+bz_status cuda_status(int result, const char *doing, bz_error *error);
+
+/* A function of a shared library, and the member of a struct that takes it. */
+typedef struct Symbol {
+    const char *name;
+    size_t offset;
+} Symbol;
+
+#define SYMBOL(Struct, name) {#name, offsetof(Struct, name)}
+
+/* Returns the name of the first that the library lacks, or NULL. */
+const char *find_symbols(void *library, const Symbol *symbols, int count, void *functions);

@@ -1,0 +1,200 @@
+/* Describes a GPU, and loads and launches its kernels in the caller's context. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/cuda.h"
+#include "cuda/driver.h"
+
+enum { OLDEST_CAPABILITY = 8, PORTABLE_CLUSTER = 8 };
+
+typedef struct Code {
+    void *library, *kernel;
+} Code;
+
+/* Made at a device's first use, and kept for the life of the process. */
+typedef struct Device {
+    void *context, *pool;
+} Device;
+
+static Device devices[MAX_DEVICES];
+static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
+
+int cuda_device_count(void)
+{
+    return cuda_driver()->device_count;
+}
+
+/* `typical` is an H100's. */
+static int attribute(int device, int which, int typical)
+{
+    if (device >= 0 && device < cuda_device_count())
+        cuda_driver()->cuDeviceGetAttribute(&typical, which, device);
+    return typical;
+}
+
+static Machine describe(int device)
+{
+    Machine machine = {.threaded = true,
+                       .vector_bytes = 16,
+                       .processors = attribute(device, MULTIPROCESSORS, 132),
+                       .cluster = attribute(device, CLUSTER_LAUNCH, 1) ? PORTABLE_CLUSTER : 1,
+                       .scratch_bytes = attribute(device, MOST_SHARED_MEMORY, 227 << 10),
+                       .launch_time = 2e6,
+                       .instruction_time = 0.1};
+    machine.resident_threads = (int64_t)machine.processors * attribute(device, THREADS_PER_MULTIPROCESSOR, 2048);
+    snprintf(machine.name, sizeof machine.name, "sm_%d%d", attribute(device, MAJOR_CAPABILITY, 9), attribute(device, MINOR_CAPABILITY, 0));
+    return machine;
+}
+
+static void diagnose(Text *report)
+{
+    const Driver *driver = cuda_driver();
+    if (driver->problem.status)
+        text_print(report, "CUDA driver: %s\n", driver->problem.message);
+    else
+        text_print(report, "CUDA driver: for CUDA %d.%d\n", driver->version / 1000, driver->version % 1000 / 10);
+    for (int device = 0; device < driver->device_count; device++) {
+        char name[128] = "";
+        driver->cuDeviceGetName(name, sizeof name, device);
+        Machine machine = describe(device);
+        text_print(report, "GPU %d: %s, %s, %d multiprocessors\n", device, name, machine.name, machine.processors);
+    }
+    diagnose_nvrtc(report);
+}
+
+/* A context that the caller has made current on the device is used as it is; else the device's primary one. */
+static bz_status enter(Queue *queue, bz_error *error)
+{
+    const Driver *driver = cuda_driver();
+    if (driver->problem.status)
+        return copy_error(error, &driver->problem);
+    int current;
+    if (!driver->cuCtxGetDevice(&current) && current == queue->device)
+        return BZ_OK;
+    if (queue->device < 0 || queue->device >= driver->device_count)
+        return set_error(error, BZ_DEVICE, "there is no GPU %d; the driver sees %d", queue->device, driver->device_count);
+    Device *device = &devices[queue->device];
+    pthread_mutex_lock(&devices_lock);
+    int result = device->context ? 0 : driver->cuDevicePrimaryCtxRetain(&device->context, queue->device);
+    pthread_mutex_unlock(&devices_lock);
+    result = result ? result : driver->cuCtxPushCurrent_v2(device->context);
+    queue->entered = !result;
+    return cuda_status(result, "make a context current", error);
+}
+
+static void leave(Queue *queue)
+{
+    void *context;
+    if (queue->entered)
+        cuda_driver()->cuCtxPopCurrent_v2(&context);
+    queue->entered = false;
+}
+
+/* While a stream is being captured, the driver refuses some calls from every thread unless it is told that they are
+ * no part of the capture. Returns the mode to restore. */
+static int set_capture_mode(int mode)
+{
+    cuda_driver()->cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+static void unload(void *loaded)
+{
+    Code *code = loaded;
+    int mode = set_capture_mode(RELAXED_CAPTURE);
+    if (code->library)
+        cuda_driver()->cuLibraryUnload(code->library);
+    set_capture_mode(mode);
+    free(code);
+}
+
+static bz_status load(const Queue *queue, const Source *source, Bytes image, void **loaded, bz_error *error)
+{
+    const Driver *driver = cuda_driver();
+    if (attribute(queue->device, MAJOR_CAPABILITY, 0) < OLDEST_CAPABILITY)
+        return set_error(error, BZ_DEVICE, "GPU %d is too old: compute capability %d.0 is the least", queue->device, OLDEST_CAPABILITY);
+    Code *code = calloc(1, sizeof *code);
+    if (!code)
+        return set_error(error, BZ_NO_MEMORY, "out of memory");
+    int mode = set_capture_mode(RELAXED_CAPTURE);
+    int result = driver->cuLibraryLoadData(&code->library, image.data, NULL, NULL, 0, NULL, NULL, 0);
+    result = result ? result : driver->cuLibraryGetKernel(&code->kernel, code->library, source->name);
+    result = result ? result : driver->cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, (int)source->machine->scratch_bytes, code->kernel, queue->device);
+    set_capture_mode(mode);
+    if (result)
+        unload(code);
+    else
+        *loaded = code;
+    return cuda_status(result, "load a kernel", error);
+}
+
+static bz_status launch_kernel(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error)
+{
+    const Code *code = launch->code;
+    void *parameter = (void *)arguments;
+    int result = cuda_driver()->cuLaunchKernel(code->kernel, (unsigned)launch->blocks, 1, 1, (unsigned)launch->shape.threads, 1, 1,
+                                               (unsigned)launch->scratch_bytes, queue->stream, &parameter, NULL);
+    return cuda_status(result, "launch a kernel", error);
+}
+
+/* A pool of Braze's own, because the default one gives its memory back at each synchronisation. */
+static int create_pool(int device, void **pool)
+{
+    uint64_t keep = UINT64_MAX;
+    int mode = set_capture_mode(RELAXED_CAPTURE);
+    int result = cuda_driver()->cuMemPoolCreate(pool, &(PoolProperties){.allocation_type = 1, .location_type = 1, .device = device});
+    result = result ? result : cuda_driver()->cuMemPoolSetAttribute(*pool, RELEASE_THRESHOLD, &keep);
+    set_capture_mode(mode);
+    return result;
+}
+
+static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
+{
+    Device *device = &devices[queue->device];
+    pthread_mutex_lock(&devices_lock);
+    int result = device->pool ? 0 : create_pool(queue->device, &device->pool);
+    pthread_mutex_unlock(&devices_lock);
+    void *memory = NULL;
+    result = result ? result : cuda_driver()->cuMemAllocFromPoolAsync(&memory, bytes ? bytes : 1, device->pool, queue->stream);
+    if (result == CUDA_OUT_OF_MEMORY)
+        set_error(error, BZ_NO_MEMORY, "GPU %d is out of memory for %zu bytes", queue->device, bytes);
+    else
+        cuda_status(result, "allocate memory", error);
+    return result ? NULL : memory;
+}
+
+static void release(const Queue *queue, void *memory)
+{
+    cuda_driver()->cuMemFreeAsync(memory, queue->stream);
+}
+
+static bz_status copy(const Queue *queue, void *to, const void *from, size_t bytes, bz_error *error)
+{
+    return cuda_status(cuda_driver()->cuMemcpyAsync(to, from, bytes, queue->stream), "copy", error);
+}
+
+static bz_status synchronize(const Queue *queue, bz_error *error)
+{
+    return cuda_status(cuda_driver()->cuStreamSynchronize(queue->stream), "finish its work", error);
+}
+
+static uint32_t *shared_word(bz_error *error)
+{
+    uint32_t *word = NULL;
+    int mode = set_capture_mode(RELAXED_CAPTURE), result = cuda_driver()->cuMemHostAlloc((void **)&word, sizeof *word, PORTABLE_AND_MAPPED);
+    set_capture_mode(mode);
+    if (cuda_status(result, "allocate host memory", error))
+        return NULL;
+    *word = 0;
+    return word;
+}
+
+static void free_word(uint32_t *word)
+{
+    int mode = set_capture_mode(RELAXED_CAPTURE);
+    cuda_driver()->cuMemFreeHost(word);
+    set_capture_mode(mode);
+}
+
+const Target CUDA_TARGET = {describe, cuda_print, cuda_toolchain, cuda_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize, shared_word, free_word};

@@ -1,0 +1,53 @@
+/* All that the runtime knows of a kind of device. Functions that hold a resource return a status and take no job. */
+#pragma once
+
+#include "base/file.h"
+#include "base/text.h"
+#include "kernel/kernel.h"
+
+/* A kernel's source, and what is needed to compile and load it. */
+typedef struct Source {
+    const char *text, *name;
+    const Machine *machine;
+    KernelShape shape;
+} Source;
+
+typedef struct Launch {
+    void *code; /* as `load` gave it */
+    KernelShape shape;
+    int64_t blocks, scratch_bytes;
+    double time; /* an estimate, in that of moving one byte */
+} Launch;
+
+/* Where a call's work goes. */
+typedef struct Queue {
+    int device;
+    void *stream;
+    bool entered; /* the target's own */
+} Queue;
+
+typedef struct Target {
+    /* A device that is absent is described as a typical one. */
+    Machine (*describe)(int device);
+    const char *(*print)(const Kernel *kernel, const Machine *machine);
+    /* The compiler and its options: with the text, the key of the disk cache. */
+    const char *(*toolchain)(Job *job, const Source *source);
+    /* BZ_UNSUPPORTED means that there is no compiler. May be called from any thread. */
+    bz_status (*compile)(const Source *source, Bytes *image, bz_error *error);
+    void (*diagnose)(Text *report);
+
+    /* The rest are called between these two. */
+    bz_status (*enter)(Queue *queue, bz_error *error);
+    void (*leave)(Queue *queue);
+    bz_status (*load)(const Queue *queue, const Source *source, Bytes image, void **code, bz_error *error);
+    void (*unload)(void *code);
+    bz_status (*launch)(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error);
+    void *(*allocate)(const Queue *queue, size_t bytes, bz_error *error);
+    void (*release)(const Queue *queue, void *memory);
+    bz_status (*copy)(const Queue *queue, void *to, const void *from, size_t bytes, bz_error *error);
+    bz_status (*synchronize)(const Queue *queue, bz_error *error);
+    /* A zeroed word that kernels can write and the host can read. NULL functions if a launch has finished when it
+     * returns: any word will do then. */
+    uint32_t *(*shared_word)(bz_error *error);
+    void (*free_word)(uint32_t *word);
+} Target;
