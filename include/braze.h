@@ -138,6 +138,9 @@ bz_value bz_input_scalar(bz_program *program, const char *name, bz_kind kind);
 /* Makes the value of this name in parsed text (a `<Tensor>` constant, a module's weight) the next input. */
 void bz_input_named(bz_program *program, const char *name);
 
+/* The value of this name in parsed text. */
+bz_value bz_value_named(bz_program *program, const char *name);
+
 /* How many arguments a call takes. A module's `self` is not one; each element of a tuple is. */
 size_t bz_input_count(const bz_program *program);
 /* What the program declares for an argument; BZ_NONE if it could be of several kinds. */
@@ -159,6 +162,8 @@ bz_value bz_op(bz_program *program, const char *name, size_t count, const bz_val
 bz_value bz_item(bz_program *program, bz_value sequence, int64_t index);
 /* Adds a result. Tuples and lists are flattened. */
 void bz_output(bz_program *program, bz_value value);
+/* Directs how a tensor is computed, and the schedule of its kernel (docs/schedules.md). */
+void bz_schedule(bz_program *program, bz_value value, const char *directions);
 /* Sets the line that errors report for the ops added from now on. */
 void bz_set_line(bz_program *program, int32_t line);
 

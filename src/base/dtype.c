@@ -159,3 +159,23 @@ void number_store(void *memory, int64_t index, DType dtype, Number value)
     uint64_t bits = number_encode(value, dtype);
     memcpy((char *)memory + index * DTYPES[dtype].size, &bits, (size_t)DTYPES[dtype].size);
 }
+
+const char *bz_dtype_name(bz_dtype dtype)
+{
+    DType own = dtype_from_external(dtype);
+    return own == NO_DTYPE ? NULL : DTYPES[own].name;
+}
+
+bz_dtype bz_dtype_named(const char *name)
+{
+    for (DType dtype = BOOL; dtype < DTYPE_COUNT; dtype++)
+        if (!strcmp(name, DTYPES[dtype].name) || !strcmp(name, DTYPES[dtype].short_name))
+            return DTYPES[dtype].external;
+    return BZ_ANY_DTYPE;
+}
+
+size_t bz_dtype_size(bz_dtype dtype)
+{
+    DType own = dtype_from_external(dtype);
+    return own == NO_DTYPE ? 0 : (size_t)DTYPES[own].size;
+}

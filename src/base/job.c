@@ -12,6 +12,17 @@ typedef struct Chunk {
     _Alignas(ALIGNMENT) char bytes[];
 } Chunk;
 
+void job_start(Job *job, char *memory, size_t size)
+{
+    job->chunks = NULL;
+    job->cursor = memory;
+    job->limit = memory + size;
+    job->reserved = size;
+    job->escape = NULL;
+    job->error.status = BZ_OK;
+    job->error.message[0] = 0;
+}
+
 bz_status job_run(Job *job, void (*work)(Job *job, void *context), void *context)
 {
     jmp_buf escape;

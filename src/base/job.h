@@ -18,6 +18,8 @@ typedef struct Job {
     bz_error error;
 } Job;
 
+/* Starts a job whose first allocations come from `memory`, which is aligned to 16. */
+void job_start(Job *job, char *memory, size_t size);
 /* Runs `work`; if it fails, job->error says why. Calls may nest. A zeroed Job is ready for use. */
 bz_status job_run(Job *job, void (*work)(Job *job, void *context), void *context);
 void job_free(Job *job);

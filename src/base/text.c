@@ -100,3 +100,34 @@ void text_real(Text *text, double value, bool single)
     leave_c_locale(own);
     text_print(text, "%s%s", digits, isfinite(value) && !strpbrk(digits, ".e") ? ".0" : "");
 }
+
+typedef struct Writing {
+    void (*write)(Text *text, const void *context);
+    const void *context;
+    char *result;
+} Writing;
+
+static void write_text(Job *job, void *context)
+{
+    Writing *writing = context;
+    Text text = {.job = job};
+    writing->write(&text, writing->context);
+    writing->result = strdup(text.bytes ? text.bytes : "");
+    if (!writing->result)
+        fail(job, BZ_NO_MEMORY, "out of memory");
+}
+
+char *text_from(void (*write)(Text *text, const void *context), const void *context, bz_error *error)
+{
+    Job job = {0};
+    Writing writing = {write, context, NULL};
+    job_run(&job, write_text, &writing);
+    copy_error(error, &job.error);
+    job_free(&job);
+    return writing.result;
+}
+
+void bz_text_free(char *text)
+{
+    free(text);
+}

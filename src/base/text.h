@@ -19,3 +19,5 @@ const char *format_sizes(Job *job, int rank, const int64_t *sizes);
 const char *format(Job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* strtod in the C locale. */
 double read_real(Job *job, const char *start, const char **end);
+/* Runs `write` in a job of its own, and gives what it wrote in memory from malloc; NULL if it failed. */
+char *text_from(void (*write)(Text *text, const void *context), const void *context, bz_error *error);

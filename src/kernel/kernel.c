@@ -183,13 +183,13 @@ void kernel_close(Kernel *kernel)
     kernel_tick(kernel);
 }
 
-const void *kernel_key(const Kernel *kernel, size_t *size)
+const void *kernel_key(const Kernel *kernel, int32_t device, size_t *size)
 {
     const Interner *parts[] = {&kernel->instructions, &kernel->tables};
     int32_t count = kernel->notes.count;
-    *size = sizeof kernel->shape + sizeof count + (size_t)count * sizeof(Instruction) + (size_t)kernel->tables.entries.count * sizeof(Table);
+    *size = sizeof kernel->shape + sizeof device + sizeof count + (size_t)count * sizeof(Instruction) + (size_t)kernel->tables.entries.count * sizeof(Table);
     char *key = job_allocate(kernel->job, *size, 1), *end = mempcpy(key, &kernel->shape, sizeof kernel->shape);
-    end = mempcpy(end, &count, sizeof count);
+    end = mempcpy(mempcpy(end, &device, sizeof device), &count, sizeof count);
     for (int i = 0; i < LENGTH(parts); i++)
         for (int k = 0; k < parts[i]->entries.count; k++)
             end = mempcpy(end, parts[i]->entries.items[k].key, parts[i]->entries.items[k].size);

@@ -166,7 +166,7 @@ void kernel_close(Kernel *kernel);
 void kernel_tick(Kernel *kernel);
 
 /* Bytes that are equal for two kernels only if one compiled kernel serves both. */
-const void *kernel_key(const Kernel *kernel, size_t *size);
+const void *kernel_key(const Kernel *kernel, int32_t device, size_t *size);
 /* For each loop's number plus 1 (0 for the top), its instructions that are needed, in order. Loads come first where
  * they can, so that all are in flight before any is waited for. */
 IntList *kernel_order(const Kernel *kernel);

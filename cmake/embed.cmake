@@ -1,0 +1,10 @@
+# Writes OUTPUT, a C file with each of FILES as a string: cpu_math.h becomes DEVICE_CPU_MATH.
+set(source "")
+foreach(path IN LISTS FILES)
+  get_filename_component(name "${path}" NAME_WE)
+  string(TOUPPER "${name}" name)
+  file(READ "${path}" bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  string(APPEND source "const char DEVICE_${name}[] = {${bytes}0};\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}")

@@ -1,0 +1,168 @@
+/* Finds the loaded code for each kernel: in the executable, among those that it was exported with, on disk, or from the
+ * compiler. What is missing is compiled in parallel. */
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "runtime/bundle.h"
+#include "runtime/disk.h"
+
+enum { MAX_COMPILERS = 32 };
+
+typedef struct Miss {
+    const void *key;
+    size_t key_size;
+    Source source;
+    const char *disk_key;
+    Bytes image;
+    void *loaded;
+    bz_error error;
+} Miss;
+
+typedef struct Batch {
+    bz_executable *executable;
+    const Target *target;
+    const Queue *queue;
+    LIST(Miss) misses;
+    atomic_int next;
+} Batch;
+
+static void *compile_misses(void *context)
+{
+    Batch *batch = context;
+    for (int i; (i = atomic_fetch_add(&batch->next, 1)) < batch->misses.count;) {
+        Miss *miss = &batch->misses.items[i];
+        if (!miss->loaded && !batch->target->compile(&miss->source, &miss->image, &miss->error))
+            disk_write(miss->disk_key, miss->image);
+    }
+    return NULL;
+}
+
+static void compile_in_parallel(Batch *batch, int count)
+{
+    cpu_set_t cores;
+    pthread_t helpers[MAX_COMPILERS];
+    int64_t wanted = smaller(smaller(count, MAX_COMPILERS), sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores));
+    int started = 0;
+    while (started + 1 < wanted && !pthread_create(&helpers[started], NULL, compile_misses, batch))
+        started++;
+    compile_misses(batch);
+    while (started)
+        pthread_join(helpers[--started], NULL);
+}
+
+/* Cached code that does not load is simply compiled again. */
+static void load_misses(Batch *batch)
+{
+    const Target *target = batch->target;
+    int left = 0;
+    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+        Bytes image = carried_image(batch->executable, &miss->source);
+        if (image.data)
+            target->load(batch->queue, &miss->source, image, &miss->loaded, NULL);
+        if (!miss->loaded && disk_read(miss->disk_key, &image)) {
+            target->load(batch->queue, &miss->source, image, &miss->loaded, NULL);
+            free(image.data);
+        }
+        left += !miss->loaded;
+    }
+    compile_in_parallel(batch, left);
+    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+        if (!miss->loaded && !miss->error.status)
+            target->load(batch->queue, &miss->source, miss->image, &miss->loaded, &miss->error);
+        free(miss->image.data);
+    }
+}
+
+/* Hands the loaded code over to the executable, unless another thread was first. */
+static void keep_codes(Job *job, void *context)
+{
+    Batch *batch = context;
+    bz_executable *executable = batch->executable;
+    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+        if (!miss->loaded || intern_find(&executable->code_keys, miss->key, miss->key_size) != NONE)
+            continue;
+        PUSH(job, executable->codes, (Code){miss->loaded, batch->target, batch->queue->device});
+        executable->codes.count--; /* until the key is in too */
+        intern(job, &executable->code_keys, miss->key, miss->key_size);
+        executable->codes.count++;
+        miss->loaded = NULL;
+    }
+}
+
+static void *known_code(bz_executable *executable, const Miss *miss)
+{
+    pthread_mutex_lock(&executable->lock);
+    int number = intern_find(&executable->code_keys, miss->key, miss->key_size);
+    void *loaded = number == NONE ? NULL : executable->codes.items[number].loaded;
+    pthread_mutex_unlock(&executable->lock);
+    return loaded;
+}
+
+/* Returns the error of a kernel that could not be had. */
+static bz_error settle(Batch *batch)
+{
+    bz_executable *executable = batch->executable;
+    bz_error error = {BZ_OK};
+    load_misses(batch);
+    pthread_mutex_lock(&executable->lock);
+    job_run(&executable->job, keep_codes, batch);
+    copy_error(&error, &executable->job.error);
+    pthread_mutex_unlock(&executable->lock);
+    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+        if (miss->loaded)
+            batch->target->unload(miss->loaded);
+        copy_error(&error, &miss->error);
+    }
+    return error;
+}
+
+void **find_codes(Job *job, bz_executable *executable, const Design *design, const Target *target, const Queue *queue)
+{
+    int count = design->plan->groups.count;
+    void **codes = NEW(job, void *, count);
+    Batch batch = {executable, target, queue};
+    Interner distinct = {0};
+    int *which = NEW(job, int, count);
+    for (int i = 0; i < count; i++) {
+        Miss miss = {0};
+        miss.key = kernel_key(design->kernels[i], design->machine.threaded ? queue->device : NONE, &miss.key_size);
+        if ((codes[i] = known_code(executable, &miss)) || (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
+            continue;
+        miss.source = design_source(design, target, i);
+        miss.disk_key = format(job, "%s\n%s", target->toolchain(job, &miss.source), miss.source.text);
+        PUSH(job, batch.misses, miss);
+    }
+    if (!batch.misses.count)
+        return codes;
+    job->error = settle(&batch);
+    if (job->error.status == BZ_UNSUPPORTED) {
+        job->error.status = BZ_OK;
+        return NULL;
+    }
+    if (job->error.status)
+        fail_again(job);
+    for (int i = 0; i < count; i++)
+        codes[i] = codes[i] ? codes[i] : known_code(executable, &batch.misses.items[which[i]]);
+    return codes;
+}
+
+void unload_codes(bz_executable *executable)
+{
+    for (const Code *code = executable->codes.items; code < executable->codes.items + executable->codes.count; code++) {
+        Queue queue = {code->device};
+        if (code->target->enter(&queue, NULL))
+            continue;
+        code->target->unload(code->loaded);
+        code->target->leave(&queue);
+    }
+}
+
+size_t bz_kernel_count(bz_executable *executable)
+{
+    pthread_mutex_lock(&executable->lock);
+    int count = executable->codes.count;
+    pthread_mutex_unlock(&executable->lock);
+    return (size_t)count;
+}

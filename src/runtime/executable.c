@@ -1,0 +1,78 @@
+/* Makes and frees executables. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/cuda.h"
+#include "runtime/builder.h"
+#include "runtime/recipe.h"
+
+typedef struct Making {
+    bz_executable *executable;
+    const Program *program;
+    const char *options;
+} Making;
+
+static void read_options(Job *job, Options *options, const char *text)
+{
+    const struct {
+        const char *name;
+        bool *flag;
+    } known[] = {{"relaxed", &options->relaxed}, {"batch_invariant", &options->plan.batch_invariant}, {"unfused", &options->plan.unfused}, {"interpret", &options->interpret}};
+    options->text = job_string(job, text, strlen(text));
+    for (size_t length; *(text += strspn(text, " ,")); text += length) {
+        length = strcspn(text, " ,");
+        int i = 0;
+        while (i < LENGTH(known) && (strlen(known[i].name) != length || memcmp(known[i].name, text, length) != 0))
+            i++;
+        if (i == LENGTH(known))
+            fail(job, BZ_INVALID, "there is no option '%.*s'; there are relaxed, batch_invariant, unfused and interpret", (int)length, text);
+        *known[i].flag = true;
+    }
+}
+
+static void make(Job *job, void *context)
+{
+    const Making *making = context;
+    bz_executable *executable = making->executable;
+    read_options(job, &executable->options, making->options);
+    executable->program = program_copy(job, making->program);
+    executable->resolved = resolve_program(job, &executable->program);
+}
+
+bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error)
+{
+    if (bz_program_check(program, error))
+        return NULL;
+    bz_executable *executable = calloc(1, sizeof *executable);
+    if (!executable) {
+        set_error(error, BZ_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&executable->lock, NULL);
+    executable->input_count = bz_input_count(program);
+    if (!job_run(&executable->job, make, &(Making){executable, &program->program, options ? options : ""}))
+        return executable;
+    copy_error(error, &executable->job.error);
+    bz_executable_free(executable);
+    return NULL;
+}
+
+void bz_executable_free(bz_executable *executable)
+{
+    if (!executable)
+        return;
+    for (int set = 0; set < RECIPE_SETS; set++)
+        for (int way = 0; way < RECIPE_WAYS; way++)
+            release_recipe(executable->recipes[set][way]);
+    unload_codes(executable);
+    if (executable->fault)
+        CUDA_TARGET.free_word(executable->fault);
+    pthread_mutex_destroy(&executable->lock);
+    job_free(&executable->job);
+    free(executable);
+}
+
+const char *bz_version(void)
+{
+    return BZ_VERSION;
+}

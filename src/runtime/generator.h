@@ -1,0 +1,14 @@
+/* A generator's state. */
+#pragma once
+
+#include <pthread.h>
+
+#include "braze.h"
+
+struct bz_generator {
+    pthread_mutex_t lock;
+    uint64_t key[2]; /* the seed and the offset */
+};
+
+/* Gives the seed and the offset, and moves the offset on, in one step. */
+void generator_reserve(bz_generator *generator, uint64_t words, uint64_t *key);
