@@ -37,7 +37,7 @@ bool npy_write(FILE *file, const bz_tensor *tensor);
 
 /* A graph with its inputs on their device. */
 typedef struct Session {
-    bz_program *program; /* NULL for an exported file */
+    const bz_program *program;
     bz_executable *executable;
     bz_argument *inputs;
     bz_call call;
@@ -57,4 +57,5 @@ bz_tensor tensor_made_up(const bz_tensor *like);
 size_t tensor_bytes(const bz_tensor *tensor);
 
 void command_run(const Command *command);
+void command_export(const Command *command);
 void command_bench(const Command *command);

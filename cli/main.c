@@ -67,7 +67,7 @@ static const struct {
     void (*perform)(const Command *command);
 } COMMANDS[] = {
     {"run", "bSOdTos", command_run},   {"explain", "bSOdTsjg", command_explain}, {"emit", "bSOdTs", command_emit}, {"bench", "bSOdTs", command_bench},
-    {"doctor", "", command_doctor}, {"cache", "c", command_cache},
+    {"export", "bSOdTot", command_export}, {"doctor", "", command_doctor}, {"cache", "c", command_cache},
 };
 
 static const struct option FLAGS[] = {

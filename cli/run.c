@@ -1,4 +1,4 @@
-/* braze run. Every file is written under another name first, and they take their places only once all are whole. */
+/* braze run and braze export. Every file is written under another name first, and they take their places only once all are whole. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,8 +8,10 @@
 #include "cli.h"
 
 typedef struct Output {
-    char *path, *draft;
+    const char *path, *draft;
     bz_tensor tensor;
+    const void *bytes; /* in place of a tensor */
+    size_t size;
 } Output;
 
 static bz_tensor on_host(bz_tensor tensor)
@@ -72,7 +74,7 @@ static bool write_draft(const Output *output)
     FILE *file = fopen(output->draft, "wb");
     if (!file)
         return false;
-    bool written = npy_write(file, &output->tensor);
+    bool written = output->bytes ? fwrite(output->bytes, output->size, 1, file) : npy_write(file, &output->tensor);
     return !fclose(file) && written;
 }
 
@@ -89,9 +91,9 @@ static void write_outputs(const Output *outputs, size_t count)
     }
 }
 
-static Output output_of(char *path, const bz_argument *value)
+static Output output_of(const char *path, const bz_argument *value)
 {
-    return (Output){path, format("%s.%d.draft", path, (int)getpid()), for_numpy(value)};
+    return (Output){path, format("%s.%d.draft", path, (int)getpid()), value ? for_numpy(value) : (bz_tensor){0}};
 }
 
 void command_run(const Command *command)
@@ -123,4 +125,17 @@ void command_run(const Command *command)
     }
     make_folder(command->out);
     write_outputs(outputs, count);
+}
+
+void command_export(const Command *command)
+{
+    Session session = session_open(command, NO_DATA);
+    const char *targets = NULL;
+    for (size_t i = 0; i < command->target_count; i++)
+        targets = format("%s %s", targets ? targets : "", command->targets[i]);
+    bz_error error = {BZ_OK};
+    Output output = output_of(command->out, NULL);
+    output.bytes = bz_export(session.executable, &session.call, 1, targets, &output.size, &error);
+    require(&error);
+    write_outputs(&output, 1);
 }

@@ -199,19 +199,30 @@ static char *name_of(const char *assignment)
     return format("%.*s", (int)strcspn(assignment, "="), assignment);
 }
 
+static bz_executable *compile_text(const Command *command, const char *text, size_t length, bz_error *error)
+{
+    bz_program *program = bz_program_parse(text, length);
+    for (size_t i = 0; i < command->bind_count; i++)
+        bz_input_named(program, name_of(command->binds[i]));
+    for (size_t i = 0; i < command->schedule_count; i++)
+        bz_schedule(program, bz_value_named(program, name_of(command->schedules[i])), strchr(command->schedules[i], '=') + 1);
+    bz_executable *executable = bz_compile(program, command->options, error);
+    bz_program_free(program);
+    return executable;
+}
+
 static void open_graph(Session *session, const Command *command)
 {
     bz_error error = {BZ_OK};
     size_t length;
     char *text = read_graph(command->graph, &length);
-    bz_program *program = session->program = bz_program_parse(text, length);
-    for (size_t i = 0; i < command->bind_count; i++)
-        bz_input_named(program, name_of(command->binds[i]));
-    for (size_t i = 0; i < command->schedule_count; i++)
-        bz_schedule(program, bz_value_named(program, name_of(command->schedules[i])), strchr(command->schedules[i], '=') + 1);
-    session->executable = bz_compile(program, command->options, &error);
+    bool exported = bz_is_exported(text, length);
+    if (exported && (command->bind_count || command->schedule_count || command->options))
+        stop(EXIT_USAGE, "an exported file has its options and schedules, and takes what was bound as its last inputs");
+    session->executable = exported ? bz_import(text, length, &error) : compile_text(command, text, length, &error);
     if (error.status)
         stop(EXIT_REFUSED, "%s: %s", command->graph, error.message);
+    session->program = bz_executable_program(session->executable);
     free(text);
 }
 

@@ -24,6 +24,8 @@ extern "C" {
 
 /* The version of the library that is loaded, in the form of BZ_VERSION. */
 const char *bz_version(void);
+/* Releases text or bytes that a function here returned. */
+void bz_free(void *memory);
 
 /* ---- Errors ---- */
 
@@ -127,9 +129,8 @@ bz_program *bz_program_create(void);
 bz_program *bz_program_parse(const char *text, size_t length);
 void bz_program_free(bz_program *program);
 bz_status bz_program_check(const bz_program *program, bz_error *error);
-/* Text that parses back to the same program. Release it with bz_text_free. */
+/* Text that parses back to the same program. Release it with bz_free. */
 char *bz_program_print(const bz_program *program, bz_error *error);
-void bz_text_free(char *text);
 
 /* Add an input. `name` may be NULL. A call is refused unless it agrees with what is known here; rank and sizes can be
  * stated only with a dtype. `sizes` may be NULL. */
@@ -183,6 +184,8 @@ typedef struct bz_generator bz_generator;
 
 /* Philox4x32-10 at offset 0. NULL if memory ran out. */
 bz_generator *bz_generator_create(uint64_t seed);
+/* MTGP32, as older PyTorch had it, for bz_generator_fill. Fused draws from it are Philox's, with the same seed. */
+bz_generator *bz_generator_create_mtgp32(uint64_t seed);
 void bz_generator_free(bz_generator *generator);
 /* The offset counts 32-bit words, and is a multiple of 4. */
 void bz_generator_get(bz_generator *generator, uint64_t *seed, uint64_t *offset);
@@ -191,6 +194,17 @@ bz_status bz_generator_set(bz_generator *generator, uint64_t seed, uint64_t offs
 size_t bz_generator_save(bz_generator *generator, void *state, size_t capacity);
 /* A state that is refused leaves the generator as it was. */
 bz_status bz_generator_load(bz_generator *generator, const void *state, size_t size, bz_error *error);
+
+typedef enum bz_distribution {
+    BZ_UNIFORM,     /* from `a` up to, but not with, `b` */
+    BZ_NORMAL,      /* mean `a`, deviation `b` */
+    BZ_EXPONENTIAL, /* rate `a` */
+    BZ_CAUCHY       /* median `a`, scale `b` */
+} bz_distribution;
+
+/* Fills a float16, float32 or float64 tensor from an MTGP32 generator, and waits for the stream. */
+bz_status bz_generator_fill(bz_generator *generator, const bz_tensor *tensor, bz_distribution distribution, double a,
+                            double b, void *stream, bz_error *error);
 
 #define BZ_THIS_GPU (-1)
 
@@ -224,6 +238,9 @@ typedef struct bz_executable bz_executable;
 bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error);
 /* No call may be running, and work queued on a GPU must have finished. */
 void bz_executable_free(bz_executable *executable);
+
+/* The executable's own copy of the program. */
+const bz_program *bz_executable_program(const bz_executable *executable);
 
 typedef struct bz_allocation {
     bz_device device;
@@ -273,6 +290,8 @@ typedef struct bz_results {
 bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error);
 /* Compiles what the same bz_run would need, and runs nothing. Tensors need no data. */
 bz_status bz_prepare(bz_executable *executable, const bz_call *call, bz_error *error);
+/* Gives the results that the same bz_run would, without their data, and compiles nothing. Tensors need no data. */
+bz_status bz_infer(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error);
 /* Releases the results' memory through the call's allocator, on the call's stream. */
 void bz_results_free(bz_results *results);
 /* Reports and clears a fault (integer division by zero, an index out of range) that a finished GPU kernel of this
@@ -288,8 +307,20 @@ typedef enum bz_report {
     BZ_SOURCE        /* the generated source of each kernel */
 } bz_report;
 
-/* Describes what bz_run would do. Tensors need no data, and CUDA needs no GPU. Release it with bz_text_free. */
+/* Describes what bz_run would do. Tensors need no data, and CUDA needs no GPU. Release it with bz_free. */
 char *bz_describe(bz_executable *executable, const bz_call *call, bz_report report, bz_error *error);
+
+/* ---- Exported programs (docs/deployment.md) ---- */
+
+/* The program with the kernels that these calls need, as the bytes of one file. Tensors need no data. `targets` is NULL
+ * for the devices of the calls, or names separated by spaces or commas: avx512, avx2, portable, sm_80, sm_90, ...
+ * Release the bytes with bz_free. */
+void *bz_export(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets, size_t *size,
+                bz_error *error);
+/* Whether these bytes start as an exported file does. */
+bool bz_is_exported(const void *bytes, size_t size);
+/* An exported file is code: trust it as you would a shared library. */
+bz_executable *bz_import(const void *bytes, size_t size, bz_error *error);
 
 /* ---- Devices, for callers that have no CUDA runtime of their own ---- */
 
@@ -304,7 +335,7 @@ bz_status bz_synchronize(bz_device device, void *stream, bz_error *error);
 
 /* ---- The installation ---- */
 
-/* Says what was found (driver, NVRTC, C compiler, cache) and how to mend what was not. Release it with bz_text_free. */
+/* Says what was found (driver, NVRTC, C compiler, cache) and how to mend what was not. Release it with bz_free. */
 char *bz_diagnose(bz_error *error);
 /* The folder, entries, size and limit of the disk cache, as text; after emptying it, if `clear`. */
 char *bz_cache(bool clear, bz_error *error);

@@ -127,7 +127,7 @@ char *text_from(void (*write)(Text *text, const void *context), const void *cont
     return writing.result;
 }
 
-void bz_text_free(char *text)
+void bz_free(void *memory)
 {
-    free(text);
+    free(memory);
 }

@@ -32,24 +32,38 @@ __attribute__((constructor)) static void note_process(void)
     first_process = getpid();
 }
 
-static int widest_vector(void)
+static int newest_generation(void)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return 64;
+        return 2;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"))
-        return 32;
+        return 1;
 #endif
-    return 16;
+    return 0;
+}
+
+static const char *const MACHINE_NAMES[] = {"portable", "avx2", "avx512"};
+
+static bool describe_named(const char *name, Machine *machine)
+{
+    for (int i = 0; i < LENGTH(MACHINE_NAMES); i++) {
+        if (strcmp(name, MACHINE_NAMES[i]) != 0)
+            continue;
+        *machine = (Machine){.vector_bytes = 16 << i, .processors = 64, .cluster = 1, .scratch_bytes = 2 << 20, .launch_time = 2e4, .instruction_time = 0.15, .generation = i};
+        snprintf(machine->name, sizeof machine->name, "%s", name);
+        return true;
+    }
+    return false;
 }
 
 static Machine describe(int device)
 {
     (void)device;
     const char *cap = getenv("BRAZE_CPU");
-    int width = (int)smaller(widest_vector(), !cap ? 64 : !strcmp(cap, "portable") ? 16 : !strcmp(cap, "avx2") ? 32 : 64);
-    Machine machine = {.vector_bytes = width, .processors = 64, .cluster = 1, .scratch_bytes = 2 << 20, .launch_time = 2e4, .instruction_time = 0.15};
-    snprintf(machine.name, sizeof machine.name, "%s", width == 64 ? "avx512" : width == 32 ? "avx2" : "portable");
+    Machine machine;
+    if (!cap || !describe_named(cap, &machine) || machine.generation > newest_generation())
+        describe_named(MACHINE_NAMES[newest_generation()], &machine);
     return machine;
 }
 
@@ -185,4 +199,4 @@ static bz_status synchronize(const Queue *queue, bz_error *error)
     return BZ_OK;
 }
 
-const Target CPU_TARGET = {describe, cpu_print, cpu_toolchain, cpu_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize};
+const Target CPU_TARGET = {describe, describe_named, cpu_print, cpu_toolchain, cpu_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize};

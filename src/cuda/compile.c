@@ -98,7 +98,7 @@ bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error)
     char architecture[sizeof source->machine->name + 32];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", source->machine->name);
     const char *options[MAX_OPTIONS] = {architecture, "--std=c++17", contraction(source), "--minimal"};
-    bool has_minimal = nvrtc.major > 12 || nvrtc.minor >= 4, portable = !strncmp(source->machine->name, "compute_", 8);
+    bool has_minimal = nvrtc.major > 12 || nvrtc.minor >= 4, portable = source->machine->portable;
     void *program;
     if (nvrtc.nvrtcCreateProgram(&program, source->text, "kernel.cu", 0, NULL, NULL))
         return set_error(error, BZ_NO_MEMORY, "NVRTC is out of memory");

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda/cuda.h"
 #include "cuda/driver.h"
@@ -25,25 +26,38 @@ int cuda_device_count(void)
     return cuda_driver()->device_count;
 }
 
-/* `typical` is an H100's. */
-static int attribute(int device, int which, int typical)
+static int attribute(int device, int which, int otherwise)
 {
     if (device >= 0 && device < cuda_device_count())
-        cuda_driver()->cuDeviceGetAttribute(&typical, which, device);
-    return typical;
+        cuda_driver()->cuDeviceGetAttribute(&otherwise, which, device);
+    return otherwise;
+}
+
+/* "sm_90" for machine code, "compute_90" for PTX. The counts are an H100's. */
+static bool describe_named(const char *name, Machine *machine)
+{
+    bool portable = !strncmp(name, "compute_", 8);
+    char *end;
+    long generation = portable || !strncmp(name, "sm_", 3) ? strtol(strchr(name, '_') + 1, &end, 10) : 0;
+    if (generation < 10L * OLDEST_CAPABILITY || generation > 999 || *end)
+        return false;
+    int shared_kilobytes = generation == 80 || generation == 87 ? 163 : generation >= 90 && generation < 120 ? 227 : 99;
+    *machine = (Machine){.threaded = true, .vector_bytes = 16, .processors = 132, .cluster = generation >= 90 ? PORTABLE_CLUSTER : 1, .scratch_bytes = shared_kilobytes << 10,
+                         .resident_threads = 132L * 2048, .launch_time = 2e6, .instruction_time = 0.1, .generation = (int)generation, .portable = portable};
+    snprintf(machine->name, sizeof machine->name, "%s_%ld", portable ? "compute" : "sm", generation);
+    return true;
 }
 
 static Machine describe(int device)
 {
-    Machine machine = {.threaded = true,
-                       .vector_bytes = 16,
-                       .processors = attribute(device, MULTIPROCESSORS, 132),
-                       .cluster = attribute(device, CLUSTER_LAUNCH, 1) ? PORTABLE_CLUSTER : 1,
-                       .scratch_bytes = attribute(device, MOST_SHARED_MEMORY, 227 << 10),
-                       .launch_time = 2e6,
-                       .instruction_time = 0.1};
+    Machine machine;
+    describe_named("sm_90", &machine);
+    machine.generation = 10 * attribute(device, MAJOR_CAPABILITY, 9) + attribute(device, MINOR_CAPABILITY, 0);
+    machine.processors = attribute(device, MULTIPROCESSORS, machine.processors);
+    machine.cluster = attribute(device, CLUSTER_LAUNCH, true) ? PORTABLE_CLUSTER : 1;
+    machine.scratch_bytes = attribute(device, MOST_SHARED_MEMORY, (int)machine.scratch_bytes);
     machine.resident_threads = (int64_t)machine.processors * attribute(device, THREADS_PER_MULTIPROCESSOR, 2048);
-    snprintf(machine.name, sizeof machine.name, "sm_%d%d", attribute(device, MAJOR_CAPABILITY, 9), attribute(device, MINOR_CAPABILITY, 0));
+    snprintf(machine.name, sizeof machine.name, "sm_%d", machine.generation);
     return machine;
 }
 
@@ -197,4 +211,4 @@ static void free_word(uint32_t *word)
     set_capture_mode(mode);
 }
 
-const Target CUDA_TARGET = {describe, cuda_print, cuda_toolchain, cuda_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize, shared_word, free_word};
+const Target CUDA_TARGET = {describe, describe_named, cuda_print, cuda_toolchain, cuda_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize, shared_word, free_word};

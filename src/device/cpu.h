@@ -91,7 +91,7 @@ typedef i32 boolean;
 #ifdef __clang__
 #define shuffle(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
-#define shuffle(x, y, ...) __builtin_shuffle(x, y, (__typeof__((x) == (x))){__VA_ARGS__})
+#define shuffle(x, y, ...) __builtin_shuffle(x, y, (RAW(__typeof__(((x) == (x))[0]))){__VA_ARGS__})
 #endif
 
 #define FIRST_LANE(lane, x) 0

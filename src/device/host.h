@@ -6,5 +6,6 @@
 #define DEVICE static inline
 #define UNROLL
 
+#include "device/mtgp.h"
 #include "device/philox.h"
 #include "device/special.h"

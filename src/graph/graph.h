@@ -46,6 +46,17 @@ typedef struct Node {
     int64_t count, detail;
 } Node;
 
+/* Where a hand-written schedule wants a value. */
+typedef enum Placement { ANYWHERE, CUT, INLINED, STAGED } Placement;
+
+/* A hand-written schedule, as text (plan/directions.c). */
+typedef struct Direction {
+    NodeId node;
+    int statement;
+    const char *text;
+    MapAxis across; /* the tensor's second fastest axis, as a digit of its flat index */
+} Direction;
+
 /* What is known of a node beside its identity. */
 typedef struct NodeNote {
     Tier tier;
@@ -54,6 +65,9 @@ typedef struct NodeNote {
     const char *name;
     bool pinned;   /* its value decided a shape or a branch */
     bool boundary; /* the result of an op */
+    bool directed; /* it has directions */
+    bool whole;    /* if it is a reduction, it must not be split */
+    Placement placement;
 } NodeNote;
 
 typedef enum BufferKind { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY } BufferKind;
@@ -82,6 +96,7 @@ typedef struct Graph {
     LIST(NodeNote) notes;
     LIST(Buffer) buffers;
     LIST(Store) stores;
+    LIST(Direction) directions;
     bool relaxed;
     int statement; /* for the nodes being made */
     uint8_t flags; /* likewise */

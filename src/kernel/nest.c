@@ -30,6 +30,7 @@ typedef struct Nest {
     int lane_axis;
     Site *rows; /* the instances along OUTER */
     int row_count, piece_count;
+    const Loop *first, *end; /* the loops whose serial ones are opened next */
     Total **cross; /* by position in the group, then by instance along INNER */
 } Nest;
 
@@ -131,7 +132,7 @@ static int64_t serial_trips(const Nest *nest, int axis)
 {
     const Schedule *schedule = nest->lowering.schedule;
     int64_t trips = 0;
-    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++)
+    for (const Loop *loop = nest->first; loop < nest->end; loop++)
         if (binding_of(nest, loop) == SERIAL && (axis == NONE || loop->axis == axis))
             trips = larger(trips, 1) * schedule_trips(schedule, loop);
     return trips;
@@ -143,7 +144,7 @@ static Cursor open_loops(Nest *nest, Cursor cursor, const Site *outer, int axis)
     const Schedule *schedule = lowering->schedule;
     cursor.turn = index_constant(lowering, 0);
     cursor.opened = 0;
-    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++) {
+    for (const Loop *loop = nest->first; loop < nest->end; loop++) {
         if (binding_of(nest, loop) != SERIAL || (axis != NONE && loop->axis != axis))
             continue;
         Value counter = kernel_open(lowering->kernel, OP_LOOP, trips_of(nest, &cursor, outer, loop));
@@ -376,7 +377,7 @@ static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Sit
         Site outer = nest->reduces ? nest->rows[row] : instance(nest, instance(nest, nest->rows[0], cursor, PART, 0), cursor, OUTER, row);
         sites[i] = instance(nest, outer, cursor, INNER, i % nest->piece_count);
         sites[i].pass = pass;
-        if (!lowering->schedule->staged || !cursor->opened)
+        if (!lowering->schedule->staged || (nest->reduces && !cursor->opened))
             continue;
         Value slot = apply_constant(nest, ADD, apply_constant(nest, MUL, cursor->turn, count), i);
         if (lowering->threaded)
@@ -497,15 +498,30 @@ static void start_tile(Nest *nest, const Cursor *cursor, const Site *whole)
     kernel_tick(kernel);
 }
 
+/* A staged kernel runs its inner loops twice. What the first run stores is added on demand (stage.c). */
 static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
 {
-    bool tiled = nest->lowering.schedule->style == TILE;
-    if (tiled)
+    Lowering *lowering = &nest->lowering;
+    const Schedule *schedule = lowering->schedule;
+    int count = nest->row_count * nest->piece_count;
+    if (schedule->style == TILE)
         start_tile(nest, start, whole);
-    Cursor cursor = open_loops(nest, *start, whole, NONE);
     nest->rows = whole;
-    store_roots(nest, sites_of_pass(nest, &cursor, tiled, NULL), nest->row_count * nest->piece_count, 0);
-    close_loops(nest, &cursor);
+    nest->end = nest->first + schedule->shared_loops;
+    Cursor shared = open_loops(nest, *start, whole, NONE);
+    nest->first = nest->end;
+    nest->end = schedule->loops + schedule->loop_count;
+    lowering->slots = larger(serial_trips(nest, NONE), 1) * count * lowering->kernel->shape.threads * lowering->lanes;
+    const Site *sites = NULL;
+    for (int last = !schedule->staged; last <= true; last++) {
+        kernel_tick(lowering->kernel);
+        Cursor cursor = open_loops(nest, shared, whole, NONE);
+        sites = sites_of_pass(nest, &cursor, schedule->style == TILE, sites);
+        if (last)
+            store_roots(nest, sites, count, 0);
+        close_loops(nest, &cursor);
+    }
+    close_loops(nest, &shared);
 }
 
 static KernelShape shape_of(const Plan *plan, const Group *group)
@@ -533,6 +549,7 @@ Kernel *lower_group(Plan *plan, const Group *group)
     Nest nest = {{job, plan, plan->graph, &plan->indices, group, schedule, kernel, kernel->shape.lanes, plan->machine->threaded},
                  .reduces = group->space.kept != NONE,
                  .lane_axis = schedule_lane_axis(schedule),
+.first = schedule->loops, .end = schedule->loops + schedule->loop_count,
                  .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
                  .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
     nest.flat = form_constant(&plan->indices, 0);

@@ -27,23 +27,37 @@ static Memory memory_at(Value pointer, DType dtype)
 
 /* ---- Rows ---- */
 
+/* The site that leaves the value for this one; NULL if it is better loaded or computed again. */
+static const Site *stager_of(Lowering *lowering, const Site *site, NodeId id, FormId form)
+{
+    bool wanted = graph_note(lowering->graph, id)->placement == STAGED;
+    if (lowering->group->space.kept == NONE)
+        return wanted ? site->earlier : NULL;
+    uint32_t variables = index_form(lowering->indices, form)->variables;
+    if (!wanted && (node_is_free(lowering->graph, graph_node(lowering->graph, id)) || !(variables & 1U << INNER) ||
+                    (!(variables & 1U << OUTER) && map_count(&lowering->schedule->maps[OUTER]) > 1)))
+        return NULL;
+    const Site *source = NULL;
+    for (const Site *earlier = site->earlier; earlier; earlier = earlier->earlier)
+        if ((wanted || !lowering->threaded || !earlier->pass) && known_at(lowering, earlier, id, form))
+            source = earlier;
+    const Known *known = source && !wanted ? known_at(lowering, source, id, form) : NULL;
+    bool cheap = known && ((!lowering->threaded && known->work < WORTH_KEEPING) || (lowering->lanes > 1 && !has_lanes(lowering->kernel, known->value)));
+    return cheap ? NULL : source;
+}
+
 static Value from_earlier_pass(Lowering *lowering, const Site *site, NodeId id, FormId form)
 {
     const Node *node = graph_node(lowering->graph, id);
-    uint32_t variables = index_form(lowering->indices, form)->variables;
-    if (node_is_free(lowering->graph, node) || !(variables & 1U << INNER) || (!(variables & 1U << OUTER) && map_count(&lowering->schedule->maps[OUTER]) > 1))
-        return NONE;
-    const Site *source = NULL;
-    for (const Site *earlier = site->earlier; earlier; earlier = earlier->earlier)
-        if ((!lowering->threaded || !earlier->pass) && known_at(lowering, earlier, id, form))
-            source = earlier;
-    Known *known = source ? known_at(lowering, source, id, form) : NULL;
-    if (!known || (!lowering->threaded && known->work < WORTH_KEEPING) || (lowering->lanes > 1 && !has_lanes(lowering->kernel, known->value)))
+    const Site *source = stager_of(lowering, site, id, form);
+    if (!source)
         return NONE;
     Place here = move_to(lowering->kernel, (Place){source->scope, source->time});
+    evaluate(lowering, source, id, form);
+    Known *known = known_at(lowering, source, id, node->count == 1 ? form_constant(lowering->indices, 0) : form);
     Value *pointer = cached(lowering->job, &lowering->stages, id, form, 0);
     if (*pointer == NONE)
-        *pointer = scratch_memory(lowering, node->dtype, lowering->slots, true).pointer;
+        *pointer = scratch_memory(lowering, node->dtype, lowering->slots, graph_note(lowering->graph, id)->placement != STAGED).pointer;
     Memory memory = memory_at(*pointer, node->dtype);
     Spot spot = spot_at(source->slot, lowering->lanes, lowering->lanes);
     if (memory.pointer != NONE && !known->staged)
@@ -108,7 +122,7 @@ static Value fill_tile(Lowering *lowering, NodeId id, FormId form, DType dtype)
 
 static Value from_tile(Lowering *lowering, const Site *site, NodeId id, FormId form)
 {
-    if (!site->pass || !is_transposed(lowering, id, form))
+    if (!site->pass || !(graph_note(lowering->graph, id)->placement == STAGED || is_transposed(lowering, id, form)))
         return NONE;
     DType wide = DTYPES[graph_dtype(lowering->graph, id)].wide, dtype = wide == BOOL ? I32 : wide;
     Value pointer = *cached(lowering->job, &lowering->stages, id, form, 0);

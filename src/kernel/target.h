@@ -29,6 +29,8 @@ typedef struct Queue {
 typedef struct Target {
     /* A device that is absent is described as a typical one. */
     Machine (*describe)(int device);
+    /* False if the name is not one of this target's. */
+    bool (*describe_named)(const char *name, Machine *machine);
     const char *(*print)(const Kernel *kernel, const Machine *machine);
     /* The compiler and its options: with the text, the key of the disk cache. */
     const char *(*toolchain)(Job *job, const Source *source);

@@ -296,7 +296,7 @@ static const Op OPS[] = {
     {"floor_divide", TWO, SIGNED, bind_pointwise, op_floor_divide},
     {"remainder", TWO, SIGNED, bind_pointwise, op_remainder},
     {"fmod", TWO, SIGNED, bind_pointwise, op_fmod},
-    {"neg negative", ONE, NUMBERS, bind_pointwise, NULL, op_neg_complex, NEG},
+    {"neg negative _neg_view", ONE, NUMBERS, bind_pointwise, NULL, op_neg_complex, NEG},
     {"reciprocal", ONE, INEXACT | TO_FLOAT, bind_pointwise, op_reciprocal, op_reciprocal_complex},
     {"square", ONE, NUMBERS, bind_pointwise, op_square, op_square_complex},
     {"pow", "Operand self, Operand exponent", NUMBERS, bind_pointwise, op_pow, op_pow_complex},

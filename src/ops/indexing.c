@@ -166,11 +166,24 @@ static Value bind_one_hot(const Call *call)
     return tensor_value(frame_result(&frame, hit, I64));
 }
 
+/* Python's x[i], for an int or a tensor. */
+static Value bind_subscript(const Call *call)
+{
+    bool gathers = tensor_at(call, 1);
+    Value arguments[] = {call->arguments[0], gathers ? sequence_value(call->job, VALUE_LIST, 1, &call->arguments[1]) : integer_value(call->graph, 0), call->arguments[1]};
+    Call same = *call;
+    same.arguments = arguments;
+    same.count = LENGTH(arguments);
+    return gathers ? bind_index(&same) : tensor_value(window_at(&same, tensor_at(call, 0), 1));
+}
+
 static const Op OPS[] = {
     {"gather", "Tensor self, int dim, Tensor index, bool sparse_grad=False", ALL, bind_gather},
     {"index_select", "Tensor self, int dim, Tensor index", ALL, bind_index_select},
     {"embedding", "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False",
      ALL, bind_embedding},
+    {"__getitem__", "Tensor self, int index", ALL, bind_subscript, .detail = SELECTION},
+    {"__getitem__", "Tensor self, Tensor index", ALL, bind_subscript},
     {"index _unsafe_index", "Tensor self, Tensor?[] indices", ALL, bind_index},
     {"one_hot", "Tensor self, int num_classes=-1", INTEGERS, bind_one_hot},
 };

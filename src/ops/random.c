@@ -333,6 +333,47 @@ static Value bind_dropout(const Call *call)
     return masked ? pair_value(result, frame_result(&frame, mask, BOOL)) : tensor_value(result);
 }
 
+/* cuRAND's normal for a generator that has no pairs: the inverse of the distribution function, from the nearer end. */
+static Expr inverse_normal(Expr word, DType wide)
+{
+    Expr whole = as_unsigned(word), upper = above(whole, 0x1p31), mirrored = cast(choose(upper, sub(number(whole, UINT32_MAX), whole), whole), wide);
+    Expr tail = cast(mul_add(mirrored, number(mirrored, 0x1p-31), number(mirrored, 0x1p-32)), F64);
+    Expr size = cast(scale(unary(ERFINV, one_minus(tail)), M_SQRT2), wide);
+    return choose(upper, size, neg(size));
+}
+
+/* Older PyTorch's transforms, on one word of MTGP32 for each element. */
+static Value bind_from_words(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0);
+    DType dtype = self->dtype, wide = DTYPES[dtype].wide;
+    if (dtype != F16 && dtype != F32 && dtype != F64)
+        refuse(call, "MTGP32 fills float16, float32 and float64, not %s", DTYPES[dtype].name);
+    Frame frame = frame_like(self);
+    Expr word = frame_read(&frame, tensor_at(call, 1), I32), a = scalar_at(call, 2, wide), value;
+    Expr uniform = wide == F32 ? spaced32(word, 0x1p-32F) : scale(offset_by(cast(as_unsigned(word), F64), 1), 0x1p-32);
+    switch (integer_at(call, 4)) {
+    case BZ_UNIFORM: {
+        Expr start = cast(cast(a, dtype), wide), end = cast(scalar_at(call, 3, dtype), wide), range = cast(cast(sub(end, start), dtype), wide);
+        check(range, either(less(end, start), unary(NOT, is_finite(range))), FAULT_DISTRIBUTION);
+        uniform = cast(cast(uniform, dtype), wide);
+        uniform = only_if(below(uniform, 1), uniform);
+        value = cast(cast(dtype == F16 ? add(cast(cast(mul(uniform, range), F16), F32), start) : mul_add(uniform, range, start), dtype), wide);
+        value = choose(less(value, end), value, start);
+        break;
+    }
+    case BZ_NORMAL:
+        value = mul_add(inverse_normal(word, wide), parameter_at(call, 3, dtype, negative), a);
+        break;
+    case BZ_EXPONENTIAL:
+        value = divide(sub(number(a, 0), unary(LOG, uniform)), parameter_at(call, 2, dtype, not_positive));
+        break;
+    default:
+        value = mul_add(parameter_at(call, 3, dtype, not_positive), cast(unary(TAN, scale(offset_by(cast(uniform, F64), -0.5), M_PI)), wide), a);
+    }
+    return tensor_value(frame_result(&frame, kept_finite(value, dtype), dtype));
+}
+
 #define GENERATOR ", any generator=None"
 #define KEYED ", None? generator, int? dtype, any layout, any device, any pin_memory"
 
@@ -362,6 +403,7 @@ static const Op OPS[] = {
      bind_randint, .detail = 1},
     {"randint_like", "Tensor self, int low, int high, " LIKE_OPTIONS, REALS, bind_randint, .detail = 2},
     {"random", "Tensor self, int from, int to" GENERATOR, REALS, bind_randint, .detail = 2},
+    {"braze::from_words", "Tensor self, Tensor words, float a, float b, int distribution", FLOATS, bind_from_words},
     {"dropout", "Tensor input, float p, bool train=True", FLOATS, bind_dropout, .detail = PLAIN},
     {"native_dropout", "Tensor input, float p, bool? train=None", FLOATS, bind_dropout, .detail = WITH_MASK},
     {"feature_dropout", "Tensor input, float p, bool train=True", FLOATS, bind_dropout, .detail = BY_CHANNEL},

@@ -129,6 +129,16 @@ static Value bind_get_item(const Call *call)
     return *item_at(call);
 }
 
+/* A list or a tensor as exactly so many items. */
+static Value bind_unpack(const Call *call)
+{
+    const Tensor *tensor = tensor_at(call, 0);
+    int64_t count = !tensor ? call->arguments[0].list->count : tensor->shape.rank ? tensor->shape.sizes[0] : 0;
+    if (count != integer_at(call, 1))
+        refuse(call, "there are %" PRId64 " values to unpack, not %" PRId64, count, integer_at(call, 1));
+    return call->arguments[0];
+}
+
 static Value bind_set_item(const Call *call)
 {
     *item_at(call) = call->arguments[2];
@@ -275,6 +285,8 @@ static const Op OPS[] = {
     {"ne", "int[] a, int[] b", 0, bind_same, .detail = false},
     {"len", "list a", 0, bind_length},
     {"__getitem__ prim::TupleIndex", "list a, int index", 0, bind_get_item},
+    {"braze::unpack", "list a, int count", 0, bind_unpack},
+    {"braze::unpack", "Tensor self, int count", ALL, bind_unpack},
     {"_set_item", "list a, int index, any item", 0, bind_set_item},
     {"append", "list a, any item", 0, bind_append},
     {"add", "list a, list b", 0, bind_join},

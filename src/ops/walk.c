@@ -224,6 +224,21 @@ static Value loop(Binder *binder, const Call *call)
     return carried == 1 ? state[1] : sequence_value(binder->job, VALUE_TUPLE, carried, state + 1);
 }
 
+static Value direct(Binder *binder, const Call *call)
+{
+    const Literal *text = statement_attribute(call->statement, "value");
+    const Tensor *tensor = call->count == 1 ? tensor_at(call, 0) : NULL;
+    if (!tensor || !text || text->kind != LITERAL_STRING)
+        refuse(call, "expected one tensor, and its directions as the attribute 'value'");
+    Frame frame = frame_like(tensor);
+    MapAxis across = {1, 1};
+    for (int i = frame.shape.rank - 1; i >= 0 && across.size == 1; i--)
+        *(across.stride == 1 ? &across.stride : &across.size) = frame.shape.sizes[frame.order[i]];
+    if (tensor->storage->contents != NONE)
+        PUSH(binder->job, binder->graph->directions, (Direction){tensor->storage->contents, binder->graph->statement, text->string, across});
+    return none_value();
+}
+
 static const struct {
     const char *name;
     Value (*bind)(Binder *binder, const Call *call);
@@ -247,6 +262,7 @@ static const struct {
     {"prim::CallMethod", no_body},
     {"prim::RaiseException", raise_exception},
     {"aten::format", format_string},
+    {"braze::schedule", direct},
 };
 
 /* Printed text does not say whether a constant of rank 0 was a Python number or a tensor, but the result's declared

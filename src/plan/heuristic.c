@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/integer.h"
+#include "base/text.h"
 #include "plan/plan.h"
 
 enum {
@@ -146,13 +147,21 @@ static MapAxis transposed_axis(const Facts *facts)
     return (MapAxis){0, 0};
 }
 
-static Schedule tile(const Facts *facts, MapAxis across)
+/* `sides` are 0, or the tile's extents along OUTER and INNER. */
+static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
 {
     int64_t area = across.size * across.stride, batches = facts->group->space.count / area;
     Schedule schedule = {TILE, {across.size, across.stride, batches},
                          {map_line(across.size, across.stride, 0), map_line(across.stride, 1, 0), map_line(batches, area, 0)}};
     int lanes = full_lanes(facts);
-    if (facts->plan->machine->threaded) {
+    if (sides[OUTER]) {
+        lanes = (int)common_divisor(lanes, common_divisor(sides[OUTER], sides[INNER]));
+        int64_t rows = common_divisor(sides[OUTER], ceil_power_of_two(256 * lanes / sides[INNER]));
+        schedule_wrap(&schedule, INNER, VECTOR, lanes);
+        schedule_wrap(&schedule, INNER, THREAD, sides[INNER] / lanes);
+        schedule_wrap(&schedule, OUTER, THREAD, rows);
+        schedule_wrap(&schedule, OUTER, SERIAL, sides[OUTER] / rows);
+    } else if (facts->plan->machine->threaded) {
         lanes = across.stride % lanes ? 1 : lanes;
         int64_t side = lanes == 1 ? 32 : 64, threads = 256;
         int64_t width = across.stride <= side / 4 ? side / 4 : across.size <= side / 4 ? side * 4 : side;
@@ -250,6 +259,8 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), 4));
     }
     schedule_wrap(schedule, INNER, SERIAL, 0);
+    if (facts->group->space.chunk)
+        schedule_wrap(schedule, PART, BLOCK, 0);
     schedule_wrap(schedule, OUTER, BLOCK, 0);
 }
 
@@ -280,7 +291,8 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
     schedule_wrap(schedule, PART, BLOCK, 0);
 }
 
-static Schedule reduction(const Facts *facts)
+/* `wanted` is ROW or COLUMN, or else leaves the choice open. */
+static Schedule reduction(const Facts *facts, Style wanted)
 {
     Plan *plan = facts->plan;
     const Space *space = &facts->group->space;
@@ -293,7 +305,7 @@ static Schedule reduction(const Facts *facts)
     if (space->cross_chunk) {
         schedule.style = space->whole_rows ? ROW_AND_COLUMN : COLUMN;
         crosswise(facts, &schedule, flat);
-    } else if (reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER])) {
+    } else if (wanted == ROW || (wanted != COLUMN && reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]))) {
         schedule.style = ROW;
         row(facts, &schedule, flat);
     } else {
@@ -307,7 +319,23 @@ Schedule choose_schedule(Plan *plan, const Group *group)
 {
     Facts facts = gather_facts(plan, group);
     if (group->space.kept != NONE)
-        return reduction(&facts);
+        return reduction(&facts, STYLE_COUNT);
     MapAxis across = transposed_axis(&facts);
-    return across.size ? tile(&facts, across) : pointwise(&facts);
+    return across.size ? tile(&facts, across, (int64_t[]){0, 0}) : pointwise(&facts);
+}
+
+const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule)
+{
+    Facts facts = gather_facts(plan, group);
+    if ((group->space.kept != NONE) != (family.style >= ROW))
+        return family.style >= ROW ? "the kernel has no reduction" : "the kernel has a reduction";
+    if (family.style >= ROW) {
+        *schedule = reduction(&facts, family.style);
+        return schedule->style == family.style ? NULL : format(plan->job, "the kernel's reductions need the family %s", STYLE_NAMES[schedule->style]);
+    }
+    MapAxis across = transposed_axis(&facts).size ? transposed_axis(&facts) : family.across;
+    if (family.style == TILE && (!across.size || !across.stride || group->space.count % (across.size * across.stride)))
+        return "the value's last two axes do not tile its kernel";
+    *schedule = family.style == TILE ? tile(&facts, across, family.tile) : pointwise(&facts);
+    return NULL;
 }

@@ -13,5 +13,7 @@ typedef struct Machine {
     int64_t resident_threads; /* that a GPU holds at once */
     /* Times, in that of moving one byte. */
     double launch_time, instruction_time;
+    int generation;        /* a later machine has all that an earlier one of its target has */
+    bool portable;         /* its code loads on later ones too */
     char name[64]; /* tells the compiler what to build for */
 } Machine;

@@ -114,6 +114,8 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
     const Root *producer = root_at(merger, edge->from), *user = root_at(merger, edge->to);
     if (edge->access->producer == NONE)
         return check_overwrite(merger, space, edge);
+    if (graph_note(plan->graph, producer->node)->placement == CUT)
+        return "its schedule cuts there";
     if (producer->reduces && graph_node(plan->graph, producer->node)->detail)
         return "the reduction is split, and every part must finish first";
     bool made_by_row = producer->reduces || producer->domain != space->count, used_by_row = user->domain != space->count;

@@ -39,15 +39,15 @@ int64_t group_traffic(const Plan *plan, const Group *group)
     return bytes;
 }
 
-Plan *plan_graph(Job *job, Graph *graph, const Machine *machine, PlanOptions options)
+void plan_graph(Plan *plan)
 {
-    Plan *plan = NEW(job, Plan, 1);
-    *plan = (Plan){job, machine, options, graph, .indices.job = job};
+    read_placements(plan);
     split_reductions(plan);
     choose_roots(plan);
     merge_roots(plan);
     place_temporaries(plan);
-    for (int i = 0; i < plan->groups.count; i++)
-        plan->groups.items[i].schedule = choose_schedule(plan, &plan->groups.items[i]);
-    return plan;
+    for (Group *group = plan->groups.items; group < plan->groups.items + plan->groups.count; group++) {
+        group->schedule = choose_schedule(plan, group);
+        follow_directions(plan, group);
+    }
 }

@@ -36,6 +36,7 @@ typedef struct Root {
     const char *reason; /* why it is a root */
     LIST(Access) accesses;
     IntList statements;
+    IntList directed; /* the nodes in its formula that have directions */
     Load load;
     int64_t largest; /* index in its formula */
     int widest;      /* bytes of any value that varies from element to element */
@@ -73,9 +74,11 @@ typedef struct Plan {
     int *homes;         /* by node: the root that its users take it from, or NONE */
     LIST(Group) groups; /* in launch order */
     int64_t workspace;  /* bytes; each temporary lies in it, at its byte_offset */
+    int blamed;         /* the statement whose directions were refused, or NONE */
 } Plan;
 
-Plan *plan_graph(Job *job, Graph *graph, const Machine *machine, PlanOptions options);
+/* Fills in a plan that has its job, machine, options and graph. */
+void plan_graph(Plan *plan);
 
 /* The bytes that a group's kernel reads and writes, each counted once. */
 int64_t group_traffic(const Plan *plan, const Group *group);
@@ -102,8 +105,22 @@ FormId space_index(Plan *plan, const Space *space, FormId *row);
 
 /* Whether lanes are best laid along the reduced axis. */
 bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced);
+void read_placements(Plan *plan);
 void split_reductions(Plan *plan);
 void choose_roots(Plan *plan);
 void merge_roots(Plan *plan);
 void place_temporaries(Plan *plan);
 Schedule choose_schedule(Plan *plan, const Group *group);
+void follow_directions(Plan *plan, Group *group);
+
+/* ---- For hand-written schedules. These two give the reason for a refusal, or NULL. ---- */
+
+typedef struct Family {
+    Style style;
+    MapAxis across;  /* the axis to tile, if no operand suggests one */
+    int64_t tile[2]; /* extents along OUTER and INNER; 0 leaves them to the heuristic */
+} Family;
+
+const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule);
+/* Checks a schedule, and brings it to the form that lowering takes. */
+const char *schedule_settle(const Plan *plan, const Group *group, Schedule *schedule);

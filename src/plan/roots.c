@@ -87,6 +87,8 @@ static void expand(Sweep *sweep, NodeId id, int index, FormId form)
     int statement = graph_note(sweep->graph, id)->statement;
     if (statement != NONE && (!root->statements.count || root->statements.items[root->statements.count - 1] != statement))
         PUSH(plan->job, root->statements, statement);
+    if (graph_note(sweep->graph, id)->directed)
+        PUSH(plan->job, root->directed, id);
     note_node(root, node, index_form(&plan->indices, form));
     root->load.nodes++;
     root->work += node_work(node);
@@ -181,6 +183,9 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     const Node *node = graph_node(sweep->graph, id);
     if (node->kind == NODE_REDUCE)
         return "a reduction";
+    Placement placement = graph_note(sweep->graph, id)->placement;
+    if (placement == CUT && node->kind != NODE_LOAD)
+        return "its schedule says so";
     if (is_leaf(node))
         return NULL;
     if (plan->options.unfused && graph_note(sweep->graph, id)->boundary)
@@ -195,7 +200,7 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
         if (!free && (load->nodes > MAX_KERNEL_NODES / 2 || load->arguments > MAX_KERNEL_ARGUMENTS * 3 / 4))
             return "its user's kernel is full";
     }
-    if (free)
+    if (free || placement != ANYWHERE)
         return NULL;
     return count > MAX_DEMANDS ? "it has many users" : storing_pays(sweep, id) ? "storing it is quicker than computing it again" : NULL;
 }

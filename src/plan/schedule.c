@@ -9,6 +9,7 @@
 const char *const STYLE_NAMES[STYLE_COUNT] = {"pointwise", "tile", "row", "column", "row_and_column"};
 const char *const BINDING_NAMES[BINDING_COUNT] = {"serial", "block", "cluster", "thread", "unroll", "vector"};
 const char *const AXIS_NAMES[AXIS_COUNT] = {"outer", "inner", "part"};
+const char *const FLAG_NAMES[3] = {"phased", "staged", "prefetched"};
 
 void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent)
 {
@@ -58,8 +59,11 @@ int schedule_lane_axis(const Schedule *schedule)
 const char *schedule_text(Job *job, const Schedule *schedule)
 {
     Text text = {.job = job};
-    text_print(&text, "%s%s%s%s:", STYLE_NAMES[schedule->style], schedule->phased ? " phased" : "",
-               schedule->staged ? " staged" : "", schedule->prefetched ? " prefetched" : "");
+    const bool flags[] = {schedule->phased, schedule->staged, schedule->prefetched};
+    text_print(&text, "%s", STYLE_NAMES[schedule->style]);
+    for (int i = 0; i < LENGTH(flags); i++)
+        text_print(&text, flags[i] ? " %s" : "%.0s", FLAG_NAMES[i]);
+    text_print(&text, ":");
     for (int i = 0; i < schedule->loop_count; i++) {
         const Loop *loop = &schedule->loops[i];
         text_print(&text, "%s %s %s %" PRId64, i ? "," : "", AXIS_NAMES[loop->axis], BINDING_NAMES[loop->binding],

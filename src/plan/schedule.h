@@ -38,9 +38,11 @@ typedef struct Schedule {
     bool phased;     /* each row starts its vectors early, at an aligned address */
     bool staged;     /* later passes over a row take what earlier ones computed from scratch memory */
     bool prefetched; /* the next row is requested while this one is worked on */
+    int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
 } Schedule;
 
 extern const char *const STYLE_NAMES[STYLE_COUNT], *const BINDING_NAMES[BINDING_COUNT], *const AXIS_NAMES[AXIS_COUNT];
+extern const char *const FLAG_NAMES[3]; /* phased, staged, prefetched */
 
 /* Adds a loop around all the others. A fixed extent of 1 adds nothing. */
 void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent);

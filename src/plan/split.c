@@ -77,7 +77,7 @@ static int64_t *choose_chunks(const Plan *plan)
     IntList reductions = {0};
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
-        if (!live[id] || node->kind != NODE_REDUCE)
+        if (!live[id] || node->kind != NODE_REDUCE || graph_note(graph, id)->whole)
             continue;
         PUSH(plan->job, reductions, id);
         if (reduces_rows(plan, graph_map(graph, node->map), graph_map(graph, node->other_map)))
@@ -120,6 +120,11 @@ void split_reductions(Plan *plan)
         Store store = old->stores.items[i];
         store.node = plan->renamed[store.node];
         PUSH(plan->job, graph->stores, store);
+    }
+    for (int i = 0; i < old->directions.count; i++) {
+        Direction direction = old->directions.items[i];
+        direction.node = plan->renamed[direction.node];
+        PUSH(plan->job, graph->directions, direction);
     }
     plan->graph = graph;
 }

@@ -1,7 +1,15 @@
-/* Exported programs: one file with the text and its compiled kernels. */
+/* Exported programs: one file with the text and its compiled kernels. docs/deployment.md has the format. */
 #pragma once
 
 #include "runtime/executable.h"
 
+typedef LIST(Carried) CarriedList;
+
+Carried carried_for(Job *job, const Source *source);
+/* The file's bytes, from malloc. */
+Bytes bundle_write(Job *job, const bz_executable *executable, CarriedList kernels);
+
 /* The best image that the executable carries for this source; no data if it has none. It stays the executable's. */
-Bytes carried_image(const bz_executable *executable, const Source *source);
+Bytes carried_image(const bz_executable *executable, const Target *target, const Source *source);
+/* The machine to plan for, so that the carried kernels fit the plan. */
+Machine carried_machine(const bz_executable *executable, const Target *target, Machine own);

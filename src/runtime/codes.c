@@ -26,6 +26,7 @@ typedef struct Batch {
     const Queue *queue;
     LIST(Miss) misses;
     atomic_int next;
+    Bytes *images; /* for compile_images */
 } Batch;
 
 static void *compile_misses(void *context)
@@ -33,7 +34,7 @@ static void *compile_misses(void *context)
     Batch *batch = context;
     for (int i; (i = atomic_fetch_add(&batch->next, 1)) < batch->misses.count;) {
         Miss *miss = &batch->misses.items[i];
-        if (!miss->loaded && !batch->target->compile(&miss->source, &miss->image, &miss->error))
+        if (!miss->loaded && !miss->image.data && !batch->target->compile(&miss->source, &miss->image, &miss->error))
             disk_write(miss->disk_key, miss->image);
     }
     return NULL;
@@ -58,7 +59,7 @@ static void load_misses(Batch *batch)
     const Target *target = batch->target;
     int left = 0;
     for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
-        Bytes image = carried_image(batch->executable, &miss->source);
+        Bytes image = carried_image(batch->executable, target, &miss->source);
         if (image.data)
             target->load(batch->queue, &miss->source, image, &miss->loaded, NULL);
         if (!miss->loaded && disk_read(miss->disk_key, &image)) {
@@ -118,6 +119,12 @@ static bz_error settle(Batch *batch)
     return error;
 }
 
+static void add_miss(Job *job, Batch *batch, Miss miss)
+{
+    miss.disk_key = format(job, "%s\n%s", batch->target->toolchain(job, &miss.source), miss.source.text);
+    PUSH(job, batch->misses, miss);
+}
+
 void **find_codes(Job *job, bz_executable *executable, const Design *design, const Target *target, const Queue *queue)
 {
     int count = design->plan->groups.count;
@@ -131,8 +138,7 @@ void **find_codes(Job *job, bz_executable *executable, const Design *design, con
         if ((codes[i] = known_code(executable, &miss)) || (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
             continue;
         miss.source = design_source(design, target, i);
-        miss.disk_key = format(job, "%s\n%s", target->toolchain(job, &miss.source), miss.source.text);
-        PUSH(job, batch.misses, miss);
+        add_miss(job, &batch, miss);
     }
     if (!batch.misses.count)
         return codes;
@@ -146,6 +152,51 @@ void **find_codes(Job *job, bz_executable *executable, const Design *design, con
     for (int i = 0; i < count; i++)
         codes[i] = codes[i] ? codes[i] : known_code(executable, &batch.misses.items[which[i]]);
     return codes;
+}
+
+static void fail_on(Job *job, bz_error error)
+{
+    if (error.status)
+        fail(job, error.status == BZ_UNSUPPORTED ? BZ_COMPILER : error.status, "%s", error.message);
+}
+
+void *find_code(Job *job, bz_executable *executable, const Source *source, const Target *target, const Queue *queue)
+{
+    const char *key = format(job, "%s on %d", source->name, queue->device);
+    Miss miss = {key, strlen(key), *source};
+    if (!known_code(executable, &miss)) {
+        Batch batch = {executable, target, queue};
+        add_miss(job, &batch, miss);
+        fail_on(job, settle(&batch));
+    }
+    return known_code(executable, &miss);
+}
+
+static void copy_images(Job *job, void *context)
+{
+    const Batch *batch = context;
+    for (int i = 0; i < batch->misses.count; i++) {
+        const Miss *miss = &batch->misses.items[i];
+        fail_on(job, miss->error);
+        batch->images[i] = (Bytes){COPY(job, miss->image.data, miss->image.size), miss->image.size};
+    }
+}
+
+Bytes *compile_images(Job *job, const Target *target, const Source *sources, int count)
+{
+    Batch batch = {.target = target, .images = NEW(job, Bytes, count)};
+    for (int i = 0; i < count; i++)
+        add_miss(job, &batch, (Miss){.source = sources[i]});
+    for (int i = 0; i < count; i++)
+        if (!disk_read(batch.misses.items[i].disk_key, &batch.misses.items[i].image))
+            batch.misses.items[i].image = (Bytes){0};
+    compile_in_parallel(&batch, count);
+    job_run(job, copy_images, &batch);
+    for (int i = 0; i < count; i++)
+        free(batch.misses.items[i].image.data);
+    if (job->error.status)
+        fail_again(job);
+    return batch.images;
 }
 
 void unload_codes(bz_executable *executable)

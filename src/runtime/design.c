@@ -2,10 +2,11 @@
 #include "cuda/cuda.h"
 #include "kernel/lower.h"
 #include "kernel/print.h"
-#include "runtime/executable.h"
+#include "runtime/bundle.h"
 
-Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, Machine machine)
+Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, const Machine *chosen)
 {
+    Machine machine = chosen ? *chosen : carried_machine(executable, signature->target, signature->target->describe(signature->device.index));
     Request request = signature->request;
     if (request.random.torch_threads == BZ_THIS_GPU)
         request.random.torch_threads = (machine.threaded ? machine : CUDA_TARGET.describe(0)).resident_threads;
@@ -14,9 +15,20 @@ Design *design_start(Job *job, const bz_executable *executable, const Signature 
     return design;
 }
 
+static void plan_design(Job *job, void *plan)
+{
+    (void)job;
+    plan_graph(plan);
+}
+
 void design_kernels(Job *job, const bz_executable *executable, Design *design)
 {
-    design->plan = plan_graph(job, design->bound.graph, &design->machine, executable->options.plan);
+    Plan *plan = design->plan = NEW(job, Plan, 1);
+    *plan = (Plan){job, &design->machine, executable->options.plan, design->bound.graph, .indices.job = job, .blamed = NONE};
+    if (job_run(job, plan_design, plan)) {
+        const Statement *statement = plan->blamed == NONE ? &(Statement){0} : &executable->resolved.program->statements.items[plan->blamed];
+        fail_at(job, statement->line, statement->column, statement->source);
+    }
     design->kernels = NEW(job, Kernel *, design->plan->groups.count);
     for (int i = 0; i < design->plan->groups.count; i++)
         design->kernels[i] = lower_group(design->plan, &design->plan->groups.items[i]);

@@ -3,12 +3,11 @@
 #include <string.h>
 
 #include "cuda/cuda.h"
-#include "runtime/builder.h"
 #include "runtime/recipe.h"
 
 typedef struct Making {
     bz_executable *executable;
-    const Program *program;
+    const bz_program *source;
     const char *options;
 } Making;
 
@@ -35,8 +34,10 @@ static void make(Job *job, void *context)
     const Making *making = context;
     bz_executable *executable = making->executable;
     read_options(job, &executable->options, making->options);
-    executable->program = program_copy(job, making->program);
-    executable->resolved = resolve_program(job, &executable->program);
+    executable->source.program = program_copy(job, &making->source->program);
+    executable->source.kinds = making->source->kinds;
+    executable->source.kinds.items = COPY(job, making->source->kinds.items, making->source->kinds.count);
+    executable->resolved = resolve_program(job, &executable->source.program);
 }
 
 bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error)
@@ -49,8 +50,7 @@ bz_executable *bz_compile(const bz_program *program, const char *options, bz_err
         return NULL;
     }
     pthread_mutex_init(&executable->lock, NULL);
-    executable->input_count = bz_input_count(program);
-    if (!job_run(&executable->job, make, &(Making){executable, &program->program, options ? options : ""}))
+    if (!job_run(&executable->job, make, &(Making){executable, program, options ? options : ""}))
         return executable;
     copy_error(error, &executable->job.error);
     bz_executable_free(executable);
@@ -70,6 +70,11 @@ void bz_executable_free(bz_executable *executable)
     pthread_mutex_destroy(&executable->lock);
     job_free(&executable->job);
     free(executable);
+}
+
+const bz_program *bz_executable_program(const bz_executable *executable)
+{
+    return &executable->source;
 }
 
 const char *bz_version(void)

@@ -12,6 +12,7 @@
 #include "kernel/target.h"
 #include "ops/bind.h"
 #include "plan/plan.h"
+#include "runtime/builder.h"
 
 enum { RECIPE_SETS = 64, RECIPE_WAYS = 8, PINNED_WORDS = 16 };
 
@@ -32,17 +33,18 @@ typedef struct Code {
 
 /* A compiled kernel that came with an exported program. */
 typedef struct Carried {
-    const char *machine, *source;
+    const char *machine;
+    uint64_t digest[2]; /* of its source */
     Bytes image;
 } Carried;
 
 struct bz_executable {
     Job job; /* owns the program and the keys of the codes */
-    Program program;
+    bz_program source; /* its own job is not used */
     Resolved resolved;
-    size_t input_count;
     Options options;
     LIST(Carried) carried;
+    bool imported;
     pthread_mutex_t lock;
     Recipe *recipes[RECIPE_SETS][RECIPE_WAYS]; /* each set has its most recently used first */
     Interner code_keys;
@@ -79,7 +81,8 @@ typedef struct Design {
     Kernel **kernels;
 } Design;
 
-Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, Machine machine);
+/* `chosen` is NULL for the call's own device. */
+Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, const Machine *chosen);
 void design_kernels(Job *job, const bz_executable *executable, Design *design);
 Source design_source(const Design *design, const Target *target, int kernel);
 
@@ -88,6 +91,10 @@ Source design_source(const Design *design, const Target *target, int kernel);
 /* The loaded code of each of the design's kernels; NULL if one is missing and so is the compiler. job->error then has
  * the message, with no status. */
 void **find_codes(Job *job, bz_executable *executable, const Design *design, const Target *target, const Queue *queue);
+/* The same for a kernel that is no design's. It fails without a compiler. */
+void *find_code(Job *job, bz_executable *executable, const Source *source, const Target *target, const Queue *queue);
+/* From the disk cache or the compiler, in the job's memory. */
+Bytes *compile_images(Job *job, const Target *target, const Source *sources, int count);
 void unload_codes(bz_executable *executable);
 
 /* ---- device.c ---- */

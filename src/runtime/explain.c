@@ -141,7 +141,7 @@ static void describe(Text *text, const void *context)
     if ((unsigned)report > BZ_SOURCE)
         fail(text->job, BZ_INVALID, "there is no report %d", report);
     Signature signature = sign_call(text->job, question->executable, question->call, true);
-    Design *design = design_start(text->job, question->executable, &signature, signature.target->describe(signature.device.index));
+    Design *design = design_start(text->job, question->executable, &signature, NULL);
     design_kernels(text->job, question->executable, design);
     const Plan *plan = design->plan;
     if (report == BZ_EXPLAIN)
@@ -151,7 +151,7 @@ static void describe(Text *text, const void *context)
     else if (report == BZ_EXPLAIN_DOT)
         text_print(text, "digraph plan {\n  node [shape=plaintext]\n");
     for (int i = 0; i < plan->groups.count; i++) {
-        Summary summary = summarise(plan, &question->executable->program, &plan->groups.items[i]);
+        Summary summary = summarise(plan, question->executable->resolved.program, &plan->groups.items[i]);
         if (report == BZ_SOURCE)
             text_print(text, "/* ==== kernel %d: %s ==== */\n%s\n", i, summary.schedule, design_source(design, signature.target, i).text);
         else

@@ -3,11 +3,14 @@
 
 #include <pthread.h>
 
-#include "braze.h"
+#include "runtime/mtgp.h"
 
 struct bz_generator {
     pthread_mutex_t lock;
-    uint64_t key[2]; /* the seed and the offset */
+    uint64_t key[2];   /* the seed and the offset */
+    MtgpState *states; /* NULL for plain Philox */
+
+    bz_executable *transforms[BZ_CAUCHY + 1]; /* from words to each distribution; made at the first use */
 };
 
 /* Gives the seed and the offset, and moves the offset on, in one step. */

@@ -145,32 +145,41 @@ static Recipe *promote(bz_executable *executable, const Signature *signature, Re
     return found;
 }
 
+static Recipe *make_recipe(Job *job, Writer *writer)
+{
+    writer->graph = writer->design->plan ? writer->design->plan->graph : writer->design->bound.graph;
+    writer->numbers = NEW(job, int, graph_size(writer->graph));
+    Recipe *recipe = writer->recipe = calloc(1, sizeof *recipe);
+    if (!recipe)
+        fail(job, BZ_NO_MEMORY, "out of memory");
+    atomic_init(&recipe->users, 1);
+    if (!job_run(&recipe->job, write_recipe, writer))
+        return recipe;
+    job->error = recipe->job.error;
+    release_recipe(recipe);
+    fail_again(job);
+}
+
+Recipe *bare_recipe(Job *job, const bz_executable *executable, const Signature *signature)
+{
+    return make_recipe(job, &(Writer){.design = design_start(job, executable, signature, NULL), signature, .uncompiled = ""});
+}
+
 Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature, const Queue *queue)
 {
     Recipe *recipe = promote(executable, signature, NULL);
     if (recipe)
         return recipe;
-    Design *design = design_start(job, executable, signature, signature->target->describe(signature->device.index));
+    Design *design = design_start(job, executable, signature, NULL);
     note_pinned(executable, design->bound.pinned, signature->request.slot_count);
     Signature complete = sign_call(job, executable, call, true);
-    Writer writer = {.design = design, .signature = &complete, .uncompiled = "", .graph = design->bound.graph};
+    Writer writer = {.design = design, .signature = &complete, .uncompiled = ""};
     if (!executable->options.interpret) {
         design_kernels(job, executable, design);
         writer.codes = find_codes(job, executable, design, signature->target, queue);
         writer.uncompiled = job->error.message;
-        writer.graph = design->plan->graph;
     }
-    if (!writer.codes && design->machine.threaded)
+    if (!writer.codes && design->machine.threaded && (!executable->imported || executable->options.interpret))
         fail(job, BZ_COMPILER, "%s", executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
-    writer.numbers = NEW(job, int, graph_size(writer.graph));
-    writer.recipe = recipe = calloc(1, sizeof *recipe);
-    if (!recipe)
-        fail(job, BZ_NO_MEMORY, "out of memory");
-    atomic_init(&recipe->users, 1);
-    if (job_run(&recipe->job, write_recipe, &writer)) {
-        job->error = recipe->job.error;
-        release_recipe(recipe);
-        fail_again(job);
-    }
-    return promote(executable, &complete, recipe);
+    return promote(executable, &complete, make_recipe(job, &writer));
 }

@@ -45,6 +45,8 @@ struct Recipe {
 
 /* From the cache, or newly made. The caller must release it. */
 Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature, const Queue *queue);
+/* One with no kernels, outside the cache. */
+Recipe *bare_recipe(Job *job, const bz_executable *executable, const Signature *signature);
 void release_recipe(Recipe *recipe);
 /* Fills in the recipe's numbers for one call. Fails if a check does. */
 void compute_numbers(Job *job, const Recipe *recipe, const Number *slots, Number *numbers);

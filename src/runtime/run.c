@@ -21,7 +21,7 @@ typedef struct Results {
 typedef struct Run {
     bz_executable *executable;
     const bz_call *call;
-    bool launches;
+    enum { INFER, PREPARE, LAUNCH } aim;
     Signature signature;
     Queue queue;
     Recipe *recipe;
@@ -92,7 +92,7 @@ static void give_tensor(Job *job, const Run *run, int index, int64_t *shape, voi
         shape[from->rank + i] = from->strides[i];
     }
     *tensor = (bz_tensor){NULL, run->signature.device, from->rank, DTYPES[from->dtype].external, shape, shape + from->rank, (uint64_t)from->byte_offset};
-    if (buffer->kind == BUFFER_OUTPUT && buffer->slot == index)
+    if (buffer->kind == BUFFER_OUTPUT && buffer->slot == index && run->aim == LAUNCH)
         addresses[from->buffer] = allocate(job, run, (size_t)buffer->bytes, index, fills(from, buffer) ? tensor : NULL);
     tensor->data = addresses[from->buffer];
     result->owner = buffer->kind == BUFFER_OUTPUT ? buffer->slot : NONE;
@@ -203,22 +203,53 @@ static void launch_stages(Job *job, const Run *run, void *const *addresses, cons
     }
 }
 
+/* The interpreter runs on the host, so a GPU's buffers go there and back. */
+static void interpret(Job *job, const Run *run, void *const *addresses)
+{
+    const Target *target = run->signature.target;
+    const Graph *graph = design_start(job, run->executable, &run->signature, NULL)->bound.graph;
+    bool away = run->signature.device.type != BZ_CPU, *written = NEW(job, bool, graph->buffers.count);
+    void **copies = NEW(job, void *, graph->buffers.count);
+    for (int i = 0; i < graph->buffers.count; i++)
+        copies[i] = away ? NEW(job, char, graph->buffers.items[i].bytes) : addresses[i];
+    for (int back = false; back <= true; back++) {
+        for (int i = 0; away && i < graph->buffers.count; i++) {
+            size_t bytes = (size_t)graph->buffers.items[i].bytes;
+            if (bytes && (!back || written[i]) && target->copy(&run->queue, back ? addresses[i] : copies[i], back ? copies[i] : addresses[i], bytes, &job->error))
+                fail_again(job);
+        }
+        if (target->synchronize(&run->queue, &job->error))
+            fail_again(job);
+        if (!back)
+            graph_interpret(job, graph, copies, run->signature.scalars);
+        for (int i = 0; i < graph->stores.count; i++)
+            written[graph->stores.items[i].buffer] = true;
+    }
+}
+
 static void perform(Job *job, void *context)
 {
     Run *run = context;
-    Signature signature = sign_call(job, run->executable, run->call, !run->launches);
+    Signature signature = sign_call(job, run->executable, run->call, run->aim != LAUNCH);
+    if (run->aim == INFER) {
+        run->recipe = bare_recipe(job, run->executable, &signature);
+        run->signature = signature;
+        start_results(job, run, NEW(job, void *, run->recipe->buffer_count));
+        give_scalars(run, run->recipe->numbers.items);
+        return;
+    }
     run->queue = (Queue){signature.device.index, run->call->stream};
     if (signature.target->enter(&run->queue, &job->error))
         fail_again(job);
     run->signature = signature;
     run->recipe = take_recipe(job, run->executable, run->call, &signature, &run->queue);
-    if (!run->launches)
+    if (run->aim == PREPARE)
         return;
     void **addresses = take_memory(job, run);
     const Number *numbers = take_numbers(job, run);
     give_scalars(run, numbers);
     if (run->recipe->uncompiled)
-        graph_interpret(job, design_start(job, run->executable, &signature, signature.target->describe(signature.device.index))->bound.graph, addresses, signature.scalars);
+        interpret(job, run, addresses);
     else
         launch_stages(job, run, addresses, numbers);
 }
@@ -253,10 +284,16 @@ bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **re
     if (results)
         *results = NULL;
     bz_status status = bz_check(executable, error);
-    return status ? status : run_call(&(Run){executable, call, true}, results, error);
+    return status ? status : run_call(&(Run){executable, call, LAUNCH}, results, error);
 }
 
 bz_status bz_prepare(bz_executable *executable, const bz_call *call, bz_error *error)
 {
-    return run_call(&(Run){executable, call, false}, NULL, error);
+    return run_call(&(Run){executable, call, PREPARE}, NULL, error);
+}
+
+bz_status bz_infer(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error)
+{
+    *results = NULL;
+    return run_call(&(Run){executable, call, INFER}, results, error);
 }

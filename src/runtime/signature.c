@@ -219,8 +219,8 @@ static bool is_scalar(const Slot *slot)
 
 Signature sign_call(Job *job, bz_executable *executable, const bz_call *call, bool abstract)
 {
-    if (call->input_count != executable->input_count)
-        fail(job, BZ_INVALID, "the program takes %zu inputs, but the call gives %zu", executable->input_count, call->input_count);
+    if (call->input_count != (size_t)executable->source.kinds.count)
+        fail(job, BZ_INVALID, "the program takes %d inputs, but the call gives %zu", executable->source.kinds.count, call->input_count);
     Signer signer = {job, call, abstract, .words = 2 + sizeof(RandomSetting) / 8};
     list_slots(&signer);
     Signature signature = {.scalars = NEW(job, Number, FIRST_SLOT + 2 * signer.count), .device = device_of(&signer)};

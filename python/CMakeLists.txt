@@ -1,0 +1,6 @@
+find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.c)
+Python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI ${core_sources})
+target_link_libraries(_core PRIVATE objects)
+install(TARGETS _core DESTINATION braze)

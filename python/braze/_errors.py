@@ -1,0 +1,12 @@
+"""The exception for everything that the library refuses."""
+
+_STATUSES = ("ok", "invalid", "unsupported", "memory", "compiler", "device")
+
+
+class Error(RuntimeError):
+    """`kind` is "invalid", "unsupported", "memory", "compiler" or "device"; `line` is 0 where there is none."""
+
+    def __init__(self, message: str, status: int = 1, line: int = 0) -> None:
+        super().__init__(message)
+        self.kind = _STATUSES[status]
+        self.line = line

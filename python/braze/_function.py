@@ -1,0 +1,137 @@
+"""Compiled functions."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _core
+from ._arrays import load_nvrtc, place_like
+from ._errors import Error
+from ._random import DEFAULT, Generator, Random
+
+PREPARE, INFER, EXPLAIN, JSON, DOT, SOURCE = -1, -2, 0, 1, 2, 3
+
+
+class Plan:
+    """What a call would do. It prints as text, and a notebook shows it as a picture."""
+
+    def __init__(self, ask: Callable[[int], str]) -> None:
+        self._text = ask(EXPLAIN)
+        self.kernels: list[dict[str, Any]] = json.loads(ask(JSON))["kernels"]
+        self.dot = ask(DOT)
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _repr_svg_(self) -> str | None:
+        """None, and so the text, where Graphviz is not installed."""
+        try:
+            return subprocess.run(["dot", "-Tsvg"], input=self.dot, capture_output=True, text=True, check=True).stdout
+        except FileNotFoundError:
+            return None
+
+
+def _one_or_all(results: tuple[Any, ...]) -> Any:
+    return results[0] if len(results) == 1 else results
+
+
+class Compiled(NamedTuple):
+    executable: _core.Handle
+    shape_results: Callable[[tuple[Any, ...]], Any] = _one_or_all
+    places: Sequence[str] = ()  # in the user's source, by line of the program from 1
+
+
+class Function:
+    """A program that runs on arrays of NumPy, CuPy or PyTorch, and returns the same kind."""
+
+    def __init__(self, compiled: Compiled | None) -> None:
+        self._compiled = [compiled] if compiled else []
+
+    def _choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Compiled, tuple[Any, ...]]:
+        """The program for these arguments, and its inputs."""
+        if keywords:
+            raise TypeError(f"a parsed program takes no argument {next(iter(keywords))!r}")
+        return self._compiled[0], arguments
+
+    def __call__(self, *arguments: Any, random: Generator | Random = DEFAULT, out: Any = None, like: Any = None, **keywords: Any) -> Any:
+        """`out`: an array for each result. `like`: an array whose library and device the results take."""
+        compiled, inputs = self._choose(arguments, keywords)
+        outputs = out if out is None or isinstance(out, tuple) else (*out,) if isinstance(out, list) else (out,)
+        try:
+            results = _core.run(compiled.executable, inputs, like if like is None else place_like(like), random._draws, outputs)
+        except Error as error:
+            raise _located(error, compiled) from None
+        return compiled.shape_results(results)
+
+    def _asker(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[int], Any]:
+        random, like = keywords.pop("random", DEFAULT), keywords.pop("like", None)
+        compiled, inputs = self._choose(arguments, keywords)
+
+        def ask(question: int) -> Any:
+            try:
+                return _core.ask(compiled.executable, inputs, like if like is None else place_like(like), random._draws, question)
+            except Error as error:
+                raise _located(error, compiled) from None
+
+        return ask
+
+    def explain(self, *arguments: Any, **keywords: Any) -> Plan:
+        """The kernels that this call would launch. A Spec may stand for an array, here and in the next three."""
+        return Plan(self._asker(arguments, keywords))
+
+    def source(self, *arguments: Any, **keywords: Any) -> str:
+        """The generated source of those kernels."""
+        return str(self._asker(arguments, keywords)(SOURCE))
+
+    def text(self, *arguments: Any, **keywords: Any) -> str:
+        """The program, as TorchScript IR."""
+        return _core.program_text(self._choose(arguments, keywords)[0].executable)
+
+    def export(self, path: str | os.PathLike[str], *examples: Sequence[Any], targets: Iterable[str] | None = None, random: Generator | Random = DEFAULT) -> None:
+        """Saves the program with the kernels that each example's arguments need."""
+        chosen = [self._choose(tuple(example), {}) for example in examples]
+        if len({id(compiled) for compiled, _ in chosen}) != 1:
+            raise ValueError("export needs examples, and they must all be of one program")
+        load_nvrtc()
+        names = targets if targets is None or isinstance(targets, str) else " ".join(targets)
+        Path(path).write_bytes(_core.export(chosen[0][0].executable, tuple(inputs for _, inputs in chosen), random._draws, names))
+
+    def check(self) -> None:
+        """Raises if a finished GPU kernel met a fault, such as an index out of range. The next call does too."""
+        for compiled in self._compiled:
+            _core.check(compiled.executable)
+
+    @property
+    def kernel_count(self) -> int:
+        """How many distinct kernels have been compiled or taken from the disk cache."""
+        return sum(_core.kernel_count(compiled.executable) for compiled in self._compiled)
+
+
+def _located(error: Error, compiled: Compiled) -> Error:
+    if 0 < error.line <= len(compiled.places):
+        error.args = (f"{error}\n{compiled.places[error.line - 1]}",)
+        error.line = 0
+    return error
+
+
+def parse(text: str | bytes, *, options: str = "", bind: Iterable[str] = (), schedules: Mapping[str, str] | None = None) -> Function:
+    """Compiles TorchScript IR.
+
+    options: any of "relaxed", "batch_invariant", "unfused" and "interpret", separated by spaces.
+    bind: names of values that the text lacks; each becomes one more input.
+    schedules: directions for values, by name (docs/schedules.md).
+    """
+    program = _core.create(text)
+    for name in [bind] if isinstance(bind, str) else bind:
+        _core.named(program, name, True)
+    for name, directions in (schedules or {}).items():
+        _core.schedule(program, _core.named(program, name, False), directions, 0)
+    return Function(Compiled(_core.compile(program, options)))
+
+
+def load(path: str | os.PathLike[str]) -> Function:
+    """Opens an exported file. It is code: trust it as you would a shared library."""
+    return Function(Compiled(_core.load(Path(path).read_bytes())))

@@ -1,0 +1,45 @@
+"""The library's op table, as Python sees it."""
+
+import ast
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+from . import _core
+
+REQUIRED = object()
+
+
+class Form(NamedTuple):
+    """One row of the table."""
+
+    family: str
+    operands: str
+    dtypes: str
+
+    @property
+    def parameters(self) -> list[tuple[str, str, Any]]:
+        """Each one's type, name and default."""
+        parameters = []
+        for operand in self.operands.split(", "):
+            declaration, _, default = operand.partition("=")
+            kind, name = declaration.split(" ")
+            parameters.append((kind, name, ast.literal_eval(default) if default else REQUIRED))
+        return parameters
+
+
+@functools.cache
+def forms() -> dict[str, list[Form]]:
+    table: dict[str, list[Form]] = {}
+    for index in itertools.count():
+        if (row := _core.op_at(index)) is None:
+            break
+        for name in row[1].split():
+            table.setdefault(name, []).append(Form(row[0], row[2], row[3]))
+    return table
+
+
+def forms_of(name: str) -> list[Form]:
+    """An in-place or foreach op has the forms of the plain one."""
+    name = name.removeprefix("aten::").removeprefix("_foreach_")
+    return forms().get(name) or forms().get(name.removesuffix("_"), [])

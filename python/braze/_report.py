@@ -1,0 +1,39 @@
+"""What the torch.compile backend did with each graph."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from . import _core
+
+
+@dataclass
+class Report:
+    """One graph: `fused` counts its ops by name, and `left` those that stayed with PyTorch, by name and reason."""
+
+    kind: str  # "inference", "forward" or "backward"
+    regions: int = 0
+    fused: Counter[str] = field(default_factory=Counter)
+    left: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _executables: list[_core.Handle] = field(default_factory=list, repr=False)
+
+    @property
+    def kernel_count(self) -> int:
+        """How many distinct kernels its regions have needed so far."""
+        return sum(map(_core.kernel_count, self._executables))
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, {self.left.total()} left to PyTorch"]
+        lines += [f"  fused {count:5} x {name}" for name, count in self.fused.most_common()]
+        lines += [f"  left  {count:5} x {name}: {reason}" for (name, reason), count in self.left.most_common()]
+        return "\n".join(lines)
+
+
+RECENT: deque[Report] = deque(maxlen=256)
+
+
+def reports(clear: bool = False) -> list[Report]:
+    """The reports of the latest graphs that torch.compile gave to Braze, oldest first; `clear` then forgets them."""
+    found = list(RECENT)
+    if clear:
+        RECENT.clear()
+    return found

@@ -1,0 +1,1 @@
+"""PyTorch: its tensors, and the torch.compile backend."""

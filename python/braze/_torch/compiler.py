@@ -1,0 +1,159 @@
+"""Turns an ATen graph into one flat Python function: a native call for each region, and PyTorch's ops between."""
+
+import contextlib
+import operator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from .. import _core
+from .._errors import Error
+from .._function import PREPARE
+from .._random import NO_SHARD
+from .._report import RECENT, Report
+from .draws import layout_of, run_drawing
+from .nodes import FOREIGN, aten, build_program, example_of, is_item, is_random, is_view, refusal, tensors_of, value_of
+from .regions import Region, cut_graph
+from .tensors import place_of
+
+UNSUPPORTED = 2
+LEFT_ON_REQUEST = 'the option random="eager"'
+# Wrappers that run a draw under a saved state, with the position of the op among their arguments.
+STATEFUL = {"run_and_save_rng_state": 0, "run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    random: str = "torch"
+    relaxed: bool = False
+    batch_invariant: bool = False
+
+    def __post_init__(self) -> None:
+        if self.random not in ("torch", "portable", "eager"):
+            raise ValueError(f"the option random must be 'torch', 'portable' or 'eager', not {self.random!r}")
+
+
+class _Compiler:
+    def __init__(self, options: Options, kind: str) -> None:
+        self.options, self.report = options, Report(kind)
+        self.executables: dict[str, _core.Handle] = {}  # identical regions share one
+        self.first_calls: dict[Any, tuple[Any, ...]] = {}
+
+    def takes(self, node: Node, name: str) -> bool:
+        reason = LEFT_ON_REQUEST if is_random(node) and self.options.random == "eager" else refusal(node)
+        if is_view(node) or not tensors_of(node):
+            return reason is None
+        if reason is None:
+            self.report.fused[name] += 1
+        elif self.options.strict and reason not in (*FOREIGN, LEFT_ON_REQUEST):
+            raise Error(f"Braze cannot take {name}: {reason}\n{node.meta.get('stack_trace') or ''}".strip(), UNSUPPORTED)
+        else:
+            self.report.left[name, reason] += 1
+        return reason is None
+
+    def callable_for(self, region: Region) -> Callable[..., tuple[Any, ...]]:
+        program = build_program(region.nodes, region.inputs, region.outputs)
+        text = _core.program_text(program)
+        if text not in self.executables:
+            words = [word for word in ("relaxed", "batch_invariant") if getattr(self.options, word)]
+            self.executables[text] = _core.compile(program, " ".join(words))
+        executable, device, run = self.executables[text], region.device, _core.run
+        place = place_of(device)._replace(changed=None)  # AOTAutograd keeps the versions
+        draws = any(map(is_random, region.nodes))
+        layout = layout_of(self.options.random, device) if draws else 0
+        examples = tuple(example_of(value_of(node)) for node in region.inputs)
+        self.first_calls[text, examples] = (executable, examples, place, (None, layout, NO_SHARD), PREPARE)
+        self.report.regions += 1
+
+        def braze_region(*inputs: Any) -> tuple[Any, ...]:
+            return run_drawing(executable, inputs, place, device, layout) if draws else run(executable, inputs, place, None, None)
+
+        return braze_region
+
+    def fuse_wrapped_draw(self, node: Node) -> None:
+        """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with its generator in that state."""
+        position = STATEFUL[node.target.__name__]  # type: ignore[union-attr]
+        own = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
+        draw = node.graph.call_function(node.args[position], node.args[position + 1 :], own)  # type: ignore[arg-type]
+        draw.meta["val"] = value_of(node)[1] if node.target.__name__ == "run_and_save_rng_state" else value_of(node)  # type: ignore[union-attr]
+        if self.takes(draw, str(draw.target)):
+            region = self.callable_for(Region([draw], draw.all_input_nodes, [draw], tensors_of(draw)[0].device))
+            several, device = isinstance(value_of(draw), list | tuple), tensors_of(draw)[0].device
+
+            def braze_draw(*inputs: Any, device: torch.device) -> Any:
+                return region(*inputs) if several else region(*inputs)[0]
+
+            node.args = (*node.args[:position], braze_draw, *draw.all_input_nodes)  # type: ignore[assignment]
+            node.kwargs = {"device": device, **{key: value for key, value in node.kwargs.items() if key not in own}}
+        node.graph.erase_node(draw)
+
+    def choose(self, graph: Graph) -> set[Node]:
+        taken: set[Node] = set()
+        for node in list(graph.nodes):
+            if node.target is aten._assert_tensor_metadata.default:  # the guards have checked it
+                graph.erase_node(node)
+            elif getattr(node.target, "__name__", None) in STATEFUL:
+                self.fuse_wrapped_draw(node)
+            elif node.op == "call_function" and (node.args[0] in taken if is_item(node) else self.takes(node, str(node.target))):
+                taken.add(node)
+        return taken
+
+    def prepare(self) -> None:
+        """Compiles the example's kernels side by side. An error that the real inputs share comes again at the call."""
+
+        def compile_one(question: tuple[Any, ...]) -> None:
+            with contextlib.suppress(Error):
+                _core.ask(*question)
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            list(pool.map(compile_one, self.first_calls.values()))
+
+
+def _bound(target: Callable[..., Any], position: int, op: Callable[..., Any]) -> Callable[..., Any]:
+    def braze_checkpointed(*arguments: Any, **keywords: Any) -> Any:
+        return target(*arguments[:position], op, *arguments[position:], **keywords)
+
+    return braze_checkpointed
+
+
+def _copy_node(flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
+    copy = flat.node_copy(node, copies.__getitem__)
+    position = STATEFUL.get(getattr(node.target, "__name__", ""))
+    if position is not None:  # generated code cannot name a closure as an argument
+        copy.target = _bound(node.target, position, node.args[position])  # type: ignore[arg-type]
+        copy.args = copy.args[:position] + copy.args[position + 1 :]
+    return copy
+
+
+def compile_graph(options: Options, kind: str, module: GraphModule, _examples: Any) -> Callable[[list[Any]], Any]:
+    compiler = _Compiler(options, kind)
+    source, flat = Graph(), Graph()
+    source.output(source.graph_copy(module.graph, {}))
+    steps = cut_graph(source, compiler.choose(source))
+    # The inputs come in a list that is emptied, so that each is freed at its last use.
+    boxed = flat.placeholder("inputs")
+    copies = {node: flat.call_function(operator.getitem, (boxed, index)) for index, node in enumerate(source.find_nodes(op="placeholder"))}
+    flat.call_method("clear", (boxed,))
+    for step in steps:
+        if isinstance(step, Region):
+            results = flat.call_function(compiler.callable_for(step), tuple(copies[node] for node in step.inputs))
+            copies |= {node: flat.call_function(operator.getitem, (results, index)) for index, node in enumerate(step.outputs)}
+        elif step.op != "placeholder":
+            copies[step] = _copy_node(flat, step, copies)
+    compiler.prepare()
+    compiler.report._executables = list(compiler.executables.values())
+    RECENT.append(compiler.report)
+    forward = GraphModule(module, flat).forward
+
+    def run(inputs: list[Any]) -> Any:
+        with torch.no_grad():
+            return forward(inputs)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run

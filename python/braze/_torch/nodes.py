@@ -1,0 +1,164 @@
+"""What Braze makes of one node of an ATen graph."""
+
+import functools
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from .. import _core
+from .._arrays import Spec, dtype_code
+from .._errors import Error
+from .._function import INFER
+from .._tracing import SCALAR_KINDS, TENSOR
+from .tensors import place_of
+
+aten = torch.ops.aten
+MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
+SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
+# Ops that are not memory-bound, or that Braze does not aim at. Strict mode lets them pass.
+FOREIGN = {
+    "a matrix product": r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|(add)?mv|v?dot|matmul|linear|_addmm_activation",
+    "a convolution": r".*convolution.*|_?conv(_|\dd).*",
+    "attention": r".*attention.*",
+    "pooling": r".*pool\dd.*",
+    "a scan": r"_?(log)?cum(sum|prod|max|min|sumexp).*",
+    "an accumulating scatter": r"scatter_(add|reduce)|index_(add|reduce)|_?(unsafe_)?index_put.*|embedding_dense_backward",
+}
+
+
+def value_of(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(value_of(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def schema_of(node: Node) -> Any:
+    return node.target._schema if isinstance(node.target, torch._ops.OpOverload) else None
+
+
+def is_item(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) or "rng_state" in str(node.target)
+
+
+def mutates(node: Node) -> bool:
+    return bool(schema_of(node) and schema_of(node).is_mutable)
+
+
+def is_view(node: Node) -> bool:
+    if is_item(node):
+        return is_view(node.all_input_nodes[0])
+    if node.target in (aten._conj.default, aten._neg_view.default):  # Braze computes these
+        return False
+    return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
+
+
+def foreign_reason(node: Node) -> str | None:
+    name = schema_of(node).name.partition("::")[2] if schema_of(node) else ""
+    return next((reason for reason, pattern in FOREIGN.items() if re.fullmatch(pattern, name)), None)
+
+
+def operands_of(node: Node) -> list[Any]:
+    """In the schema's order, with the defaults."""
+    if is_item(node):
+        return list(node.args)
+    rest = schema_of(node).arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(parameter.name, parameter.default_value) for parameter in rest)]
+
+
+def _hint(value: Any) -> Any:
+    """The example's value, taken without adding a guard."""
+    if type(value) not in SYMBOLIC:
+        return value
+    return SYMBOLIC[type(value)](2 if value.node.hint is None else value.node.hint)
+
+
+def example_of(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(example_of, value))
+    if not isinstance(value, torch.Tensor):
+        return _hint(value)
+    offset = _hint(value.storage_offset()) * value.itemsize % 16
+    return Spec(value.dtype, example_of(value.shape), value.device, example_of(value.stride()), offset)
+
+
+def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> _core.Handle:
+    program = _core.create(None)
+    numbers = {}
+    for node in inputs:
+        example = example_of(value_of(node))
+        numbers[node] = _core.add_input(program, None, TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)])
+
+    def number_of(operand: Any) -> int:
+        if isinstance(operand, Node):
+            return numbers[operand]
+        if isinstance(operand, list | tuple):
+            return _core.add_op(program, None, [number_of(item) for item in operand], 0)
+        if isinstance(operand, torch.dtype):
+            return _core.scalar_type(program, dtype_code(operand))
+        if isinstance(operand, torch.memory_format):
+            return _core.constant(program, MEMORY_FORMATS.index(operand))
+        return _core.constant(program, None if isinstance(operand, torch.layout | torch.device) else operand)
+
+    for node in nodes:
+        name = "__getitem__" if is_item(node) else schema_of(node).name
+        numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], 0)
+    for node in outputs:
+        _core.add_output(program, numbers[node])
+    return program
+
+
+def device_of(node: Node) -> torch.device:
+    written = node.all_input_nodes[0] if mutates(node) and not tensors_of(node) else node
+    return tensors_of(written)[0].device
+
+
+def _placement_problem(node: Node) -> str | None:
+    results, operands = tensors_of(node), [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]
+    if not results or any(type(example_of(value_of(source))) not in (Spec, *SCALAR_KINDS) for source in node.all_input_nodes):
+        return "it takes or gives something other than tensors and numbers"
+    device = results[0].device
+    if device.type not in ("cpu", "cuda") or node.kwargs.get("pin_memory"):
+        return "Braze runs on CPU and CUDA memory alone"
+    if any(tensor.layout != torch.strided or not dtype_code(tensor.dtype) for tensor in results + operands):
+        return "Braze lacks a tensor's layout or dtype"
+    if any(tensor.device != device and (tensor.dim() or tensor.device.type != "cpu") for tensor in results + operands):
+        return "it moves data between devices"
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _infer(text: str, examples: tuple[Any, ...], device: torch.device) -> Any:
+    return _core.ask(_core.compile(_core.create(text), ""), examples, place_of(device), None, INFER)
+
+
+def refusal(node: Node) -> str | None:
+    """Why Braze cannot take the node. It tries the op on the example's sizes, and must agree with PyTorch on the result."""
+    if not schema_of(node):
+        return "it is not an ATen op"
+    if problem := foreign_reason(node) or _placement_problem(node):
+        return problem
+    sources = node.all_input_nodes
+    try:
+        text = _core.program_text(build_program([node], sources, [node]))
+        found = _infer(text, tuple(example_of(value_of(source)) for source in sources), device_of(node))
+    except (Error, TypeError, OverflowError) as error:
+        return re.sub(r"^(line \d+, column \d+: )?\w+::\w+: ", "", str(error).splitlines()[0])
+    expected = example_of(value_of(node))
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    used = {user.args[1] for user in node.users} if all(map(is_item, node.users)) else range(len(expected))
+    for index, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
+        if index in used and isinstance(theirs, Spec) and (ours is None or ours[:2] != (dtype_code(theirs.dtype), theirs.shape)):
+            return "Braze would give another dtype or shape"
+    return None if len(found) == len(expected) else "Braze would give another number of results"

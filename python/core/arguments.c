@@ -1,0 +1,247 @@
+/* Python objects become a bz_call. Arrays come through DLPack: its table of C functions if their type has one, else
+ * `__dlpack__`. */
+#include "core.h"
+
+/* The start of DLPackExchangeAPI, of DLPack 1.3. */
+typedef struct Exchange {
+    uint32_t major, minor;
+    void *older, *allocate, *take_managed, *give_managed;
+    int (*borrow)(void *object, bz_tensor *tensor);
+} Exchange;
+
+/* DLManagedTensorVersioned */
+typedef struct Managed {
+    uint32_t major, minor;
+    void *context, *deleter;
+    uint64_t flags;
+    bz_tensor tensor;
+} Managed;
+
+enum { READ_ONLY = 1, COPIED = 2 };
+
+static const Exchange *exchange_of(PyObject *library)
+{
+    PyObject *capsule = PyTuple_GetItem(library, LIBRARY_EXCHANGE);
+    const Exchange *exchange = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    return exchange && exchange->major == 1 && exchange->borrow ? exchange : NULL;
+}
+
+/* The capsule is left unconsumed, so its own destructor releases the array. */
+static bool from_capsule(Holder *holder, bz_tensor *tensor)
+{
+    if (PyCapsule_IsValid(holder->capsule, "dltensor")) {
+        *tensor = *(const bz_tensor *)PyCapsule_GetPointer(holder->capsule, "dltensor");
+        return true;
+    }
+    const Managed *managed = PyCapsule_GetPointer(holder->capsule, "dltensor_versioned");
+    if (managed && managed->major != 1)
+        PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", managed->major);
+    if (!managed || managed->major != 1)
+        return false;
+    *tensor = managed->tensor;
+    holder->read_only = managed->flags & (READ_ONLY | COPIED);
+    return true;
+}
+
+/* A tuple of a dtype, a device, a byte offset, sizes and strides. */
+static bool from_description(PyObject *description, Holder *holder, bz_tensor *tensor)
+{
+    PyObject *shape[2];
+    unsigned long long offset;
+    *tensor = (bz_tensor){0};
+    if (!PyArg_ParseTuple(description, "IiiKO!O!", &tensor->dtype, &tensor->device.type, &tensor->device.index, &offset, &PyTuple_Type, &shape[0], &PyTuple_Type, &shape[1]))
+        return false;
+    Py_ssize_t rank = PyTuple_Size(shape[0]);
+    int64_t *words = holder->memory = PyMem_Calloc(2 * (size_t)rank, sizeof *words);
+    if (!words)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < 2 * rank && !PyErr_Occurred(); i++) {
+        PyObject *item = PyTuple_GetItem(shape[i / rank], i % rank);
+        words[i] = item ? PyLong_AsLongLong(item) : 0;
+    }
+    *tensor = (bz_tensor){NULL, tensor->device, (int32_t)rank, tensor->dtype, words, words + rank, offset};
+    return !PyErr_Occurred();
+}
+
+static bool take_scalar(PyObject *object, bz_argument *argument)
+{
+    if (PyBool_Check(object))
+        *argument = (bz_argument){BZ_BOOLEAN, .as.boolean = object == Py_True};
+    else if (PyLong_Check(object))
+        *argument = (bz_argument){BZ_INT, .as.integer = PyLong_AsLongLong(object)};
+    else if (PyFloat_Check(object))
+        *argument = (bz_argument){BZ_DOUBLE, .as.real = PyFloat_AsDouble(object)};
+    else if (PyComplex_Check(object))
+        *argument = (bz_argument){BZ_COMPLEX, .as.parts = {PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)}};
+    else if (PyUnicode_Check(object))
+        *argument = (bz_argument){BZ_STRING, .as.string = PyUnicode_AsUTF8AndSize(object, NULL)};
+    else if (object == Py_None)
+        *argument = (bz_argument){BZ_NONE};
+    else
+        PyErr_Format(PyExc_TypeError, "Braze takes arrays, numbers, strings, None and lists of these, not %R", Py_TYPE(object));
+    return !PyErr_Occurred();
+}
+
+/* The library's `vet` gives what to read: the array again, a DLPack capsule, or a description. */
+static bool read_array(PyObject *library, Holder *holder, bz_tensor *tensor)
+{
+    PyObject *vet = PyTuple_GetItem(library, LIBRARY_VET);
+    holder->capsule = PyObject_CallFunctionObjArgs(vet, holder->object, NULL);
+    if (!holder->capsule)
+        return false;
+    const Exchange *exchange = exchange_of(library);
+    if (PyTuple_Check(holder->capsule) ? !from_description(holder->capsule, holder, tensor)
+        : exchange && !PyCapsule_CheckExact(holder->capsule) ? exchange->borrow(holder->capsule, tensor) : !from_capsule(holder, tensor))
+        return false;
+    holder->read_only = holder->read_only || (exchange && holder->capsule != holder->object);
+    return true;
+}
+
+/* Borrowed, since the mapping keeps it. None for what is no array. */
+static PyObject *library_of(PyObject *object)
+{
+    PyObject *library = PyObject_GetItem(libraries, (PyObject *)Py_TYPE(object));
+    Py_XDECREF(library);
+    return library;
+}
+
+bool take_array(PyObject *object, Holder *holder, bz_tensor *tensor)
+{
+    PyObject *library = library_of(holder->object = Py_NewRef(object));
+    return library && read_array(library, holder, tensor);
+}
+
+static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *argument, bool nested);
+
+static bool take_list(Frame *frame, Holder *holder, bz_argument *argument)
+{
+    size_t count = (size_t)PySequence_Size(holder->object);
+    Holder *holders = holder->memory = PyMem_Calloc(count, sizeof(Holder) + sizeof(bz_argument));
+    if (!holders)
+        return PyErr_NoMemory();
+    bz_argument *items = (bz_argument *)(holders + count);
+    *argument = (bz_argument){BZ_LIST, .as.list = {items, count}};
+    holder->item_count = count;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = PySequence_GetItem(holder->object, (Py_ssize_t)i);
+        bool taken = item && take(frame, item, &holders[i], &items[i], true);
+        Py_XDECREF(item);
+        if (!taken)
+            return false;
+    }
+    return true;
+}
+
+static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *argument, bool nested)
+{
+    PyObject *library = library_of(holder->object = Py_NewRef(object));
+    if (!library)
+        return false;
+    if (library == Py_None)
+        return !nested && (PyList_Check(object) || PyTuple_Check(object)) ? take_list(frame, holder, argument) : take_scalar(object, argument);
+    argument->kind = BZ_TENSOR;
+    if (!read_array(library, holder, &argument->as.tensor))
+        return false;
+    frame->read_only = frame->read_only || holder->read_only;
+    if (!frame->leader || (frame->call.device.type == BZ_CPU && argument->as.tensor.device.type != BZ_CPU)) {
+        frame->leader = library;
+        frame->call.device = argument->as.tensor.device;
+    }
+    return true;
+}
+
+void let_go(Holder *holder)
+{
+    for (size_t i = 0; i < holder->item_count; i++)
+        let_go((Holder *)holder->memory + i);
+    Py_XDECREF(holder->object);
+    Py_XDECREF(holder->capsule);
+    if (holder->memory)
+        PyMem_Free(holder->memory);
+}
+
+static bool take_tensor(Frame *frame, PyObject *object, size_t index)
+{
+    if (!take(frame, object, &frame->holders[index], &frame->arguments[index], true))
+        return false;
+    if (frame->arguments[index].kind != BZ_TENSOR || frame->holders[index].read_only)
+        PyErr_SetString(PyExc_TypeError, "an output or a random state must be an array that can be written to");
+    return !PyErr_Occurred();
+}
+
+/* The source is a generator's capsule, a list of a seed and an offset, an array, or None. */
+static bool take_draws(Frame *frame, PyObject *draws)
+{
+    bz_random *random = &frame->call.random;
+    PyObject *source;
+    long long words[5];
+    if (!PyArg_ParseTuple(draws, "OL(LLLL)", &source, &words[0], &words[1], &words[2], &words[3], &words[4]))
+        return false;
+    *random = (bz_random){.torch_threads = words[0], .shard = {words[1], words[2], words[3], words[4]}};
+    if (PyCapsule_CheckExact(source)) {
+        random->generator = PyCapsule_GetPointer(source, GENERATOR);
+    } else if (PyList_Check(source) && PyList_Size(source) == 2) {
+        for (int i = 0; i < 2; i++)
+            frame->key[i] = PyLong_AsUnsignedLongLongMask(PyList_GetItem(source, i));
+        random->key = frame->key;
+    } else if (source != Py_None && take_tensor(frame, source, frame->count - 1)) {
+        random->state = &frame->arguments[frame->count - 1].as.tensor;
+    }
+    return !PyErr_Occurred();
+}
+
+static bool find_place(Frame *frame, PyObject *given)
+{
+    bz_device *device = &frame->call.device;
+    if (given != Py_None) {
+        frame->place = Py_NewRef(given);
+        *device = (bz_device){(int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_TYPE)), (int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_INDEX))};
+    } else {
+        PyObject *library = frame->leader ? Py_NewRef(frame->leader) : PyObject_GetItem(libraries, Py_None);
+        PyObject *number = library ? PyLong_FromLong(device->type == BZ_CPU ? -1 : device->index) : NULL;
+        frame->place = number ? PyObject_GetItem(PyTuple_GetItem(library, LIBRARY_PLACES), number) : NULL;
+        Py_XDECREF(number);
+        Py_XDECREF(library);
+    }
+    if (PyErr_Occurred() || device->type != BZ_CUDA)
+        return !PyErr_Occurred();
+    PyObject *stream = PyObject_CallNoArgs(PyTuple_GetItem(frame->place, PLACE_STREAM));
+    frame->call.stream = stream ? PyLong_AsVoidPtr(stream) : NULL;
+    Py_XDECREF(stream);
+    return !PyErr_Occurred();
+}
+
+bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs)
+{
+    memset(frame, 0, offsetof(Frame, inline_arguments));
+    Py_ssize_t input_count = PyTuple_Size(inputs), output_count = outputs == Py_None ? 0 : PyTuple_Size(outputs);
+    if (input_count < 0 || output_count < 0)
+        return false;
+    size_t count = (size_t)(input_count + output_count) + 1;
+    bool small = count <= INLINE_ARGUMENTS && !output_count;
+    frame->holders = small ? memset(frame->inline_holders, 0, count * sizeof(Holder)) : PyMem_Calloc(count, sizeof(Holder) + sizeof(bz_argument) + sizeof(bz_tensor));
+    if (!frame->holders)
+        return PyErr_NoMemory();
+    frame->count = count;
+    frame->arguments = small ? frame->inline_arguments : (bz_argument *)(frame->holders + count);
+    bz_tensor *tensors = small ? NULL : (bz_tensor *)(frame->arguments + count);
+    frame->call = (bz_call){frame->arguments, (size_t)input_count, tensors, (size_t)output_count, {BZ_CPU, 0}};
+    for (Py_ssize_t i = 0; i < input_count; i++)
+        if (!take(frame, PyTuple_GetItem(inputs, i), &frame->holders[i], &frame->arguments[i], false))
+            return false;
+    for (Py_ssize_t i = 0; i < output_count; i++) {
+        if (!take_tensor(frame, PyTuple_GetItem(outputs, i), (size_t)(input_count + i)))
+            return false;
+        tensors[i] = frame->arguments[input_count + i].as.tensor;
+    }
+    return (draws == Py_None || take_draws(frame, draws)) && find_place(frame, place);
+}
+
+void frame_close(Frame *frame)
+{
+    for (size_t i = 0; i < frame->count; i++)
+        let_go(&frame->holders[i]);
+    if (frame->holders != frame->inline_holders)
+        PyMem_Free(frame->holders);
+    Py_XDECREF(frame->place);
+}

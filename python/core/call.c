@@ -1,0 +1,288 @@
+/* Calls. Results and temporaries are arrays of the caller's own library, made by its Place while the call runs. */
+#include "core.h"
+
+typedef struct Allocations {
+    PyObject *place;
+    PyObject *arrays;      /* by first result, or -1: an array, and whether it is that result as it stands */
+    PyThreadState *thread; /* while the GIL is released */
+} Allocations;
+
+static PyObject *tuple_of(const int64_t *items, int count)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(items[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item))
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *dtype_at(PyObject *place, bz_dtype dtype)
+{
+    PyObject *code = PyLong_FromUnsignedLong(dtype), *own = code ? PyObject_GetItem(PyTuple_GetItem(place, PLACE_DTYPES), code) : NULL;
+    Py_XDECREF(code);
+    return own;
+}
+
+static void *make_array(Allocations *allocations, const bz_allocation *wanted)
+{
+    const bz_tensor bytes = {.rank = 1, .dtype = BZ_UINT8, .sizes = (int64_t[]){(int64_t)wanted->bytes}, .strides = (int64_t[]){1}};
+    const bz_tensor *layout = wanted->layout ? wanted->layout : &bytes;
+    PyObject *dtype = dtype_at(allocations->place, layout->dtype);
+    PyObject *array = dtype ? PyObject_CallFunction(PyTuple_GetItem(allocations->place, PLACE_EMPTY), "NNN", tuple_of(layout->sizes, layout->rank), tuple_of(layout->strides, layout->rank), dtype) : NULL;
+    PyObject *entry = array ? Py_BuildValue("NO", array, wanted->layout ? Py_True : Py_False) : NULL;
+    PyObject *key = entry ? PyLong_FromLong(wanted->result) : NULL;
+    Holder holder = {0};
+    bz_tensor made = {0};
+    bool kept = key && !PyDict_SetItem(allocations->arrays, key, entry) && take_array(array, &holder, &made);
+    let_go(&holder);
+    Py_XDECREF(key);
+    Py_XDECREF(entry);
+    return kept && made.data ? (char *)made.data + made.byte_offset : NULL;
+}
+
+static void *allocate(void *context, const bz_allocation *wanted)
+{
+    Allocations *allocations = context;
+    PyEval_RestoreThread(allocations->thread);
+    void *memory = PyErr_Occurred() ? NULL : make_array(allocations, wanted);
+    allocations->thread = PyEval_SaveThread();
+    return memory;
+}
+
+/* The arrays go with their last reference. */
+static void release(void *Py_UNUSED(context), bz_device Py_UNUSED(device), void *Py_UNUSED(stream), void *Py_UNUSED(memory))
+{
+}
+
+static PyObject *scalar_result(const bz_argument *value)
+{
+    switch (value->kind) {
+    case BZ_BOOLEAN:
+        return PyBool_FromLong(value->as.boolean);
+    case BZ_INT:
+        return PyLong_FromLongLong(value->as.integer);
+    case BZ_DOUBLE:
+        return PyFloat_FromDouble(value->as.real);
+    case BZ_COMPLEX:
+        return PyComplex_FromDoubles(value->as.parts[0], value->as.parts[1]);
+    default:
+        Py_RETURN_NONE;
+    }
+}
+
+/* `offset` is in bytes, from the base's first element. */
+static PyObject *view_of(PyObject *place, PyObject *base, const bz_tensor *tensor, Py_ssize_t offset)
+{
+    PyObject *dtype = dtype_at(place, tensor->dtype);
+    return dtype ? PyObject_CallFunction(PyTuple_GetItem(place, PLACE_VIEW), "ONNNn", base, tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank), dtype, offset) : NULL;
+}
+
+static PyObject *input_result(const Frame *frame, const bz_result *result)
+{
+    const Holder *holder = &frame->holders[result->input];
+    const bz_argument *argument = &frame->arguments[result->input];
+    if (result->item >= 0) {
+        holder = (const Holder *)holder->memory + result->item;
+        argument = &argument->as.list.items[result->item];
+    }
+    const bz_tensor *tensor = &result->value.as.tensor, *input = &argument->as.tensor;
+    Py_ssize_t offset = (Py_ssize_t)((uintptr_t)tensor->data + tensor->byte_offset - (uintptr_t)input->data - input->byte_offset);
+    bool same = !offset && tensor->dtype == input->dtype && tensor->rank == input->rank && (input->strides || !input->rank);
+    for (int i = 0; same && i < tensor->rank; i++)
+        same = tensor->sizes[i] == input->sizes[i] && tensor->strides[i] == input->strides[i];
+    PyObject *base = PyCapsule_CheckExact(holder->capsule) ? holder->object : holder->capsule;
+    return same ? Py_NewRef(base) : view_of(frame->place, base, tensor, offset);
+}
+
+static PyObject *result_at(const Frame *frame, const bz_results *results, size_t index, PyObject *arrays)
+{
+    const bz_result *result = &results->items[index];
+    const bz_tensor *tensor = &result->value.as.tensor;
+    if (result->value.kind != BZ_TENSOR)
+        return scalar_result(&result->value);
+    if (!arrays)
+        return Py_BuildValue("INN", tensor->dtype, tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank));
+    if (frame->call.output_count)
+        return Py_NewRef(frame->holders[frame->call.input_count + index].object);
+    if (result->owner < 0)
+        return input_result(frame, result);
+    PyObject *key = PyLong_FromLong(result->owner), *entry = key ? PyDict_GetItem(arrays, key) : NULL;
+    Py_XDECREF(key);
+    if (!entry)
+        return NULL;
+    if (result->owner == (int32_t)index && PyTuple_GetItem(entry, 1) == Py_True)
+        return Py_NewRef(PyTuple_GetItem(entry, 0));
+    return view_of(frame->place, PyTuple_GetItem(entry, 0), tensor, (Py_ssize_t)tensor->byte_offset);
+}
+
+/* With no arrays, a tensor is its dtype, sizes and strides. */
+static PyObject *results_of(const Frame *frame, const bz_results *results, PyObject *arrays)
+{
+    PyObject *tuple = PyTuple_New((Py_ssize_t)results->count);
+    for (size_t i = 0; tuple && i < results->count; i++) {
+        PyObject *item = result_at(frame, results, i, arrays);
+        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item))
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static bool is_read_only(const Holder *holder)
+{
+    bool read_only = holder->read_only;
+    for (size_t i = 0; i < holder->item_count; i++)
+        read_only = read_only || ((const Holder *)holder->memory)[i].read_only;
+    return read_only;
+}
+
+static bool check_writes(bz_executable *executable, const Frame *frame)
+{
+    bz_error error;
+    bz_results *results;
+    if (bz_infer(executable, &frame->call, &results, &error))
+        return raise_error(&error);
+    for (size_t i = 0; i < frame->call.input_count && !PyErr_Occurred(); i++)
+        if (results->changed[i] && is_read_only(&frame->holders[i]))
+            PyErr_Format(PyExc_ValueError, "the program writes to input %zu, which is read-only", i);
+    bz_results_free(results);
+    return !PyErr_Occurred();
+}
+
+/* Tells the library of each write, moves a key on, and passes on a warning. */
+static bool announce(const Frame *frame, const bz_results *results, PyObject *draws)
+{
+    PyObject *changed = PyTuple_GetItem(frame->place, PLACE_CHANGED);
+    for (size_t i = 0; changed != Py_None && i + 1 < frame->count && !PyErr_Occurred(); i++)
+        if (i >= frame->call.input_count || results->changed[i])
+            Py_XDECREF(PyObject_CallFunctionObjArgs(changed, frame->holders[i].object, NULL));
+    if (frame->call.random.key && !PyErr_Occurred()) {
+        PyObject *offset = PyLong_FromUnsignedLongLong(frame->key[1] + results->random_words);
+        if (offset)
+            PyList_SetItem(PyTuple_GetItem(draws, 0), 1, offset);
+    }
+    return !PyErr_Occurred() && !(results->warning && PyErr_WarnEx(PyExc_RuntimeWarning, results->warning, 2));
+}
+
+static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *draws)
+{
+    if (frame->read_only && !check_writes(executable, frame))
+        return NULL;
+    Allocations allocations = {frame->place, PyDict_New()};
+    if (!allocations.arrays)
+        return NULL;
+    bz_error error;
+    bz_results *results;
+    frame->call.allocator = &(bz_allocator){allocate, release, &allocations};
+    allocations.thread = PyEval_SaveThread();
+    bz_status status = bz_run(executable, &frame->call, &results, &error);
+    PyEval_RestoreThread(allocations.thread);
+    frame->call.allocator = NULL;
+    PyObject *tuple = status || PyErr_Occurred() ? raise_error(&error) : announce(frame, results, draws) ? results_of(frame, results, allocations.arrays) : NULL;
+    bz_results_free(results);
+    Py_DECREF(allocations.arrays);
+    return tuple;
+}
+
+/* (executable, inputs, place, draws, outputs) */
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count)
+{
+    if (count != 5)
+        return PyErr_Format(PyExc_TypeError, "run takes 5 arguments");
+    bz_executable *executable = PyCapsule_GetPointer(given[0], EXECUTABLE);
+    if (!executable)
+        return NULL;
+    Frame frame;
+    PyObject *results = frame_open(&frame, given[1], given[2], given[3], given[4]) ? run_frame(executable, &frame, given[3]) : NULL;
+    frame_close(&frame);
+    return results;
+}
+
+enum { PREPARE = -1, INFER = -2 };
+
+static PyObject *ask_frame(bz_executable *executable, const Frame *frame, int question)
+{
+    bz_error error = {BZ_OK};
+    bz_results *results = NULL;
+    char *text = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (question == PREPARE)
+        bz_prepare(executable, &frame->call, &error);
+    else if (question == INFER)
+        bz_infer(executable, &frame->call, &results, &error);
+    else
+        text = bz_describe(executable, &frame->call, (bz_report)question, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *answer = results ? results_of(frame, results, NULL) : text ? take_text(text, &error) : none_or_error(&error);
+    bz_results_free(results);
+    return answer;
+}
+
+/* The question is PREPARE, INFER or a bz_report. */
+static PyObject *ask(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *capsule, *inputs, *place, *draws;
+    int question;
+    bz_executable *executable = PyArg_ParseTuple(arguments, "OOOOi", &capsule, &inputs, &place, &draws, &question) ? PyCapsule_GetPointer(capsule, EXECUTABLE) : NULL;
+    if (!executable)
+        return NULL;
+    Frame frame;
+    PyObject *answer = frame_open(&frame, inputs, place, draws, Py_None) ? ask_frame(executable, &frame, question) : NULL;
+    frame_close(&frame);
+    return answer;
+}
+
+static PyObject *export_calls(bz_executable *executable, const bz_call *calls, size_t count, const char *targets)
+{
+    bz_error error;
+    size_t size;
+    PyThreadState *thread = PyEval_SaveThread();
+    void *bytes = bz_export(executable, calls, count, targets, &size, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *file = bytes ? PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size) : raise_error(&error);
+    bz_free(bytes);
+    return file;
+}
+
+static PyObject *export(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *capsule, *examples, *draws;
+    const char *targets;
+    bz_executable *executable = PyArg_ParseTuple(arguments, "OO!Oz", &capsule, &PyTuple_Type, &examples, &draws, &targets) ? PyCapsule_GetPointer(capsule, EXECUTABLE) : NULL;
+    if (!executable)
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(examples), opened = 0;
+    Frame *frames = PyMem_Calloc(count, sizeof(Frame) + sizeof(bz_call));
+    if (!frames)
+        return PyErr_NoMemory();
+    bz_call *calls = (bz_call *)(frames + count);
+    for (; opened < count && !PyErr_Occurred(); opened++)
+        if (frame_open(&frames[opened], PyTuple_GetItem(examples, (Py_ssize_t)opened), Py_None, draws, Py_None))
+            calls[opened] = frames[opened].call;
+    PyObject *file = PyErr_Occurred() ? NULL : export_calls(executable, calls, count, targets);
+    while (opened)
+        frame_close(&frames[--opened]);
+    PyMem_Free(frames);
+    return file;
+}
+
+static PyObject *check(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    bz_error error = {BZ_OK};
+    bz_executable *executable = PyCapsule_GetPointer(capsule, EXECUTABLE);
+    if (executable)
+        bz_check(executable, &error);
+    return executable ? none_or_error(&error) : NULL;
+}
+
+static PyObject *kernel_count(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    bz_executable *executable = PyCapsule_GetPointer(capsule, EXECUTABLE);
+    return executable ? PyLong_FromSize_t(bz_kernel_count(executable)) : NULL;
+}
+
+PyMethodDef CALL_METHODS[] = {
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL}, {"ask", ask, METH_VARARGS}, {"export", export, METH_VARARGS}, {"check", check, METH_O},
+    {"kernel_count", kernel_count, METH_O}, {NULL},
+};

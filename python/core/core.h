@@ -1,0 +1,60 @@
+/* braze._core: the C library for Python, on the stable ABI. Handles are capsules; python/braze gives them classes. */
+#pragma once
+
+#include <Python.h>
+
+#include "braze.h"
+
+#define PROGRAM "braze.program"
+#define EXECUTABLE "braze.executable"
+#define GENERATOR "braze.generator"
+
+/* What _core.setup was given. */
+extern PyObject *error_class; /* called with a message, a status and a line */
+extern PyObject *libraries;   /* maps the type of an array to its Library (_arrays.py) */
+
+/* The fields of _arrays.py's tuples. */
+enum { LIBRARY_PLACES, LIBRARY_EXCHANGE, LIBRARY_VET };
+enum { PLACE_TYPE, PLACE_INDEX, PLACE_DTYPES, PLACE_EMPTY, PLACE_VIEW, PLACE_STREAM, PLACE_CHANGED };
+
+/* Returns NULL. An exception that a callback raised stays. */
+PyObject *raise_error(const bz_error *error);
+PyObject *none_or_error(const bz_error *error);
+/* Takes the text, which is NULL after an error. */
+PyObject *take_text(char *text, const bz_error *error);
+
+/* ---- arguments.c ---- */
+
+enum { INLINE_ARGUMENTS = 8 };
+
+/* What keeps one argument's memory alive. */
+typedef struct Holder {
+    PyObject *object, *capsule; /* owned; NULL if there is none */
+    void *memory;               /* from PyMem_Malloc: a description's sizes, or a list's holders and items */
+    size_t item_count;
+    bool read_only;
+} Holder;
+
+/* A call, converted from Python. */
+typedef struct Frame {
+    bz_call call;
+    PyObject *place; /* owned */
+    bz_argument *arguments; /* the inputs, the outputs, then the random state */
+    Holder *holders;
+    size_t count;
+    uint64_t key[2];
+    bool read_only;
+    PyObject *leader; /* the Library of the first array on the call's device */
+    bz_argument inline_arguments[INLINE_ARGUMENTS];
+    Holder inline_holders[INLINE_ARGUMENTS];
+} Frame;
+
+/* From a tuple of inputs, a Place, a Draws (_random.py) and a tuple of outputs; all but the first may be None. The frame
+ * must be closed even if this fails. */
+bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
+void frame_close(Frame *frame);
+/* Reads one array. The holder starts zeroed, and must be let go even if this fails. */
+bool take_array(PyObject *object, Holder *holder, bz_tensor *tensor);
+void let_go(Holder *holder);
+
+extern PyMethodDef PROGRAM_METHODS[], CALL_METHODS[], GENERATOR_METHODS[];

@@ -1,0 +1,121 @@
+/* Put before a generated CUDA kernel, this lets a host compiler build it: CUDA's own names, and what src/device keeps
+ * under __CUDA_ARCH__. Like a kernel it includes no header. */
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's
+#define __CUDACC_RTC__
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __cluster_dims__(...)
+
+extern "C" {
+unsigned emulator_block();
+unsigned emulator_thread();
+char *emulator_shared(int block_of_cluster); /* -1: this block's */
+void emulator_barrier(int cluster);
+unsigned long long emulator_exchange(unsigned long long bits, int distance);
+}
+
+struct Coordinates {
+    unsigned x;
+};
+
+#define blockIdx (Coordinates{emulator_block()})
+#define threadIdx (Coordinates{emulator_thread()})
+#define __syncthreads() emulator_barrier(0)
+#define cluster_barrier() emulator_barrier(1)
+#define shared_memory() emulator_shared(-1)
+#define load_remote(address, block) *(decltype(address))(emulator_shared((int)(block)) + ((char *)(address) - shared_memory()))
+#define prefetch(address) (void)(address)
+#define __ldg(address) (*(address))
+#define __umulhi(a, b) (unsigned)((unsigned long long)(a) * (b) >> 32)
+#define __umul64hi(a, b) (unsigned long long)((unsigned __int128)(a) * (b) >> 64)
+#define __funnelshift_r(low, high, shift) (unsigned)(((unsigned long long)(high) << 32 | (low)) >> (shift) % 32)
+#define __int_as_float(x) __builtin_bit_cast(float, (int)(x))
+#define __float_as_int(x) __builtin_bit_cast(int, (float)(x))
+#define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+#define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
+
+template <typename T> T __shfl_xor_sync(unsigned, T value, int distance)
+{
+    unsigned long long bits = 0;
+    __builtin_memcpy(&bits, &value, sizeof value);
+    bits = emulator_exchange(bits, distance);
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+#define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
+#define BINARY(name) extern "C" double name(double, double); extern "C" float name##f(float, float);
+// clang-format off
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
+UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
+UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)
+BINARY(copysign) BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot)
+// clang-format on
+
+#define DEVICE static inline
+#include "../../src/device/special.h"
+#undef DEVICE
+
+#define fma __builtin_fma
+#define fmaf __builtin_fmaf
+#define rsqrt(x) (1 / sqrt(x))
+#define rsqrtf(x) (float)(1 / sqrt(x))
+#define erfinv inverse_erf
+#define erfinvf(x) (float)inverse_erf(x)
+#define __sinf sinf
+#define __cosf cosf
+#define __tanf tanf
+#define __expf expf
+#define __logf logf
+// NOLINTEND(bugprone-reserved-identifier)
+
+inline float flushed(float x)
+{
+    return fabsf(x) < 0x1p-126F ? 0 * x : x;
+}
+
+#define quick_exp2(x) flushed(exp2f(x))
+#define quick_reciprocal(x) flushed(1 / flushed(x))
+
+inline float min_f32(float x, float y)
+{
+    return y < x || y != y ? y : x;
+}
+
+inline float max_f32(float x, float y)
+{
+    return y > x || y != y ? y : x;
+}
+
+inline unsigned bf16_bits(float x)
+{
+    unsigned bits = __float_as_int(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* Scaling the value to its last place leaves the rounding to rintf. */
+inline unsigned f16_bits(float x)
+{
+    unsigned sign = __float_as_int(x) < 0 ? 0x8000 : 0;
+    if (!(fabsf(x) < 65520))
+        return x != x ? 0x7fff : sign | 0x7c00;
+    int exponent = fabsf(x) < 0x1p-14F ? -14 : __builtin_ilogbf(x);
+    return sign | (((exponent + 14) << 10) + (unsigned)rintf(__builtin_ldexpf(fabsf(x), 10 - exponent)));
+}
+
+inline float decode_f16(int bits)
+{
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    float size = exponent == 31 ? (fraction ? __builtin_nanf("") : __builtin_inff()) : __builtin_ldexpf((float)(exponent ? fraction + 1024 : 2 * fraction), exponent - 25);
+    return bits & 0x8000 ? -size : size;
+}
+
+#define pair_bf16(low, high) (bf16_bits(low) | bf16_bits(high) << 16)
+#define pair_f16(low, high) (f16_bits(low) | f16_bits(high) << 16)
+
+template <typename Arguments> void call_kernel(void (*kernel)(Arguments), const void *arguments)
+{
+    kernel(*(const Arguments *)arguments);
+}
