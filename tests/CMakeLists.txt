@@ -5,7 +5,7 @@ add_library(emulator MODULE emulator/driver.c emulator/fibres.c emulator/nvrtc.c
 target_compile_definitions(emulator PRIVATE PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/emulator/prelude.hpp"
                            SANITIZERS="$<IF:$<BOOL:${sanitizers}>,-fsanitize=address$<COMMA>alignment,-O1>")
 
-file(GLOB programs CONFIGURE_DEPENDS c/*.c ../examples/*.c)
+file(GLOB programs CONFIGURE_DEPENDS c/*.c ../examples/*.c ../benchmarks/*.c)
 foreach(source IN LISTS programs)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

@@ -1,9 +1,10 @@
 from collections.abc import Mapping
-from typing import Any, NewType
+from typing import Any
 
 from ._arrays import Place
 
-Handle = NewType("Handle", object)
+class Handle: ...
+
 _Draws = tuple[Any, int, tuple[int, int, int, int]] | None
 
 VERSION: str

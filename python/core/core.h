@@ -1,7 +1,9 @@
 /* braze._core: the C library for Python, on the stable ABI. Handles are capsules; python/braze gives them classes. */
 #pragma once
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <string.h>
 
 #include "braze.h"
 

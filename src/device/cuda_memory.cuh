@@ -176,6 +176,11 @@ template <typename T, typename Bits> DEVICE void store_one(T *pointer, index at,
     if (valid)
         pointer[at] = (T)bits;
 }
+/* The lanes share one place, and so one value. */
+template <typename T, typename Bits> DEVICE void store_one(T *pointer, index at, Lanes<Bits> bits, flag valid)
+{
+    store_one(pointer, at, bits.at[0], valid);
+}
 
 template <typename T> DEVICE void store_part(T *pointer, index at, Raw<T> raw, index low, index high)
 {

@@ -1,0 +1,129 @@
+"""The workloads, and the sweep over the widths of rows."""
+
+import statistics
+from pathlib import Path
+
+import torch
+from timing import bytes_of, copy_of, on_gpu, on_host, race, tensors_in
+from tqdm import tqdm
+from workloads import COMPUTE_BOUND, WORKLOADS, Maker
+
+import braze
+
+PEERS = ("eager", "inductor", "dynamic", "xla")
+PHILOX = (Path(__file__).parents[1] / "src/device/philox.h").read_text()
+BARE_PHILOX = f"""
+typedef unsigned uint32_t; typedef unsigned long long uint64_t;
+#define DEVICE __device__
+#define UNROLL _Pragma("unroll")
+{PHILOX}
+extern "C" __global__ void bare(uint32_t *sink, uint64_t seed, uint64_t counter) {{
+    uint32_t all = 0, first = (blockIdx.x * blockDim.x + threadIdx.x) * 32;
+    UNROLL for (int i = 0; i < 32; i++) {{
+        PhiloxBlock block = philox(seed, counter, first + i);
+        all ^= block.word[0] ^ block.word[1] ^ block.word[2] ^ block.word[3];
+    }}
+    if (all == 1) *sink = all;
+}}"""
+
+
+def check(name, got, expected, same_bits):
+    """Results with other random numbers can only be compared by their size."""
+    for ours, theirs in zip(tensors_in(got), tensors_in(expected), strict=True):
+        ours, theirs = ours.double(), theirs.double()
+        error = (ours - theirs).norm() if same_bits else (ours.norm() - theirs.norm()).abs()
+        assert error <= 1e-2 * theirs.norm(), f"{name} is wrong by {error / theirs.norm():.2g}"
+
+
+def random_yardsticks(name, results):
+    import cupy
+
+    if name == "rand":
+        generator = cupy.cuda.curand.createGenerator(cupy.cuda.curand.CURAND_RNG_PSEUDO_PHILOX4_32_10)
+        return {"curand": on_gpu(lambda: cupy.cuda.curand.generateUniform(generator, results.data_ptr(), results.numel()), False)}
+    kernel, sink = cupy.RawKernel(BARE_PHILOX, "bare"), cupy.zeros(1, "uint32")
+    blocks = 2 * 16384 * 4096 // 4 // 32 // 256
+    return {"philox": on_gpu(lambda: kernel((blocks,), (256,), (sink, cupy.uint64(1), cupy.uint64(2))), False)}
+
+
+def time_workload(name, device, scale, peers):
+    family, make = WORKLOADS[name]
+    function, inputs = make(Maker(device, scale))
+    draws, gpu = family == "random", device == "cuda"
+    torch._dynamo.reset()
+    functions = {
+        "braze": torch.compile(function, backend="braze", dynamic=False, options={"strict": True}),
+        "eager": function,
+        "inductor": torch.compile(function, dynamic=False),
+        "dynamic": torch.compile(function, dynamic=True),
+    }
+    torch.manual_seed(0)
+    expected = function(*inputs)
+    moved = bytes_of(inputs, expected)
+    clocks = {"copy": (on_gpu if gpu else on_host)(copy_of(device, moved))}
+    for peer in ("braze", *peers):
+        if peer == "xla":
+            import xla
+
+            call, wait, as_tensors = xla.prepare(name, draws, inputs)
+            check(f"{name} (xla)", as_tensors(wait(call())), expected, not draws)
+            clocks[peer] = on_host(call, wait, 30 if gpu else 1)
+            continue
+        call = lambda peer=peer: functions[peer](*inputs)  # noqa: E731
+        torch.manual_seed(0)
+        check(f"{name} ({peer})", call(), expected, not draws or (gpu and peer == "braze"))
+        clocks[peer] = (on_gpu if gpu else on_host)(call)
+        if draws and gpu and peer == "braze":
+            clocks["eager bits"] = on_gpu(call, capture=False)
+    if gpu and name in ("rand", "monte_carlo_pi"):
+        clocks |= random_yardsticks(name, expected)
+    return {"workload": name, "family": family, "MB": moved / 1e6, **race(clocks, 15 if gpu else 9)}
+
+
+def workloads(device, scale, peers, only):
+    rows = [time_workload(name, device, scale, peers) for name in tqdm(only or WORKLOADS, "workloads", disable=None)]
+    for row in rows:
+        if row["workload"] not in COMPUTE_BOUND:
+            row["% of copy"] = 100 * row["copy"] / row["braze"]
+        if peers:
+            row["x best peer"] = min(row[peer] for peer in peers) / row["braze"]
+    moving = [row for row in rows if "% of copy" in row]
+    notes = [f"{name}: {100 * statistics.geometric_mean(row['copy'] / row[name] for row in moving):.1f}% of copy speed" for name in ("braze", *peers) if moving]
+    for label, chosen in (("all", rows), ("random", [row for row in rows if row["family"] == "random"])):
+        if peers and chosen:
+            notes.append(f"{label}: {statistics.geometric_mean(row['x best peer'] for row in chosen):.2f}x the best peer of each")
+        if "inductor" in peers and chosen:
+            notes.append(f"{label}: {statistics.geometric_mean(row['inductor'] / row['braze'] for row in chosen):.2f}x Inductor")
+    return rows, notes
+
+
+def sweep_widths():
+    """30 multiples of 8 in even steps of the logarithm, each with an odd neighbour."""
+    even = [8 * round(4 * 8192 ** (step / 29)) for step in range(30)]
+    return [width + (1 if width < 262144 else -1) * odd for width in even for odd in (0, 1)]
+
+
+@braze.jit
+def softmax(x, w, b):
+    return x.softmax(-1)
+
+
+@braze.jit
+def layer_norm(x, w, b):
+    return braze.layer_norm(x, w.shape, w, b)
+
+
+def time_width(width, dtype, device, scale):
+    count = (128 << 20) // scale // dtype.itemsize // width
+    x, w, b = (torch.randn(shape, device=device, dtype=dtype) for shape in ((count, width), width, width))
+    check(f"softmax {width}", softmax(x, w, b), x.softmax(-1), True)
+    check(f"layer norm {width}", layer_norm(x, w, b), torch.layer_norm(x, (width,), w, b), True)
+    calls = {"copy": copy_of(device, 2 * x.nbytes), "softmax": lambda: softmax(x, w, b), "layer_norm": lambda: layer_norm(x, w, b)}
+    times = race({name: on_gpu(call, False) if device == "cuda" else on_host(call) for name, call in calls.items()}, 7)
+    return {f"{name} {str(dtype).removeprefix('torch.')}": 100 * times["copy"] / times[name] for name in ("softmax", "layer_norm")}
+
+
+def sweep(device, scale):
+    rows = [{"width": width, **time_width(width, torch.bfloat16, device, scale), **time_width(width, torch.float32, device, scale)} for width in tqdm(sweep_widths(), "widths", disable=None)]
+    shares = [share for row in rows for name, share in row.items() if name != "width"]
+    return rows, [f"mean {statistics.mean(shares):.1f}% of copy speed, least {min(shares):.1f}%; {sum(share < 65 for share in shares)} of {len(shares)} under 65%"]
