@@ -170,7 +170,8 @@ static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
     int result = device->pool ? 0 : create_pool(queue->device, &device->pool);
     pthread_mutex_unlock(&devices_lock);
     void *memory = NULL;
-    result = result ? result : cuda_driver()->cuMemAllocFromPoolAsync(&memory, bytes ? bytes : 1, device->pool, queue->stream);
+    size_t whole_pieces = ((bytes ? bytes - 1 : 0) | 15) + 1; /* as kernels read them */
+    result = result ? result : cuda_driver()->cuMemAllocFromPoolAsync(&memory, whole_pieces, device->pool, queue->stream);
     if (result == CUDA_OUT_OF_MEMORY)
         set_error(error, BZ_NO_MEMORY, "GPU %d is out of memory for %zu bytes", queue->device, bytes);
     else

@@ -71,10 +71,17 @@ template <typename T, typename Join> DEVICE T fold_lanes(Lanes<T> x, Join join)
 /* `join` is an expression of `left` and `right`. */
 #define fold(type, x, join) fold_lanes(x, [](type left, type right) -> type { return join; })
 
+/* A bit for each lane from `low` to `high` - 1. */
+DEVICE u32 lanes_between(index low, index high)
+{
+    return ~0U << (low < 0 ? 0 : low < LANES ? low : LANES) & ~(~0U << (high < 0 ? 0 : high < LANES ? high : LANES));
+}
+
 template <typename T> DEVICE Lanes<T> mask(Lanes<T> x, T other, index low, index high)
 {
     if (low > 0 || high < LANES) {
-        EACH_LANE x.at[lane] = lane >= low && lane < high ? x.at[lane] : other;
+        u32 valid = lanes_between(low, high);
+        EACH_LANE x.at[lane] = valid >> lane & 1 ? x.at[lane] : other;
     }
     return x;
 }

@@ -26,7 +26,7 @@ template <int BYTES> DEVICE void move_in(u32 *to, const void *from)
 {
 #ifdef __CUDA_ARCH__
     if constexpr (BYTES == 16)
-        asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+        asm volatile("ld.global.nc" XL ".v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
     else if constexpr (BYTES == 8)
         asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
     else if constexpr (BYTES == 4)
@@ -77,6 +77,35 @@ DEVICE Raw<uint16_t> pack_f16(Lanes<f32> x)
     return raw;
 }
 
+/* x * y + z on two 16-bit values at once, with one rounding. */
+#ifdef __CUDA_ARCH__
+DEVICE u32 fma_pair_bf16(u32 x, u32 y, u32 z)
+{
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(x) : "r"(x), "r"(y), "r"(z));
+    return x;
+}
+#endif
+
+#ifdef __CUDA_ARCH__
+DEVICE u32 fma_pair_f16(u32 x, u32 y, u32 z)
+{
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(x) : "r"(x), "r"(y), "r"(z));
+    return x;
+}
+#endif
+
+DEVICE Raw<uint16_t> packed_fma_bf16(Raw<uint16_t> x, Raw<uint16_t> y, Raw<uint16_t> z)
+{
+    UNROLL for (int i = 0; i < LANES / 2; i++) x.word[i] = fma_pair_bf16(x.word[i], y.word[i], z.word[i]);
+    return x;
+}
+
+DEVICE Raw<uint16_t> packed_fma_f16(Raw<uint16_t> x, Raw<uint16_t> y, Raw<uint16_t> z)
+{
+    UNROLL for (int i = 0; i < LANES / 2; i++) x.word[i] = fma_pair_f16(x.word[i], y.word[i], z.word[i]);
+    return x;
+}
+
 /* Zeros, of the type that the pointer loads. */
 template <typename T> DEVICE Raw<T> raw_of(const T *)
 {
@@ -90,36 +119,29 @@ template <typename T> DEVICE auto load(T *pointer, index at)
     return raw;
 }
 
-template <typename T> DEVICE auto load_edge(T *pointer, index at, index length)
-{
-    auto raw = raw_of(pointer);
-    EACH_LANE {
-        if ((uindex)(at + lane) < (uindex)length)
-            set_element(raw, lane, (pointer + at)[lane]);
-    }
-    return raw;
-}
-
-DEVICE flag fits(index at, index count, index length)
-{
-    return (uindex)at < (uindex)(length < count ? 0 : length - count + 1);
-}
-
+/* An aligned piece that holds a part of the buffer is loaded whole: it cannot lie in another page. A piece wholly outside
+ * gives way to the buffer's first. */
 template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
 {
-    return fits(at, LANES, length) ? load(pointer, at) : load_edge(pointer, at, length);
+    auto raw = raw_of(pointer);
+    UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE) {
+        index start = at + (index)(done / sizeof(T));
+        move_in<raw.PIECE>(raw.word + done / 4, pointer + ((uindex)start < (uindex)length ? start : 0));
+    }
+    return raw;
 }
 
 /* Loads the aligned pieces that hold the vector, and shifts it down. */
 template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index length)
 {
     auto raw = raw_of(pointer);
-    constexpr int PIECE = raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
-    u32 shift = (u32)(uint64_t)(pointer + at) % PIECE, words[WORDS + 1] = {};
-    index start = at - (index)(shift / sizeof(T));
-    if (PIECE < 4 || !fits(start, LANES + PIECE / sizeof(T), length))
-        return load_edge(pointer, at, length);
-    UNROLL for (int done = 0; done <= raw.BYTES; done += PIECE) move_in<PIECE>(words + done / 4, pointer + start + done / sizeof(T));
+    constexpr int PIECE = raw.PIECE < 4 ? 4 : raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
+    index before = (index)((uint64_t)pointer % PIECE / sizeof(T));
+    u32 shift = (u32)(at + before) * (u32)sizeof(T) % PIECE, words[WORDS + 1] = {};
+    UNROLL for (int done = 0; done < 4 * WORDS; done += PIECE) {
+        index start = at + before - (index)(shift / sizeof(T)) + (index)(done / sizeof(T));
+        move_in<PIECE>(words + done / 4, pointer - before + ((uindex)start < (uindex)(length + before) ? start : 0));
+    }
     UNROLL for (int step = 2; step; step /= 2) {
         UNROLL for (int i = 0; i + step < WORDS; i++) words[i] = 4 * step < PIECE && shift & 4 * step ? words[i + step] : words[i];
     }
@@ -187,7 +209,8 @@ template <typename T> DEVICE void store_part(T *pointer, index at, Raw<T> raw, i
     if (low <= 0 && high >= LANES) {
         store(pointer, at, raw, true);
     } else if (high > 0) {
-        EACH_LANE store_one(pointer + at, lane, element(raw, lane), lane >= low && lane < high);
+        u32 valid = lanes_between(low, high);
+        EACH_LANE store_one(pointer + at, lane, element(raw, lane), valid >> lane & 1);
     }
 }
 

@@ -15,14 +15,25 @@ typedef struct {
     uint32_t word[4];
 } PhiloxBlock;
 
+#ifndef __CUDA_ARCH__
+#define wide_product(x, y) ((uint64_t)(x) * (y))
+#else
+DEVICE uint64_t wide_product(uint32_t x, uint32_t y) /* in plain C, ptxas adds a zero to each high half */
+{
+    uint64_t product;
+    asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(x), "r"(y));
+    return product;
+}
+#endif
+
 DEVICE PhiloxBlock philox(uint64_t seed, uint64_t counter, uint64_t subsequence)
 {
     uint32_t key0 = (uint32_t)seed, key1 = (uint32_t)(seed >> 32);
     PhiloxBlock block = {{(uint32_t)counter, (uint32_t)(counter >> 32), (uint32_t)subsequence, (uint32_t)(subsequence >> 32)}};
     UNROLL
     for (int round = 0; round < PHILOX_ROUNDS; round++) {
-        uint64_t first = (uint64_t)block.word[0] * PHILOX_MULTIPLIER_0;
-        uint64_t second = (uint64_t)block.word[2] * PHILOX_MULTIPLIER_1;
+        uint64_t first = wide_product(block.word[0], PHILOX_MULTIPLIER_0);
+        uint64_t second = wide_product(block.word[2], PHILOX_MULTIPLIER_1);
         block.word[0] = (uint32_t)(second >> 32) ^ block.word[1] ^ key0;
         block.word[1] = (uint32_t)second;
         block.word[2] = (uint32_t)(first >> 32) ^ block.word[3] ^ key1;

@@ -61,20 +61,24 @@ static Value read(Lowering *lowering, const Memory *memory, Opcode opcode, Value
     return (raw ? kernel_unpack : kernel_decode)(lowering->kernel, loaded, memory->dtype);
 }
 
+static Value kept_inside(Lowering *lowering, const Memory *memory, Value index, bool may_stray)
+{
+    if (!may_stray)
+        return index;
+    Kernel *kernel = lowering->kernel;
+    Value length = kernel_convert(kernel, length_of(lowering, memory), type_at(kernel, index));
+    return kernel_select(kernel, kernel_apply(kernel, LESS_UNSIGNED, index, length), index, kernel_integer(kernel, type_at(kernel, index), 0));
+}
+
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot)
 {
     Kernel *kernel = lowering->kernel;
     int reach = spot_reach(lowering, spot), lanes = lowering->lanes;
     bool ragged = site && site->high != NONE;
     if (spot->varying == NONE && !reach)
-        return read(lowering, memory, OP_LOAD_ONE, spot_start(lowering, spot), NONE);
+        return read(lowering, memory, OP_LOAD_ONE, kept_inside(lowering, memory, spot_start(lowering, spot), lowering->schedule->interleaved), NONE);
     if (spot->varying != NONE || reach >= 2 * lanes || (memory->buffer == NONE && !spot_is_run(lowering, spot))) {
-        Value indices = spot_lanes(lowering, spot);
-        if (ragged) {
-            Value length = kernel_convert(kernel, length_of(lowering, memory), kernel->shape.index_type);
-            indices = kernel_select(kernel, kernel_apply(kernel, LESS_UNSIGNED, indices, length), indices, kernel_integer(kernel, kernel->shape.index_type, 0));
-        }
-        return read(lowering, memory, OP_GATHER, indices, NONE);
+        return read(lowering, memory, OP_GATHER, kept_inside(lowering, memory, spot_lanes(lowering, spot), ragged), NONE);
     }
     Value vectors[2];
     for (int i = 0; i <= reach / lanes; i++) {

@@ -163,6 +163,27 @@ Value kernel_unpack(Kernel *kernel, Value raw, DType dtype)
     return kernel_decode(kernel, PURE(kernel, OP_UNPACK, bits_type(dtype), 0, 0, raw), dtype);
 }
 
+static bool is_exactly(const Kernel *kernel, Value value, DType dtype)
+{
+    const Instruction *instruction = kernel_at(kernel, value);
+    if (instruction->opcode == OP_CONSTANT)
+        return number_convert((Number){instruction->detail}, F32, dtype).integer == instruction->detail;
+    return undone(kernel, value, OP_DECODE, dtype) != NONE || undone(kernel, value, OP_ROUND, dtype) != NONE;
+}
+
+/* float32 has more than twice the digits of either type, so rounding a sum or a product through it changes nothing. */
+Value kernel_round_in_pairs(Kernel *kernel, Value value, DType dtype)
+{
+    const Instruction *from = kernel_at(kernel, value);
+    Primitive primitive = from->variant;
+    if ((dtype != F16 && dtype != BF16) || from->opcode != OP_PRIMITIVE || primitive < ADD || primitive > MUL || !has_lanes(kernel, value) ||
+        !is_exactly(kernel, from->operands[0], dtype) || !is_exactly(kernel, from->operands[1], dtype))
+        return NONE;
+    Value a = kernel_pack(kernel, from->operands[0], dtype), b = kernel_pack(kernel, from->operands[1], dtype);
+    Value third = kernel_pack(kernel, kernel_constant(kernel, F32, (Number){.real = primitive == MUL ? -0.0 : primitive == ADD ? 1 : -1}), dtype);
+    return kernel_unpack(kernel, PURE(kernel, OP_PACKED_FMA, RAW, 2, dtype, b, primitive == MUL ? a : third, primitive == MUL ? third : a), dtype);
+}
+
 void kernel_tick(Kernel *kernel)
 {
     kernel->time = ++kernel->latest;

@@ -49,6 +49,7 @@ typedef enum Opcode {
     OP_UNPACK,        /* raw: gives bits */
     OP_PACK,          /* bits */
     OP_PACK_FLOATS,   /* float32 value; detail: the 16-bit dtype */
+    OP_PACKED_FMA,    /* three raws; detail: their 16-bit dtype */
     OP_STORE,         /* pointer, index, raw, flag */
     OP_STORE_PART,    /* pointer, index, raw, low, high */
     OP_STORE_ONE,     /* pointer, index, bits, flag */
@@ -157,6 +158,8 @@ Value kernel_shuffle(Kernel *kernel, Value first, Value second, const Table *lan
 Value kernel_decode(Kernel *kernel, Value bits, DType dtype);
 Value kernel_encode(Kernel *kernel, Value value, DType dtype);
 Value kernel_pack(Kernel *kernel, Value value, DType dtype);
+/* `value` rounded to a 16-bit float by a thread's instructions for pairs; NONE if they would give another result. */
+Value kernel_round_in_pairs(Kernel *kernel, Value value, DType dtype);
 Value kernel_unpack(Kernel *kernel, Value raw, DType dtype);
 
 /* Opens OP_BLOCKS or OP_LOOP, and gives its counter. */

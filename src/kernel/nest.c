@@ -176,27 +176,35 @@ static bool never_overshoots(const Nest *nest, int axis)
                           : counts[BLOCK] <= 1 && !is_split(nest, axis);
 }
 
+/* What is known of a site's position along an axis, whatever the block and the thread. */
+typedef struct Margins {
+    bool past_start;  /* of a phased row: no lane lies before it */
+    bool inside;      /* its first lane lies before the end */
+    bool wholly_inside;
+} Margins;
+
 /* Puts a site at an offset along one more axis. */
-static void place(Nest *nest, Site *site, int axis, Value block, Value local, bool lanes, bool checked)
+static void place(Nest *nest, Site *site, int axis, Value block, Value local, bool lanes, Margins known)
 {
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
     const Schedule *schedule = lowering->schedule;
     Range range = range_of(nest, site, axis);
     Value position = apply(nest, ADD, range.origin, apply(nest, ADD, block, local));
-    if (checked) {
+    if (!known.inside && !known.wholly_inside) {
         Value inside = apply(nest, LESS, position, range.end);
         site->valid = apply(nest, AND, site->valid, inside);
         position = kernel_select(kernel, inside, position, range.origin);
     }
-    bool phased = axis == INNER && schedule->phased;
+    bool phased = axis == INNER && schedule->phased, early = phased && !known.past_start;
     int64_t align = !lanes || phased ? 1 : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
     site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
     site->local[axis] = local;
-    /* A pointwise kernel always allows for a ragged end, so that one kernel serves every size. */
-    if (lanes && (schedule->style == POINTWISE || align < lowering->lanes || full_extent(nest, axis) % lowering->lanes)) {
-        site->low = phased ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
-        site->high = apply(nest, SUB, range.end, position);
+    /* A CPU's pointwise kernel allows for a ragged end at no cost, and so serves every size. */
+    bool uneven = (schedule->style == POINTWISE && !lowering->threaded) || align < lowering->lanes || full_extent(nest, axis) % lowering->lanes;
+    if (lanes && (early || (uneven && !known.wholly_inside))) {
+        site->low = early ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
+        site->high = known.wholly_inside ? index_constant(lowering, lowering->lanes) : apply(nest, SUB, range.end, position);
     }
     if (site->high != NONE)
         site->high = kernel_select(kernel, site->valid, site->high, index_constant(lowering, 0));
@@ -209,19 +217,36 @@ static void place(Nest *nest, Site *site, int axis, Value block, Value local, bo
 static Site instance(Nest *nest, Site site, const Cursor *cursor, int axis, int64_t number)
 {
     const Schedule *schedule = nest->lowering.schedule;
-    int64_t offset = 0;
-    bool looped = false;
+    int64_t offset = 0, reach = 0;
+    bool looped = false, fixed = !is_split(nest, axis);
     for (const Loop *loop = schedule->loops + schedule->loop_count; loop-- > schedule->loops;) {
-        looped = looped || loop->axis == axis;
-        if (loop->binding == UNROLLED && loop->axis == axis) {
+        if (loop->axis != axis)
+            continue;
+        looped = true;
+        fixed = fixed && loop->extent;
+        reach += loop->binding == UNROLLED ? 0 : (loop->extent - 1) * loop->step;
+        if (loop->binding == UNROLLED) {
             offset += number % loop->extent * loop->step;
             number /= loop->extent;
         }
     }
-    if (looped || axis == INNER)
-        place(nest, &site, axis, cursor->blocks[axis], apply_constant(nest, ADD, cursor->local[axis], offset),
-              nest->lane_axis == axis, !never_overshoots(nest, axis));
+    Margins known = {offset >= nest->lowering.lanes, never_overshoots(nest, axis), looped && fixed && offset + reach < schedule->extents[axis]};
+    if (schedule->interleaved && axis == OUTER)
+        site.axes[axis] = (Spot){NONE, NONE, nest->lowering.lanes, offset, .form = NONE};
+    else if (looped || axis == INNER)
+        place(nest, &site, axis, cursor->blocks[axis], apply_constant(nest, ADD, cursor->local[axis], offset), nest->lane_axis == axis, known);
     return site;
+}
+
+/* The axes of an interleaved kernel reach past its last element. */
+static void end_at_count(Nest *nest, Site *site)
+{
+    Lowering *lowering = &nest->lowering;
+    Spot flat = spot_of(lowering, site, nest->flat);
+    Value left = apply(nest, SUB, index_argument(lowering, FOR_EXTENT, NONE, 0, lowering->group->space.count), spot_start(lowering, &flat));
+    site->low = index_constant(lowering, 0);
+    site->valid = apply(nest, AND, site->valid, apply(nest, LESS, site->low, left));
+    site->high = kernel_select(lowering->kernel, site->valid, left, site->low);
 }
 
 /* ---- Stores ---- */
@@ -377,6 +402,8 @@ static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Sit
         Site outer = nest->reduces ? nest->rows[row] : instance(nest, instance(nest, nest->rows[0], cursor, PART, 0), cursor, OUTER, row);
         sites[i] = instance(nest, outer, cursor, INNER, i % nest->piece_count);
         sites[i].pass = pass;
+        if (lowering->schedule->interleaved)
+            end_at_count(nest, &sites[i]);
         if (!lowering->schedule->staged || (nest->reduces && !cursor->opened))
             continue;
         Value slot = apply_constant(nest, ADD, apply_constant(nest, MUL, cursor->turn, count), i);
@@ -484,8 +511,8 @@ static void start_tile(Nest *nest, const Cursor *cursor, const Site *whole)
         Site site = part;
         Value number = apply_constant(nest, ADD, first, turn * kernel->shape.threads);
         Value down = apply_constant(nest, MUL, apply_constant(nest, MOD, number, across), lowering->lanes);
-        place(nest, &site, OUTER, cursor->blocks[OUTER], down, lowering->lanes > 1, true);
-        place(nest, &site, INNER, cursor->blocks[INNER], apply_constant(nest, DIV, number, across), false, true);
+        place(nest, &site, OUTER, cursor->blocks[OUTER], down, lowering->lanes > 1, (Margins){0});
+        place(nest, &site, INNER, cursor->blocks[INNER], apply_constant(nest, DIV, number, across), false, (Margins){0});
         PUSH(lowering->job, lowering->gatherers, site);
     }
     if (!lowering->threaded)

@@ -45,6 +45,7 @@ static const struct {
     [OP_UNPACK] = {"unpack($T, $0$L)", true},
     [OP_PACK] = {"pack($E, $0)"},
     [OP_PACK_FLOATS] = {"pack_$D($0)"},
+    [OP_PACKED_FMA] = {"packed_fma_$D($0, $1, $2)"},
     [OP_STORE] = {"store($0, $1, $2, $3)"},
     [OP_STORE_PART] = {"store_part($0, $1, $2, $3, $4)"},
     [OP_STORE_ONE] = {"store_one($0, $1, $2, $3)"},
@@ -186,7 +187,7 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
             text_print(text, is_wide(source) ? "63" : "31");
             break;
         case 'D':
-            text_print(text, "%s", DTYPES[instruction->opcode == OP_PACK_FLOATS ? instruction->detail : instruction->variant].short_name);
+            text_print(text, "%s", DTYPES[instruction->type == RAW ? instruction->detail : instruction->variant].short_name);
             break;
         case 'E':
             text_print(text, "uint%d_t", 8 * instruction->variant);

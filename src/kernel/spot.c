@@ -117,6 +117,8 @@ static Spot spot_divide(Lowering *lowering, const Spot *spot, int64_t divisor, i
     Kernel *kernel = lowering->kernel;
     int64_t align = common_divisor(spot->align, spot->constant);
     Value parts[2];
+    if (spot->base == NONE && spot->varying == NONE && !spot_reach(lowering, spot) && lowering->schedule->interleaved)
+        return (Spot){NONE, NONE, lowering->lanes, remainder ? spot->constant % divisor : spot->constant / divisor, .form = NONE};
     if (spot->varying == NONE && align % divisor == 0) {
         Spot result = spot_at(NONE, lowering->lanes, 0);
         if (!remainder)
@@ -199,6 +201,7 @@ static void add_summand(Lowering *lowering, Spot *sum, const Spot *term, Summand
     Value factor = small || summand.coefficient == 1
                        ? index_constant(lowering, summand.coefficient)
                        : index_argument(lowering, FOR_COEFFICIENT, summand.term, summand.coefficient, summand.coefficient);
+    sum->constant += term->constant * summand.coefficient;
     if (term->base != NONE)
         sum->base = plus(kernel, sum->base, kernel_apply(kernel, MUL, term->base, factor));
     for (int i = 0; small && i < lowering->lanes; i++)

@@ -73,8 +73,10 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
     Kernel *kernel = lowering->kernel;
     Primitive primitive = node->primitive;
     DType from = graph_dtype(lowering->graph, node->operands[0]);
-    if (primitive == CAST)
-        return cast_value(kernel, operands[0], node->dtype);
+    if (primitive == CAST) {
+        Value paired = lowering->threaded && from == F32 ? kernel_round_in_pairs(kernel, operands[0], node->dtype) : NONE;
+        return paired != NONE ? paired : cast_value(kernel, operands[0], node->dtype);
+    }
     if (primitive == BITCAST)
         return kernel_decode(kernel, kernel_encode(kernel, operands[0], from), node->dtype);
     if (primitive == CHECK) {
@@ -91,7 +93,7 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
 }
 
 /* Where each lane's word lies among consecutive blocks, with `blocks` of them from each subsequence. False if the
- * lanes need more than two vectors of words. */
+ * lanes need more than four vectors of words. */
 static bool word_pattern(const Lowering *lowering, const Spot *subsequence, const Spot *block, const Spot *word, int64_t blocks, Table *picks)
 {
     if (lowering->lanes < 4 || subsequence->varying != NONE || block->varying != NONE || word->varying != NONE || word->base != NONE)
@@ -99,7 +101,7 @@ static bool word_pattern(const Lowering *lowering, const Spot *subsequence, cons
     bool differ = false;
     for (int i = 0; i < lowering->lanes; i++) {
         int64_t pick = 4 * (subsequence->table.at[i] * blocks + block->table.at[i]) + word->table.at[i] + word->constant;
-        if (pick >= 2 * (int64_t)lowering->lanes)
+        if (pick >= 4 * (int64_t)lowering->lanes)
             return false;
         picks->at[i] = (int16_t)pick;
         differ = differ || pick != picks->at[0];
@@ -123,15 +125,18 @@ static Value random_value(Lowering *lowering, const Site *site, const Node *node
         lanes[2] = spot_lanes(lowering, &word);
         return PURE(kernel, OP_PHILOX_WORD, I32, 0, 0, seed, counter, lanes[0], lanes[1], lanes[2]);
     }
-    int last = spot_reach(lowering, &(Spot){.table = picks}) / lowering->lanes;
-    Value vectors[2];
-    for (int i = 0; i <= last; i++) {
-        int64_t skipped = i * lowering->lanes / 4;
+    Value picked = NONE;
+    for (int i = 0, lanes = lowering->lanes; i <= spot_reach(lowering, &(Spot){.table = picks}) / lanes; i++) {
+        int64_t skipped = i * lanes / 4;
         Value first_block = kernel_apply(kernel, ADD, spot_start(lowering, &block), index_constant(lowering, skipped % blocks));
         Value first = kernel_apply(kernel, ADD, spot_start(lowering, &subsequence), index_constant(lowering, skipped / blocks));
-        vectors[i] = PURE(kernel, OP_PHILOX, I32, 0, 0, seed, counter, first_block, first, index_constant(lowering, blocks));
+        Value words = PURE(kernel, OP_PHILOX, I32, 0, 0, seed, counter, first_block, first, index_constant(lowering, blocks));
+        Table merged = {0};
+        for (int lane = 0; lane < lanes; lane++)
+            merged.at[lane] = (int16_t)(picks.at[lane] / lanes == i ? picks.at[lane] % lanes + (i ? lanes : 0) : lane);
+        picked = kernel_shuffle(kernel, i ? picked : words, words, &merged);
     }
-    return kernel_shuffle(kernel, vectors[0], vectors[last], &picks);
+    return picked;
 }
 
 static Value loaded_value(Lowering *lowering, const Site *site, int buffer, DType dtype, FormId form)

@@ -13,6 +13,7 @@ enum {
     ROW_THREADS = 512,      /* the most for a row in registers: two such blocks fit on a processor */
     STAGE_BYTES = 72 << 10, /* of a row for each block: three such blocks fit on a processor */
     CPU_BLOCK = 4096,       /* elements: small enough to share out evenly, large enough to hide a block's start */
+    NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
     SHORTEST_TILE = 8
 };
 
@@ -126,6 +127,35 @@ static Schedule pointwise(const Facts *facts)
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes);
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
+    return schedule;
+}
+
+/* In eager PyTorch's layout, neighbours draw from different subsequences, and elements this far apart share a block.
+ * 0 if no draw is laid out so. */
+static int64_t draw_period(const Facts *facts)
+{
+    const Indices *indices = &facts->plan->indices;
+    for (const Stream *stream = facts->streams.items; stream < facts->streams.items + facts->streams.count; stream++) {
+        const Form *form = index_form(indices, stream->form);
+        for (int i = 0; stream->random && i < form->count; i++) {
+            const Term *term = index_term(indices, form->summands[i].term);
+            if (term->kind == TERM_DIGIT && term->detail == 1 && !index_form(indices, term->base)->depth && term->extent % 256 == 0 &&
+                term->extent < NARROW_PERIOD && form->summands[i].coefficient % 4 == 0)
+                return term->extent;
+        }
+    }
+    return 0;
+}
+
+static Schedule interleaved(const Facts *facts, int64_t period)
+{
+    int64_t rounds = ceil_divide(facts->group->space.count, 4 * period);
+    Schedule schedule = {POINTWISE, {4, period, rounds}, {map_line(4, period, 0), map_line(period, 1, 0), map_line(rounds, 4 * period, 0)}, .interleaved = true};
+    schedule_wrap(&schedule, INNER, VECTOR, 4);
+    schedule_wrap(&schedule, INNER, THREAD, BLOCK_THREADS);
+    schedule_wrap(&schedule, OUTER, UNROLLED, 4);
+    schedule_wrap(&schedule, INNER, BLOCK, 0);
+    schedule_wrap(&schedule, PART, BLOCK, 0);
     return schedule;
 }
 
@@ -320,6 +350,9 @@ Schedule choose_schedule(Plan *plan, const Group *group)
     Facts facts = gather_facts(plan, group);
     if (group->space.kept != NONE)
         return reduction(&facts, STYLE_COUNT);
+    int64_t period = plan->machine->threaded && !plan->graph->directions.count ? draw_period(&facts) : 0;
+    if (period)
+        return interleaved(&facts, period);
     MapAxis across = transposed_axis(&facts);
     return across.size ? tile(&facts, across, (int64_t[]){0, 0}) : pointwise(&facts);
 }

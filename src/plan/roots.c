@@ -12,6 +12,7 @@
 enum {
     MAX_DEMANDS = 16,
     MAX_FORM_DEPTH = 8,
+    CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
     PHILOX_WORK = 16, /* instructions a word */
     SHARED_LANES = 8  /* about how many elements share a value that is broadcast along a row */
 };
@@ -173,7 +174,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     }
     const Price *price = &sweep->prices[id];
     double again = (evaluated - count) * price->work * plan->machine->instruction_time + fmax(fetched - count, 0) * price->bytes;
-    return again > (count + fetched) * size + plan->machine->launch_time;
+    return again > (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + plan->machine->launch_time;
 }
 
 /* Why the node should be a root, or NULL. */

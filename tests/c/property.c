@@ -240,8 +240,11 @@ static void draw_program(uint64_t seed)
     int64_t sizes[MAX_RANK], count;
     do {
         count = 1;
-        for (int i = 0; i < rank; i++)
-            count *= sizes[i] = below(60) ? ONE_OF(int, 1, 2, 3, 4, 5, 7, 8, 13, 16, 24, 31, 32, 64, 67, 96, 128, 257, 512, 1021, 2048, 4099, 24000, 70001) : 0;
+        for (int i = 0; i < rank; i++) {
+            sizes[i] = ONE_OF(int, 1, 2, 3, 4, 5, 7, 8, 13, 16, 24, 31, 32, 64, 67, 96, 128, 257, 512, 1021, 2048, 4099, 24000, 70001);
+            count *= count > MAX_ELEMENTS ? 1 : sizes[i];
+            sizes[i] *= below(60) > 0;
+        }
     } while (count > MAX_ELEMENTS);
     drawn.names = drawn.input_count = 1 + below(MAX_INPUTS);
     static const uint64_t key[] = {42, 8};

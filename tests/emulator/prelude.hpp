@@ -115,6 +115,19 @@ inline float decode_f16(int bits)
 #define pair_bf16(low, high) (bf16_bits(low) | bf16_bits(high) << 16)
 #define pair_f16(low, high) (f16_bits(low) | f16_bits(high) << 16)
 
+/* Kernels use these for one sum or one product, which float32 rounds harmlessly. */
+inline unsigned fma_pair_bf16(unsigned x, unsigned y, unsigned z)
+{
+    const unsigned top = 0xffff0000;
+    return pair_bf16(fmaf(__int_as_float(x << 16), __int_as_float(y << 16), __int_as_float(z << 16)),
+                     fmaf(__int_as_float(x & top), __int_as_float(y & top), __int_as_float(z & top)));
+}
+
+inline unsigned fma_pair_f16(int x, int y, int z)
+{
+    return pair_f16(fmaf(decode_f16(x), decode_f16(y), decode_f16(z)), fmaf(decode_f16(x >> 16), decode_f16(y >> 16), decode_f16(z >> 16)));
+}
+
 template <typename Arguments> void call_kernel(void (*kernel)(Arguments), const void *arguments)
 {
     kernel(*(const Arguments *)arguments);
