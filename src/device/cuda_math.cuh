@@ -56,6 +56,21 @@ DEVICE f32 coarse_sigmoid(f32 x)
     return quick_reciprocal(quick_exp2(fmaf(x, -LOG2_E, -24)) + 0x1p-24F) * 0x1p-24F;
 }
 
+/* The instruction's error is absolute, so near 1 the series takes over. */
+DEVICE f32 coarse_log(f32 x)
+{
+    f32 near = x - 1;
+    return fabsf(near) < 0x1p-6F ? fmaf(near * -0.5F, near, near) : __logf(x);
+}
+
+#ifdef __CUDA_ARCH__
+DEVICE f32 coarse_sqrt(f32 x)
+{
+    asm("sqrt.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+}
+#endif
+
 DEVICE f32 coarse_tanh(f32 x)
 {
     return fabsf(x) < 0x1p-6F ? x : fmaf(quick_reciprocal(quick_exp2(x * (2 * LOG2_E)) + 1), -2, 1);

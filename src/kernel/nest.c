@@ -167,13 +167,14 @@ static void close_loops(Nest *nest, const Cursor *cursor)
 static bool never_overshoots(const Nest *nest, int axis)
 {
     const Schedule *schedule = nest->lowering.schedule;
-    int counts[BINDING_COUNT] = {0};
-    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++)
+    int counts[BINDING_COUNT] = {0}, fixed = 0;
+    for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++) {
         counts[binding_of(nest, loop)] += loop->axis == axis;
-    if (counts[UNROLLED] || counts[THREAD] || counts[CLUSTER] || (axis == INNER && schedule->phased))
+        fixed += loop->axis == axis && loop->extent && loop->binding != VECTOR;
+    }
+    if (counts[UNROLLED] || (axis == INNER && schedule->phased))
         return false;
-    return counts[SERIAL] ? !nest->lowering.threaded || (counts[SERIAL] == 1 && !counts[BLOCK] && !is_split(nest, axis))
-                          : counts[BLOCK] <= 1 && !is_split(nest, axis);
+    return (counts[SERIAL] && !nest->lowering.threaded) || (!fixed && !is_split(nest, axis));
 }
 
 /* What is known of a site's position along an axis, whatever the block and the thread. */

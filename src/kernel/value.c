@@ -68,6 +68,16 @@ static void report(Lowering *lowering, const Site *site, Value bad, int64_t faul
     ORDERED(kernel, OP_FAULT, VOID, 0, pointer, masked, index_constant(lowering, fault));
 }
 
+/* Compares int32 lanes with one int64 in 32 bits, as a position is compared with a row's label. NONE for other values. */
+static Value narrow_equality(Kernel *kernel, Value lanes, Value one)
+{
+    const Instruction *cast = kernel_at(kernel, lanes);
+    if (cast->opcode != OP_PRIMITIVE || cast->variant != CAST || cast->type != I64 || type_at(kernel, cast->operands[0]) != I32 || has_lanes(kernel, one))
+        return NONE;
+    Value low = kernel_convert(kernel, one, I32), fits = kernel_apply(kernel, EQUAL, kernel_convert(kernel, low, I64), one);
+    return kernel_apply(kernel, AND, kernel_apply(kernel, EQUAL, cast->operands[0], low), fits);
+}
+
 static Value pointwise_value(Lowering *lowering, const Site *site, const Node *node, Value *operands)
 {
     Kernel *kernel = lowering->kernel;
@@ -82,6 +92,11 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
     if (primitive == CHECK) {
         report(lowering, site, operands[1], node->detail);
         return operands[0];
+    }
+    for (int i = 0; primitive == EQUAL && i < 2; i++) {
+        Value narrow = narrow_equality(kernel, operands[i], operands[1 - i]);
+        if (narrow != NONE)
+            return narrow;
     }
     bool as_numbers = from == BOOL && primitive != SELECT && primitive != AND && primitive != OR && primitive != XOR && primitive != NOT;
     for (int i = 0; as_numbers && operands[i] != NONE; i++)

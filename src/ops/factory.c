@@ -76,7 +76,7 @@ static Value bind_arange(const Call *call)
     if (whole && is_floating(dtype) && fabs(pinned_real(&bounds[0])) + fabs(pinned_real(&bounds[1])) <= 1 << 24)
         wide = DTYPES[dtype].wide;
     Frame frame = frame_contiguous(call->graph, &shape);
-    Expr position = cast(frame_position(&frame, 1, wide == I64 || shape.sizes[0] > INT32_MAX ? I64 : I32), wide);
+    Expr position = cast(frame_position(&frame, 1, shape.sizes[0] > INT32_MAX ? I64 : I32), wide);
     Expr first = cast(bounds[0].parts.re, wide), stride = cast(bounds[2].parts.re, wide);
     return tensor_value(frame_result(&frame, wide == I64 && is_literal(first, 0) && is_literal(stride, 1) ? position : add(first, mul(stride, position)), dtype));
 }

@@ -59,9 +59,10 @@ static Expr uniform64(Expr words, int64_t count)
 /* A function as PyTorch's float32 transforms call it on a GPU. */
 static Expr intrinsic(Primitive primitive, Expr x)
 {
+    uint8_t flags = x.graph->flags;
     x.graph->flags = INTRINSIC;
     Expr result = unary(primitive, x);
-    x.graph->flags = 0;
+    x.graph->flags = flags;
     return result;
 }
 
@@ -188,6 +189,8 @@ static Value bind_standard(const Call *call)
     DType dtype = F32;
     Frame frame = factory_frame(call, 1 + keyed, &dtype);
     require_dtype(call, dtype);
+    if (!call->stream->setting->torch_threads) /* eager's layout promises eager's bits */
+        allow_coarse(call, dtype);
     if (call->op->detail == NORMAL)
         return tensor_value(frame_result(&frame, draw_normal(call, &frame, dtype), dtype));
     Expr low = literal_real(call->graph, dtype, 0), high = literal_real(call->graph, dtype, 1);

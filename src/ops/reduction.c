@@ -109,13 +109,41 @@ static Reduction start_extreme(const Call *call)
     return reduction;
 }
 
-/* The first position that holds the extreme. If there is a NaN, that is the extreme. */
-static Expr position_of(const Reduction *reduction, Expr extreme)
+/* An int32 that grows with the value, or (MIN) as it falls. Zeros are equal, and so are NaNs, which are the greatest.
+ * Its lowest `spare` bits are zero. */
+static Expr rank_of(const Reduction *reduction, Primitive primitive, int *spare)
+{
+    const DTypeInfo *type = &DTYPES[reduction->dtype];
+    Expr x = reduction->x.re;
+    if (!is_floating(reduction->dtype)) {
+        *spare = type->size == 4 ? 0 : 31 - 8 * type->size;
+        return binary(SHIFT_LEFT, primitive == MAX ? x : unary(NOT, x), number(x, *spare));
+    }
+    *spare = DTYPES[F32].fraction_bits - type->fraction_bits;
+    Expr bits = bitcast(x, I32), size = binary(MIN, both(bits, number(bits, INT32_MAX)), number(bits, 0x7f800000 + (1 << *spare)));
+    return choose(primitive == MAX ? below(x, 0) : above(x, 0), neg(size), size);
+}
+
+/* The first position that holds the extreme. If there is a NaN, that is the extreme. Where a value and its position fit
+ * in one integer, one pass finds both; else a second one looks for the value. */
+static Expr position_of(const Reduction *reduction, Primitive primitive, Expr extreme)
 {
     DType index = extent(reduction) < INT32_MAX ? I32 : I64;
-    Expr x = reduction->x.re, found = either(equal(x, spread(reduction, extreme)), is_nan(x));
-    Expr nowhere = literal_integer(x.graph, index, dtype_highest_integer(index));
-    return over(reduction, MIN, choose(found, frame_position(&reduction->frame, reduction->axes, index), nowhere));
+    Expr x = reduction->x.re, position = frame_position(&reduction->frame, reduction->axes, index);
+    if (index == I64 || DTYPES[reduction->dtype].size > 4) {
+        Expr found = either(equal(x, spread(reduction, extreme)), is_nan(x));
+        return over(reduction, MIN, choose(found, position, literal_integer(x.graph, index, dtype_highest_integer(index))));
+    }
+    int spare;
+    Expr rank = rank_of(reduction, primitive, &spare);
+    if (extent(reduction) > 1 << spare) {
+        spare = 31;
+        rank = binary(SHIFT_LEFT, cast(rank, I64), literal_integer(x.graph, I64, 32));
+    }
+    Expr last = literal_integer(x.graph, type_of(rank), ((int64_t)1 << spare) - 1);
+    Expr earliness = cast(sub(cast(last, I32), position), type_of(rank));
+    Expr packed = spare < 31 ? add(rank, earliness) : either(rank, both(earliness, last));
+    return sub(last, both(over(reduction, MAX, packed), last));
 }
 
 /* In these three, `detail` is MIN or MAX. */
@@ -129,7 +157,7 @@ static Value bind_extreme_with_index(const Call *call)
 {
     Reduction reduction = start_extreme(call);
     Expr extreme = over(&reduction, (Primitive)call->op->detail, reduction.x.re);
-    return pair_value(finish(&reduction, extreme, reduction.dtype), finish(&reduction, position_of(&reduction, extreme), I64));
+    return pair_value(finish(&reduction, extreme, reduction.dtype), finish(&reduction, position_of(&reduction, (Primitive)call->op->detail, extreme), I64));
 }
 
 static Value bind_index_of_extreme(const Call *call)

@@ -121,8 +121,9 @@ static Schedule pointwise(const Facts *facts)
     int lanes = usable_lanes(facts, form_variable(&facts->plan->indices, INNER, count), INNER, false);
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     if (facts->plan->machine->threaded) {
-        schedule_wrap(&schedule, INNER, THREAD, BLOCK_THREADS);
-        schedule_wrap(&schedule, INNER, UNROLLED, unroll_for(facts, lanes, BYTES_IN_FLIGHT));
+        /* A full processor has enough in flight with one vector a thread; a draw's keys are worth sharing between two. */
+        schedule_wrap(&schedule, INNER, THREAD, facts->random ? BLOCK_THREADS : 2 * BLOCK_THREADS);
+        schedule_wrap(&schedule, INNER, UNROLLED, unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
     } else {
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes);
     }

@@ -76,6 +76,7 @@ inline float flushed(float x)
     return fabsf(x) < 0x1p-126F ? 0 * x : x;
 }
 
+#define coarse_sqrt sqrtf
 #define quick_exp2(x) flushed(exp2f(x))
 #define quick_reciprocal(x) flushed(1 / flushed(x))
 

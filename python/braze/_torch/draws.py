@@ -18,8 +18,10 @@ def layout_of(random: str, device: torch.device) -> int:
 def run_drawing(executable: _core.Handle, inputs: tuple[Any, ...], place: Place, device: torch.device, layout: int) -> tuple[Any, ...]:
     if device.type == "cpu":  # its generator is sequential, and can only give a key
         return _core.run(executable, inputs, place, ([int(torch.randint(KEYS, (), device=device)), 0], layout, NO_SHARD), None)
-    if torch.cuda.is_current_stream_capturing():  # the offset is hidden, but a captured draw is fresh at each replay
-        return _core.run(executable, inputs, place, (torch.randint(KEYS, (2,), device=device), layout, NO_SHARD), None)
+    if torch.cuda.is_current_stream_capturing():
+        # The offset is hidden, but a captured draw gives a fresh key at each replay. With eager's numbers out of reach,
+        # the cheaper layout serves.
+        return _core.run(executable, inputs, place, (torch.randint(KEYS, (2,), device=device), 0, NO_SHARD), None)
     generator = torch.cuda.default_generators[device.index]
     key = [generator.initial_seed(), generator.get_offset()]
     results = _core.run(executable, inputs, place, (key, layout, NO_SHARD), None)
