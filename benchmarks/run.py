@@ -4,7 +4,7 @@ import argparse
 import ctypes
 from pathlib import Path
 
-import kernels
+import fusions
 import latency
 import models
 import torch
@@ -49,7 +49,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--scale", type=int, help="divides the sizes; default: 1 on a GPU, 16 on a CPU")
-    parser.add_argument("--peers", nargs="*", default=kernels.PEERS, choices=kernels.PEERS)
+    parser.add_argument("--peers", nargs="*", default=fusions.PEERS, choices=fusions.PEERS)
     parser.add_argument("--backends", nargs="+", default=("aot_eager", "inductor", "braze"), help="for the models")
     parser.add_argument("--only", nargs="+", help="these workloads or models")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
@@ -62,8 +62,8 @@ def main():
     keep_freed_memory()
     given.out.mkdir(parents=True, exist_ok=True)
     parts = {
-        "workloads": lambda: kernels.workloads(given.device, scale, given.peers, given.only),
-        "sweep": lambda: kernels.sweep(given.device, scale),
+        "workloads": lambda: fusions.workloads(given.device, scale, given.peers, given.only),
+        "sweep": lambda: fusions.sweep(given.device, scale),
         "models": lambda: models.models(given.backends, given.only),
         "latency": lambda: latency.latency(given.device, scale),
     }

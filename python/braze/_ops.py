@@ -14,6 +14,7 @@ class Form(NamedTuple):
     """One row of the table."""
 
     family: str
+    names: str
     operands: str
     dtypes: str
 
@@ -34,8 +35,9 @@ def forms() -> dict[str, list[Form]]:
     for index in itertools.count():
         if (row := _core.op_at(index)) is None:
             break
-        for name in row[1].split():
-            table.setdefault(name, []).append(Form(row[0], row[2], row[3]))
+        form = Form(*row)
+        for name in form.names.split():
+            table.setdefault(name, []).append(form)
     return table
 
 

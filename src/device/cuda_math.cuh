@@ -59,8 +59,8 @@ DEVICE f32 coarse_sigmoid(f32 x)
 /* The instruction's error is absolute, so near 1 the series takes over. */
 DEVICE f32 coarse_log(f32 x)
 {
-    f32 near = x - 1;
-    return fabsf(near) < 0x1p-6F ? fmaf(near * -0.5F, near, near) : __logf(x);
+    f32 near = x - 1, series = fmaf(near * -0.5F, near, near), far = __logf(x);
+    return fabsf(near) < 0x1p-6F ? series : far;
 }
 
 #ifdef __CUDA_ARCH__

@@ -90,6 +90,12 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
     return kernel_shuffle(kernel, vectors[0], vectors[reach / lanes], &spot->table);
 }
 
+/* On a CPU a stray prefetch is harmless. */
+void prefetch_at(Lowering *lowering, const Memory *memory, Value index)
+{
+    ORDERED(lowering->kernel, OP_PREFETCH, VOID, 0, memory->pointer, kept_inside(lowering, memory, index, lowering->threaded));
+}
+
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value)
 {
     Kernel *kernel = lowering->kernel;

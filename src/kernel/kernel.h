@@ -45,7 +45,7 @@ typedef enum Opcode {
     OP_LOAD_ONE,      /* pointer, index: gives bits */
     OP_GATHER,        /* pointer, indices: gives bits */
     OP_LOAD_REMOTE,   /* scratch pointer, index, block of the cluster: gives bits */
-    OP_PREFETCH,      /* pointer, index, distance */
+    OP_PREFETCH,      /* pointer, index */
     OP_UNPACK,        /* raw: gives bits */
     OP_PACK,          /* bits */
     OP_PACK_FLOATS,   /* float32 value; detail: the 16-bit dtype */

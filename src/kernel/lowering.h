@@ -115,6 +115,7 @@ Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optio
 /* In these a NULL site has every lane valid. */
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot);
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value);
+void prefetch_at(Lowering *lowering, const Memory *memory, Value index);
 /* Stores `even` at the spot, whose lanes lie two apart, and `odd` between. */
 void store_pair(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value even, Value odd);
 /* The value where the site is valid, and `other` elsewhere. */

@@ -41,7 +41,7 @@ static const struct {
     [OP_LOAD_ONE] = {"load_one($T, $0, $1)"},
     [OP_GATHER] = {"gather($T, $0, $1)", true},
     [OP_LOAD_REMOTE] = {"($T)load_remote($0 + $1, $2)", true},
-    [OP_PREFETCH] = {"prefetch($0 + $1 + $2)"},
+    [OP_PREFETCH] = {"prefetch($0 + $1)"},
     [OP_UNPACK] = {"unpack($T, $0$L)", true},
     [OP_PACK] = {"pack($E, $0)"},
     [OP_PACK_FLOATS] = {"pack_$D($0)"},

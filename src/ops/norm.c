@@ -173,9 +173,9 @@ static Value gradients(const Norm *norm, Backward from)
     Expr unit = mul(from.centered, factor);
     Expr weighted = given(call, from.weight) ? mul(gradient, read_feature(norm, from.weight)) : gradient, rest = weighted;
     if (from.through_mean)
-        rest = sub(rest, spread(norm, mean_over(&norm->frame, norm->axes, weighted)));
+        rest = sub(rest, spread(norm, share_over(&norm->frame, norm->axes, weighted)));
     if (from.through_factor)
-        rest = mul_add(neg(unit), spread(norm, mean_over(&norm->frame, norm->axes, mul(weighted, unit))), rest);
+        rest = mul_add(neg(unit), spread(norm, share_over(&norm->frame, norm->axes, mul(weighted, unit))), rest);
     Value results[3] = {whole_result(norm, mul(rest, factor)), feature_gradient(norm, mul(gradient, unit), from.weight),
                         feature_gradient(norm, gradient, from.bias)};
     const Values *wanted = call->arguments[call->count - 1].list;
@@ -226,7 +226,7 @@ static Value bind_rms_norm(const Call *call)
 {
     Norm norm = start_trailing(call, 0);
     Expr epsilon = given(call, 3) ? scalar_at(call, 3, norm.wide) : number(norm.x, ldexp(1, -DTYPES[norm.wide].fraction_bits));
-    Expr factor = inverse_deviation(mean_over(&norm.frame, norm.axes, square(norm.x)), epsilon);
+    Expr factor = inverse_deviation(share_over(&norm.frame, norm.axes, square(norm.x)), epsilon);
     Value result = normalised(&norm, norm.x, factor, 2, NONE);
     if (!call->op->detail)
         return result;

@@ -203,6 +203,8 @@ typedef struct Moments {
 /* The variance is the sum of squared deviations over `divisor`. */
 Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor);
 Expr mean_over(const Frame *frame, AxisSet axes, Expr x);
+/* The mean within an ulp, and without a division. */
+Expr share_over(const Frame *frame, AxisSet axes, Expr x);
 /* Of the whole frame. */
 Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x);
 /* A contiguous tensor from a value of the frame without the axes. */

@@ -60,6 +60,11 @@ Expr mean_over(const Frame *frame, AxisSet axes, Expr x)
     return divide(frame_reduce(frame, axes, ADD, x), known_integer(x.graph, type_of(x), frame_extent(frame, axes)));
 }
 
+Expr share_over(const Frame *frame, AxisSet axes, Expr x)
+{
+    return mul(frame_reduce(frame, axes, ADD, x), known_real(x.graph, type_of(x), 1 / (double)frame_extent(frame, axes)));
+}
+
 /* The mean is taken of the distances from the first element: a constant row then has exactly its own mean, however
  * large. The squares are taken in a second pass, about that mean, so nothing cancels. */
 Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
@@ -68,9 +73,9 @@ Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
     Tensor first = frame_result(frame, x, type_of(x));
     first.shape = kept.shape;
     Expr origin = frame_extent(frame, axes) ? frame_read(&kept, &first, first.dtype) : number(x, 0);
-    Expr mean = add(origin, mean_over(frame, axes, sub(x, frame_spread(frame, axes, origin))));
+    Expr mean = add(origin, share_over(frame, axes, sub(x, frame_spread(frame, axes, origin))));
     Expr centered = sub(x, frame_spread(frame, axes, mean));
-    return (Moments){mean, divide(frame_reduce(frame, axes, ADD, square(centered)), divisor), centered};
+    return (Moments){mean, mul(frame_reduce(frame, axes, ADD, square(centered)), reciprocal(divisor)), centered};
 }
 
 /* Counts in int32 where that cannot overflow, which keeps twice the lanes in a vector. */

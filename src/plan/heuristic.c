@@ -10,8 +10,10 @@ enum {
     BYTES_IN_FLIGHT = 32,   /* for each GPU thread: what it takes to cover the latency of memory */
     BLOCK_THREADS = 128,    /* small blocks start and finish out of step, which keeps memory busy */
     ROW_REGISTERS = 32,     /* elements of a row that a thread keeps between passes */
-    ROW_THREADS = 512,      /* the most for a row in registers: two such blocks fit on a processor */
-    STAGE_BYTES = 72 << 10, /* of a row for each block: three such blocks fit on a processor */
+    ROW_THREADS = 256,      /* the most for a row in registers: several such blocks fit on a processor */
+    CROSS_THREADS = 512,    /* the same, where the columns' sums are kept too */
+    STAGE_BYTES = 44 << 10, /* of a row for each block: five such blocks fit on a processor */
+    STAGE_SHARE = 192,      /* bytes of that for each thread */
     CPU_BLOCK = 4096,       /* elements: small enough to share out evenly, large enough to hide a block's start */
     NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
     SHORTEST_TILE = 8
@@ -235,9 +237,11 @@ static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
         cluster = machine->cluster;
     cluster = smaller(cluster, machine->cluster);
     schedule->staged = facts->group->passes > 1;
-    schedule_wrap(schedule, INNER, THREAD, schedule->staged ? ROW_THREADS : 256);
+    int64_t threads = clamped(ceil_power_of_two(bytes / cluster / STAGE_SHARE), BLOCK_THREADS, MAX_THREADS);
+    bool deep = schedule->staged ? cluster == 1 || threads == MAX_THREADS : !schedule->phased;
+    schedule_wrap(schedule, INNER, THREAD, schedule->staged ? threads : 2 * BLOCK_THREADS);
     schedule_wrap(schedule, INNER, CLUSTER, cluster);
-    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(facts, lanes, schedule->staged ? BYTES_IN_FLIGHT : 2 * BYTES_IN_FLIGHT));
+    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(facts, lanes, deep ? 2 * BYTES_IN_FLIGHT : BYTES_IN_FLIGHT));
     schedule_wrap(schedule, INNER, SERIAL, 0);
 }
 
@@ -308,7 +312,7 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);
         schedule_wrap(schedule, INNER, SERIAL, whole_rows ? 0 : CPU_BLOCK / lanes);
     } else if (whole_rows) {
-        threads = row_in_registers(schedule, vectors, larger(16 / lanes, ceil_divide(vectors, ROW_THREADS)));
+        threads = row_in_registers(schedule, vectors, larger(8 / lanes, ceil_divide(vectors, CROSS_THREADS)));
     } else {
         threads = vectors > 16 ? WARP : 8;
         schedule_wrap(schedule, INNER, THREAD, threads);

@@ -1,0 +1,53 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+BUILD = ROOT / "build"
+DATA = ROOT / "tests/data"
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+
+os.environ.setdefault("BRAZE_CACHE_DIR", str(BUILD / "test-cache"))
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores, and waiting threads must not spin
+    os.environ["OMP_WAIT_POLICY"] = "passive"
+    torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--whole", action="store_true", help="every OpInfo sample and long fuzzing, not a seeded slice")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA GPU")
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    torch._dynamo.reset()
+
+
+def emulated(build=BUILD, **settings):
+    """The environment in which this build's programs see the emulator as their GPU."""
+    library = str(build / "tests/libemulator.so")
+    return {"BRAZE_CUDA_DRIVER": library, "BRAZE_NVRTC": library, **settings}
+
+
+def run(*words, status=0, env=None, **more):
+    """Runs a command with these additions to the environment, and checks its exit status."""
+    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, errors="replace", env=os.environ | (env or {}), **more)
+    assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-4000:]}"
+    return done
+
+
+def command(*words, **more):
+    return run(BUILD / "braze", *words, **more)

@@ -1,0 +1,44 @@
+"""Run by torchrun: a compiled model under DDP and FSDP takes the steps that one eager process takes on all the data."""
+
+import copy
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import braze
+
+
+def train(model, forward, batches):
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    for batch in batches:
+        optimiser.zero_grad()
+        forward(batch).square().mean().backward()
+        optimiser.step()
+
+
+def sharded(model):
+    for module in (*model[::3], model):
+        fully_shard(module, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),)))
+    return model
+
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+start = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.LayerNorm(32), torch.nn.GELU(), torch.nn.Linear(32, 4))
+data, eager = torch.randn(3, dist.get_world_size(), 8, 16), copy.deepcopy(start)
+train(eager, eager, data)
+for wrap in (DistributedDataParallel, sharded):
+    torch._dynamo.reset()
+    braze.reports(clear=True)
+    model = copy.deepcopy(start)
+    if wrap is sharded:  # FSDP's hooks stay outside the graph
+        for layer in model:
+            layer.compile(backend="braze")
+    train(wrapped := wrap(model), wrapped if wrap is sharded else torch.compile(wrapped, backend="braze"), data[:, dist.get_rank()])
+    whole = [getattr(parameter, "full_tensor", parameter.detach)() for parameter in model.parameters()]
+    torch.testing.assert_close(whole, list(eager.parameters()))
+    assert any(report.kind == "backward" and report.regions for report in braze.reports())
+    print("agrees", flush=True)
+dist.destroy_process_group()

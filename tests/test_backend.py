@@ -1,0 +1,177 @@
+"""What the torch.compile backend does around its kernels."""
+
+import copy
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import ROOT, run
+from torch.utils.checkpoint import checkpoint
+
+import braze
+
+
+def compiled(function, dynamic=None, **options):
+    braze.reports(clear=True)
+    return torch.compile(function, backend="braze", dynamic=dynamic, options=options)
+
+
+def test_is_found_without_an_import():
+    run(sys.executable, "-c", "import torch; assert torch.compile(lambda x: x + 1, backend='braze')(torch.ones(2)).sum() == 4")
+
+
+def test_unknown_op_stays_with_pytorch_and_is_reported(device):
+    def function(x):
+        return (x + 1).sort().values.cumsum(0) * 2
+
+    x = torch.randn(50, device=device)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+    (report,) = braze.reports()
+    assert report.regions == 2
+    assert set(report.left) == {("aten.sort.default", "this op is not supported"), ("aten.cumsum.default", "a scan")}
+    torch._dynamo.reset()
+    with pytest.raises(RuntimeError, match=r"Braze cannot take aten\.sort"):
+        compiled(function, strict=True)(x)
+
+
+def test_unknown_option_is_refused():
+    with pytest.raises(RuntimeError, match="no option fast"):
+        compiled(lambda x: x + 1, fast=True)(torch.ones(2))
+
+
+def test_layers_share_one_executable(device):
+    model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(16, 16), torch.nn.GELU()))).to(device)
+    with torch.no_grad():
+        compiled(model)(torch.randn(4, 16, device=device))
+    assert (braze.reports()[0].regions, braze.reports()[0].kernel_count) == (6, 1)
+
+
+def test_mutation_and_aliasing(device):
+    def function(x, y):
+        x[1:].mul_(2)
+        y.add_(x.sum())
+        return x.t(), (y * 2)[::2], y
+
+    ours, theirs = ([torch.arange(12.0, device=device).view(3, 4), torch.ones(5, device=device)] for _ in range(2))
+    got = compiled(function, strict=True)(*ours)
+    torch.testing.assert_close((got, ours), (function(*theirs), theirs), check_stride=True)
+    assert got[0].data_ptr() == ours[0].data_ptr()
+    assert got[2] is ours[1]
+
+
+def test_pending_conjugation(device):
+    z = torch.randn(9, dtype=torch.complex64, device=device)
+    for function in (lambda z: z * 2j, lambda z: z.conj() * z, lambda z: z.imag + 1, lambda z: z.conj().imag * 2):
+        torch.testing.assert_close(compiled(function)(z.conj()), function(z.conj()))
+
+
+def test_channels_last(device):
+    eager = torch.nn.Sequential(torch.nn.Conv2d(3, 24, 1), torch.nn.BatchNorm2d(24), torch.nn.SiLU(), torch.nn.GroupNorm(4, 24)).to(device, memory_format=torch.channels_last)
+    model, x = copy.deepcopy(eager), torch.randn(5, 3, 9, 11, device=device).contiguous(memory_format=torch.channels_last)
+    got, expected = compiled(model, strict=True)(x), eager(x)
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, check_stride=True)
+    torch.autograd.backward([got, expected], [torch.randn_like(got)] * 2)
+    torch.testing.assert_close(*([each.grad for each in net[1:].parameters()] for net in (model, eager)), rtol=1e-3, atol=1e-3)
+
+
+def test_dynamic_shapes_compile_one_graph(device):
+    def function(x, scale):
+        return F.layer_norm(x.view(x.shape[0] * 2, -1), [x.shape[1] // 2]) * scale / x.shape[0]
+
+    fused = compiled(function, dynamic=True, strict=True)
+    for rows, columns in ((3, 8), (17, 50), (4, 1026)):
+        x = torch.randn(rows, columns, device=device)
+        torch.testing.assert_close(fused(x, rows + 2), function(x, rows + 2))
+    assert len(braze.reports()) == 1
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
+def test_foreach_optimiser(kind, device):
+    start = [torch.randn(shape, device=device) for shape in ((33, 5), (7,), (33, 5))]
+    ends = []
+    for fused in (True, False):
+        parameters = [each.clone().requires_grad_() for each in start]
+        optimiser = kind(parameters, lr=0.01, weight_decay=0.1, foreach=True)
+        step = compiled(optimiser.step, strict=True) if fused else optimiser.step
+        for turn in range(3):
+            for parameter in parameters:
+                parameter.grad = (parameter.detach() + turn).sin()
+            step()
+        ends.append(parameters)
+    torch.testing.assert_close(*ends)
+    assert any(report.regions for report in braze.reports())
+
+
+def test_manual_seed_governs_draws(device):
+    fused, x = compiled(lambda x: F.dropout(x, 0.5) + torch.randn_like(x), strict=True), torch.ones(999, device=device)
+    draws = []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        draws.append(fused(x))
+    assert torch.equal(draws[0], draws[1])
+    assert not torch.equal(draws[0], draws[2])
+    assert not torch.equal(draws[2], fused(x))
+
+
+def test_checkpointed_draws_repeat_in_backward(device):
+    fused = compiled(lambda x: checkpoint(lambda x: F.dropout(x.exp(), 0.5).exp(), x, use_reentrant=False), strict=True)
+    x = torch.zeros(999, device=device, requires_grad=True)
+    (y := fused(x)).sum().backward()
+    torch.testing.assert_close(x.grad, y.detach() * y.detach().log())
+    assert 300 < x.grad.count_nonzero() < 700
+    assert all(report.fused["aten.native_dropout.default"] == 1 for report in braze.reports())
+
+
+def test_portable_layout_is_the_same_on_every_device(device):
+    fused = compiled(lambda x: torch.rand_like(x), random="portable")
+    got = fused(torch.empty(1001, device=device))
+    torch.manual_seed(0)
+    key = (0, 0) if device == "cuda" else (int(torch.randint(1 << 62, ())), 0)
+    assert torch.equal(got.cpu(), braze.jit(lambda x: x.rand_like())(torch.empty(1001), random=braze.Random(key)))
+
+
+@pytest.mark.gpu
+def test_draws_are_eager_s_own():
+    def function(x):
+        noise = torch.randn_like(x) * torch.rand_like(x).cumsum(0)
+        return F.dropout(x.t(), 0.3), noise, torch.bernoulli(x.sigmoid()), torch.randint_like(x, 9), F.dropout(x[1:, 1:], 0.2)
+
+    x, results = torch.randn(1200, 1001, device="cuda"), []
+    for each in (compiled(function, strict=True), function):
+        torch.manual_seed(5)
+        results.append((each(x), torch.cuda.get_rng_state()))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+def test_graph_capture_on_a_side_stream():
+    fused, x = compiled(lambda x: (F.dropout(x, 0.5), x.sum(0))), torch.ones(4096, 512, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        assert fused(x.mul_(3))[1][0].item() == 3 * 4096
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dropped, total = fused(x)
+    x.fill_(2)
+    graph.replay()
+    first = dropped.clone()
+    graph.replay()
+    assert total[0].item() == 2 * 4096
+    assert set(dropped.unique().tolist()) == {0, 4}
+    assert not torch.equal(first, dropped)
+
+
+def torchrun(processes, *words):
+    return run(sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *words,
+               env={"GLOO_SOCKET_IFNAME": "lo"}, timeout=600).stdout
+
+
+def test_distributed_training():
+    assert torchrun(2, ROOT / "tests/distributed.py").count("agrees") == 4
+
+
+def test_monte_carlo_count_does_not_depend_on_the_processes():
+    outputs = {torchrun(processes, ROOT / "examples/monte_carlo.py", "--points=1000003", "--device=cpu") for processes in (1, 2, 3)}
+    assert len(outputs) == 1
+    assert "3.14" in outputs.pop()

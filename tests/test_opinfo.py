@@ -1,0 +1,94 @@
+"""PyTorch's own OpInfo samples, through the backend in strict mode, for every op whose ATen ops Braze has.
+
+A seeded slice runs by default; `pytest tests/test_opinfo.py --whole` runs every sample in every dtype.
+"""
+
+import random
+import warnings
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import braze
+from braze import _ops
+from braze._torch.compiler import Options, compile_graph
+from braze._torch.nodes import foreign_reason, is_random, is_view, schema_of, tensors_of
+
+DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64, torch.float64, torch.float16, torch.uint8, torch.int32]
+SLICE = 2  # samples of each op, each in one dtype
+
+# Samples that cannot agree, by the name of their OpInfo.
+EXCEPTIONS = {
+    **dict.fromkeys(("empty", "empty_like", "new_empty"), "the contents are undefined"),
+}
+# Forms of a claimed op that Braze refuses by name, and so leaves to PyTorch outside strict mode.
+REFUSALS = ()
+
+
+def traced(op, sample):
+    """The sample as a functional ATen graph; None if it has ops that Braze does not claim, or none at all."""
+    leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+    tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
+
+    def function(*given):
+        stand_ins = iter(given)
+        first, args, kwargs = pytree.tree_unflatten([next(stand_ins) if torch.is_tensor(leaf) else leaf for leaf in leaves], structure)
+        return [leaf for leaf in pytree.tree_leaves(op(first, *args, **kwargs)) if torch.is_tensor(leaf)]
+
+    try:
+        module = make_fx(torch.func.functionalize(function), tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    except Exception:  # it depends on the data, or PyTorch cannot trace it
+        return None
+    nodes = [node for node in module.graph.nodes if schema_of(node)]
+    claimed = all(is_view(node) or (_ops.forms_of(schema_of(node).name) and not foreign_reason(node) and not is_random(node)) for node in nodes)
+    works = any(tensors_of(node) and not is_view(node) for node in nodes)
+    return (function, module, tensors) if claimed and works and all(tensor.layout == torch.strided for tensor in tensors) else None
+
+
+def copies(tensors, widen=False):
+    wide = {torch.float16: torch.float64, torch.bfloat16: torch.float64, torch.float32: torch.float64, torch.complex64: torch.complex128}
+    return [tensor.to(wide[tensor.dtype]) if widen and tensor.dtype in wide else tensor.clone() if tensor._base is None else tensor for tensor in tensors]
+
+
+def compare(function, module, tensors):
+    got = compile_graph(Options(strict=True), "inference", module, None)(copies(tensors))
+    expected = function(*copies(tensors))
+    for index, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        layout = [(size, mine, eager) for size, mine, eager in zip(ours.shape, ours.stride(), theirs.stride(), strict=True) if size > 1]
+        assert not ours.numel() or all(mine == eager for _, mine, eager in layout), f"strides {ours.stride()}, not {theirs.stride()}"
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError:
+            if not (ours.is_floating_point() or ours.is_complex()):
+                raise
+            # Braze may differ from eager by being nearer the truth, or as far from it.
+            exact = function(*copies(tensors, widen=True))[index]
+            error = (theirs - exact).abs().nan_to_num(0, 0).max().item()
+            epsilon = torch.finfo(ours.dtype).eps
+            torch.testing.assert_close(ours, exact.to(ours.dtype), equal_nan=True, rtol=8 * epsilon, atol=4 * error + epsilon)
+
+
+@pytest.mark.parametrize("family", range(16))
+def test_samples(family, device, request):
+    warnings.simplefilter("ignore")
+    whole, problems, count = request.config.getoption("whole"), [], 0
+    for op in op_db[family::16]:
+        chooser = random.Random(op.full_name)
+        dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes(device)]
+        for dtype in [] if op.full_name in EXCEPTIONS else dtypes if whole else chooser.sample(dtypes, min(1, len(dtypes))):
+            samples = list(op.sample_inputs(device, dtype))
+            for sample in samples if whole else chooser.sample(samples, min(SLICE, len(samples))):
+                if not (case := traced(op, sample)):
+                    break
+                try:
+                    compare(*case)
+                    count += 1
+                except (AssertionError, RuntimeError) as error:
+                    if not (isinstance(error, braze.Error) and any(refusal in str(error) for refusal in REFUSALS)):
+                        problems.append(f"{op.full_name} {dtype}: {' '.join(str(error).split())[:200]} <- {sample.summary()[:250]}")
+    assert not problems, "\n".join(problems)
+    assert count > 10
