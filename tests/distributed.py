@@ -10,6 +10,11 @@ from torch.nn.parallel import DistributedDataParallel
 import braze
 
 
+class Net(torch.nn.Sequential):
+    def forward(self, x):  # torch.compile passes over PyTorch's own modules
+        return super().forward(x) * 2
+
+
 def train(model, forward, batches):
     optimiser = torch.optim.SGD(model.parameters(), 0.1)
     for batch in batches:
@@ -19,14 +24,14 @@ def train(model, forward, batches):
 
 
 def sharded(model):
-    for module in (*model[::3], model):
+    for module in (*model, model):
         fully_shard(module, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),)))
     return model
 
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)
-start = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.LayerNorm(32), torch.nn.GELU(), torch.nn.Linear(32, 4))
+start = Net(*(Net(torch.nn.Linear(16, 16), torch.nn.LayerNorm(16), torch.nn.GELU()) for _ in range(2)))
 data, eager = torch.randn(3, dist.get_world_size(), 8, 16), copy.deepcopy(start)
 train(eager, eager, data)
 for wrap in (DistributedDataParallel, sharded):

@@ -18,6 +18,7 @@ from braze._torch.compiler import Options, compile_graph
 from braze._torch.nodes import foreign_reason, is_random, is_view, schema_of, tensors_of
 
 DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64, torch.float64, torch.float16, torch.uint8, torch.int32]
+PARTS = 2
 SLICE = 2  # samples of each op, each in one dtype
 
 # Samples that cannot agree, by the name of their OpInfo.
@@ -25,7 +26,11 @@ EXCEPTIONS = {
     **dict.fromkeys(("empty", "empty_like", "new_empty"), "the contents are undefined"),
 }
 # Forms of a claimed op that Braze refuses by name, and so leaves to PyTorch outside strict mode.
-REFUSALS = ()
+REFUSALS = (
+    "not defined for complex",  # docs/ops.md claims no complex form of these
+    "aten.linspace.Tensor",  # the ends are tensors
+    "aten.repeat_interleave.Tensor",  # the size depends on the data
+)
 
 
 def traced(op, sample):
@@ -72,23 +77,27 @@ def compare(function, module, tensors):
             torch.testing.assert_close(ours, exact.to(ours.dtype), equal_nan=True, rtol=8 * epsilon, atol=4 * error + epsilon)
 
 
-@pytest.mark.parametrize("family", range(16))
-def test_samples(family, device, request):
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: str(dtype).removeprefix("torch."))
+def test_samples(dtype, part, device, request):
     warnings.simplefilter("ignore")
     whole, problems, count = request.config.getoption("whole"), [], 0
-    for op in op_db[family::16]:
+    for op in op_db[part::PARTS]:
         chooser = random.Random(op.full_name)
-        dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes(device)]
-        for dtype in [] if op.full_name in EXCEPTIONS else dtypes if whole else chooser.sample(dtypes, min(1, len(dtypes))):
-            samples = list(op.sample_inputs(device, dtype))
-            for sample in samples if whole else chooser.sample(samples, min(SLICE, len(samples))):
-                if not (case := traced(op, sample)):
+        dtypes = [each for each in DTYPES if each in op.supported_dtypes(device)]
+        if op.full_name in EXCEPTIONS or dtype not in dtypes or not (whole or dtype == chooser.choice(dtypes)):
+            continue
+        samples, unclaimed = list(op.sample_inputs(device, dtype)), 0
+        for sample in samples if whole else chooser.sample(samples, min(SLICE, len(samples))):
+            if not (case := traced(op, sample)):
+                if (unclaimed := unclaimed + 1) > 3:  # its other samples will be no different
                     break
-                try:
-                    compare(*case)
-                    count += 1
-                except (AssertionError, RuntimeError) as error:
-                    if not (isinstance(error, braze.Error) and any(refusal in str(error) for refusal in REFUSALS)):
-                        problems.append(f"{op.full_name} {dtype}: {' '.join(str(error).split())[:200]} <- {sample.summary()[:250]}")
+                continue
+            try:
+                compare(*case)
+                count, unclaimed = count + 1, -len(samples)
+            except (AssertionError, RuntimeError) as error:
+                if not (isinstance(error, braze.Error) and any(refusal in str(error) for refusal in REFUSALS)):
+                    problems.append(f"{op.full_name}: {' '.join(str(error).split())[:200]} <- {sample.summary()[:300]}")
     assert not problems, "\n".join(problems)
-    assert count > 10
+    assert count

@@ -191,7 +191,7 @@ def problems_of(name, form, arguments, got, expected, device):
             yield f"{name} {dtype}: {int(wrong.sum())} wrong in result {index}; at {at} of {inputs}: {ours[at].item()}, not {theirs[at].item()}"
 
 
-def fused_batch(cases, device):
+def fused_batch(cases, device, options):
     """Runs the cases as one program, and gives each one's results."""
     tensors = []
     tree(tensors.append, [arguments for _, _, arguments, _ in cases])
@@ -201,7 +201,7 @@ def fused_batch(cases, device):
         results = [braze.__getattr__(name)(*tree(lambda _: next(stand_ins), arguments)) for name, _, arguments, _ in cases]
         return tuple(results)
 
-    flat = iter(braze.jit(program)(*(tensor.to(device, copy=True) for tensor in tensors), like=torch.empty(0, device=device)))
+    flat = iter(braze.jit(program, options=options)(*(tensor.to(device, copy=True) for tensor in tensors), like=torch.empty(0, device=device)))
     return [[next(flat) for _ in expected] for *_, expected in cases]
 
 
@@ -212,12 +212,12 @@ def test_rows(batch, device):
     for category, dtypes in CATEGORIES.items():
         for dtype in dtypes:
             for special in (False, True)[: 1 + (category in ("int", "float"))]:
-                cases = []
+                cases, options = [], "batch_invariant" * special  # which gives lanes to rows as short as these
                 for name, form in batch:
                     arguments = operands(name, form, dtype, special)
                     if category in form.dtypes.split() and (expected := eager(form, arguments)) is not None:
                         cases.append((name, form, arguments, expected))
-                for (name, form, arguments, expected), got in zip(cases, fused_batch(cases, device) if cases else [], strict=True):
+                for (name, form, arguments, expected), got in zip(cases, fused_batch(cases, device, options) if cases else [], strict=True):
                     problems += problems_of(name, form, arguments, got, expected, device)
                     checked.add((name, form))
     problems += [f"PyTorch took {name}({form.operands}) in no dtype" for name, form in batch if (name, form) not in checked]

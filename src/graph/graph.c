@@ -50,10 +50,10 @@ static NodeId add_device(Graph *graph, Node node)
     return graph_add(graph, node, TIER_DEVICE, (Number){0});
 }
 
-/* Stands for an array of no elements. */
+/* Stands for an array of no elements. It is no constant, so no check can fail on its value. */
 static NodeId nothing(Graph *graph, DType dtype)
 {
-    return graph_constant(graph, dtype, (Number){0}, TIER_LITERAL);
+    return add_device(graph, blank(NODE_IOTA, dtype, 1));
 }
 
 NodeId graph_constant(Graph *graph, DType dtype, Number value, Tier tier)
@@ -80,7 +80,7 @@ NodeId graph_load(Graph *graph, DType dtype, int buffer)
 
 NodeId graph_iota(Graph *graph, DType dtype, int64_t count)
 {
-    return count > 1 ? add_device(graph, blank(NODE_IOTA, dtype, count)) : nothing(graph, dtype);
+    return count > 1 ? add_device(graph, blank(NODE_IOTA, dtype, count)) : count ? graph_constant(graph, dtype, (Number){0}, TIER_LITERAL) : nothing(graph, dtype);
 }
 
 static NodeId add_pointwise(Graph *graph, Node node)

@@ -16,6 +16,11 @@ enum {
     STAGE_SHARE = 192,      /* bytes of that for each thread */
     CPU_BLOCK = 4096,       /* elements: small enough to share out evenly, large enough to hide a block's start */
     NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
+    LANELESS_COST = 8,      /* of an element, in bytes moved */
+    ROUND_SIZE = 32,
+    UNPHASED_ROW = 1 << 16, /* over the square of the lanes: 1,024 for bfloat16, 4,096 for float32 */
+    BRIEF_ROW = 1024,
+    TRIFLING_ROW = 128,     /* one warp runs through this many in no time */
     SHORTEST_TILE = 8
 };
 
@@ -31,7 +36,8 @@ typedef struct Facts {
     LIST(Stream) streams;
     int widest;     /* of any value that has lanes */
     int load_bytes; /* for each element */
-    bool random;
+    int64_t grain;
+    bool random, along_rows; /* the second: some operand is the same for every row */
     double work;
 } Facts;
 
@@ -41,8 +47,10 @@ static void add_stream(Facts *facts, NodeId id, int buffer, FormId form, bool st
     Stream stream = {form, DTYPES[graph_dtype(plan->graph, id)].size, buffer == NONE || plan->graph->buffers.items[buffer].aligned,
                      store, buffer == NONE};
     facts->random = facts->random || stream.random;
-    if (form_spread(&plan->indices, form) * 2 <= facts->group->space.count)
+    if (form_spread(&plan->indices, form) * 2 <= facts->group->space.count) {
+        facts->along_rows = facts->along_rows || form_pace(&plan->indices, form, ROOT_VARIABLE).stride == 1;
         return;
+    }
     PUSH(plan->job, facts->streams, stream);
     facts->load_bytes += store || stream.random ? 0 : stream.size;
 }
@@ -57,6 +65,7 @@ static Facts gather_facts(Plan *plan, const Group *group)
             continue;
         facts.widest = (int)larger(facts.widest, root->widest);
         facts.work += root->work;
+        facts.grain = common_divisor(facts.grain, root->grain);
         FormId own = form_variable(&plan->indices, ROOT_VARIABLE, root->domain);
         if (root->buffer != NONE && !root->reduces)
             add_stream(&facts, root->node, root->buffer, form_through(&plan->indices, own, graph_map(plan->graph, root->map)), true);
@@ -116,11 +125,19 @@ static int64_t unroll_for(const Facts *facts, int lanes, int bytes)
     return clamped(bytes / (lanes * (facts->load_bytes ? facts->load_bytes : 4)), 1, most);
 }
 
+/* Each way of cutting vectors into rows needs a kernel of its own. Work that takes less time than its launch cannot repay
+ * that, so it does without lanes unless its rows are a round size. */
+static bool is_trifling(const Facts *facts, int64_t row_size)
+{
+    return row_size % ROUND_SIZE && !facts->plan->options.batch_invariant && (double)facts->group->space.count * LANELESS_COST < facts->plan->machine->launch_time;
+}
+
 static Schedule pointwise(const Facts *facts)
 {
     int64_t count = facts->group->space.count;
     Schedule schedule = {POINTWISE, {1, count, 1}, {[INNER] = map_line(count, 1, 0)}};
     int lanes = usable_lanes(facts, form_variable(&facts->plan->indices, INNER, count), INNER, false);
+    lanes = is_trifling(facts, facts->grain) ? 1 : lanes;
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     if (facts->plan->machine->threaded) {
         /* A full processor has enough in flight with one vector a thread; a draw's keys are worth sharing between two. */
@@ -245,6 +262,13 @@ static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
     schedule_wrap(schedule, INNER, SERIAL, 0);
 }
 
+/* Rows of an uneven size that are over within a few launches' time. One looping kernel serves all of those sizes. */
+static bool is_brief(const Facts *facts, const Schedule *schedule)
+{
+    return schedule->extents[INNER] % ROUND_SIZE && schedule->extents[INNER] <= BRIEF_ROW && !facts->plan->options.batch_invariant &&
+           (double)facts->group->space.count <= 2 * facts->plan->machine->launch_time;
+}
+
 static void row(const Facts *facts, Schedule *schedule, FormId flat)
 {
     const Plan *plan = facts->plan;
@@ -254,15 +278,22 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     schedule->phased = !invariant && (threaded || facts->random) && kept->rank == 1 && map_is_identity(reduced) &&
                        map_count(reduced) % lanes;
     lanes = invariant ? (threaded ? 4 : lanes) : usable_lanes(facts, flat, INNER, schedule->phased);
-    while (!threaded && lanes > 4 && lanes >= 2 * schedule->extents[INNER])
-        lanes /= 2;
+    /* In a short phased row, operands that lie along it would have to be shifted into place at each use. */
+    if (threaded && schedule->phased && facts->along_rows && !facts->random && !is_brief(facts, schedule) && schedule->extents[INNER] <= UNPHASED_ROW / lanes / lanes)
+        lanes = 1;
     schedule->phased = schedule->phased && map_count(reduced) % lanes;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     int64_t vectors = ceil_divide(schedule->extents[INNER] + (schedule->phased ? lanes - 1 : 0), lanes);
     int64_t most_unroll = invariant ? 8 : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
+    most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 16 : most_unroll;
     if (!threaded) {
         schedule->staged = schedule->prefetched = facts->group->passes > 1;
         schedule_wrap(schedule, INNER, SERIAL, 0);
+    } else if (is_brief(facts, schedule)) {
+        schedule->phased = kept->rank == 1 && map_is_identity(reduced) && lanes > 1;
+        schedule_wrap(schedule, INNER, THREAD, WARP);
+        schedule_wrap(schedule, INNER, SERIAL, 0);
+        schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS / WARP);
     } else if (vectors > (facts->group->passes > 1 ? ROW_THREADS : BLOCK_THREADS) * (most_unroll + most_unroll / 4)) {
         if (invariant) {
             Facts plain = *facts;
@@ -340,6 +371,12 @@ static Schedule reduction(const Facts *facts, Style wanted)
     if (space->cross_chunk) {
         schedule.style = space->whole_rows ? ROW_AND_COLUMN : COLUMN;
         crosswise(facts, &schedule, flat);
+    } else if (wanted == STYLE_COUNT && length <= TRIFLING_ROW && is_trifling(facts, length)) {
+        schedule.style = ROW;
+        schedule_wrap(&schedule, INNER, THREAD, plan->machine->threaded ? WARP : 1);
+        schedule_wrap(&schedule, INNER, SERIAL, 0);
+        schedule_wrap(&schedule, OUTER, THREAD, plan->machine->threaded ? BLOCK_THREADS / WARP : 1);
+        schedule_wrap(&schedule, OUTER, BLOCK, 0);
     } else if (wanted == ROW || (wanted != COLUMN && reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]))) {
         schedule.style = ROW;
         row(facts, &schedule, flat);
@@ -359,7 +396,7 @@ Schedule choose_schedule(Plan *plan, const Group *group)
     if (period)
         return interleaved(&facts, period);
     MapAxis across = transposed_axis(&facts);
-    return across.size ? tile(&facts, across, (int64_t[]){0, 0}) : pointwise(&facts);
+    return across.size && !is_trifling(&facts, common_divisor(across.size, across.stride)) ? tile(&facts, across, (int64_t[]){0, 0}) : pointwise(&facts);
 }
 
 const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule)

@@ -39,6 +39,7 @@ typedef struct Root {
     IntList directed; /* the nodes in its formula that have directions */
     Load load;
     int64_t largest; /* index in its formula */
+    int64_t grain;   /* divides every size that its index is cut by; 0 if it is not cut */
     int widest;      /* bytes of any value that varies from element to element */
     double work;     /* instructions an element */
 } Root;

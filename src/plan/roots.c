@@ -13,6 +13,7 @@ enum {
     MAX_DEMANDS = 16,
     MAX_FORM_DEPTH = 8,
     CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
+    CUT_LAUNCHES = 8,  /* what a cut must save at least, since its kernels must be compiled too */
     PHILOX_WORK = 16, /* instructions a word */
     SHARED_LANES = 8  /* about how many elements share a value that is broadcast along a row */
 };
@@ -72,8 +73,14 @@ bool node_is_free(const Graph *graph, const Node *node)
                                        DTYPES[node->dtype].size > DTYPES[graph_dtype(graph, node->operands[0])].size);
 }
 
-static void note_node(Root *root, const Node *node, const Form *form)
+static void note_node(Root *root, const Indices *indices, const Node *node, FormId id)
 {
+    const Form *form = index_form(indices, id);
+    for (int i = 0; i < form->count; i++) {
+        const Term *term = index_term(indices, form->summands[i].term);
+        if (term->kind == TERM_DIGIT)
+            root->grain = common_divisor(root->grain, term->detail > 1 ? term->detail : term->extent);
+    }
     root->largest = larger(root->largest, node->count);
     if (form->variables && node->count * SHARED_LANES > root->domain)
         root->widest = (int)larger(root->widest, DTYPES[node->dtype].size);
@@ -90,7 +97,7 @@ static void expand(Sweep *sweep, NodeId id, int index, FormId form)
         PUSH(plan->job, root->statements, statement);
     if (graph_note(sweep->graph, id)->directed)
         PUSH(plan->job, root->directed, id);
-    note_node(root, node, index_form(&plan->indices, form));
+    note_node(root, &plan->indices, node, form);
     root->load.nodes++;
     root->work += node_work(node);
     if (node->kind == NODE_LOAD || node->kind == NODE_RANDOM)
@@ -174,7 +181,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     }
     const Price *price = &sweep->prices[id];
     double again = (evaluated - count) * price->work * plan->machine->instruction_time + fmax(fetched - count, 0) * price->bytes;
-    return again > (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + plan->machine->launch_time;
+    return again > (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + CUT_LAUNCHES * plan->machine->launch_time;
 }
 
 /* Why the node should be a root, or NULL. */
@@ -221,7 +228,7 @@ static void visit(Sweep *sweep, NodeId id)
         } else {
             Root *user = &plan->roots.items[each.root];
             PUSH(plan->job, user->accesses, (Access){id, each.form, home});
-            note_node(user, node, index_form(&plan->indices, each.form));
+            note_node(user, &plan->indices, node, each.form);
             if (plan->roots.items[home].buffer != NONE)
                 user->largest = larger(user->largest, plan->roots.items[home].largest);
         }

@@ -137,7 +137,7 @@ static void check_tensor(Signer *signer, Slot *slot, bz_device device, Number *p
     DType part = DTYPES[dtype].part;
     if (!tensor->data && !signer->abstract)
         refuse_slot(signer, slot, BZ_INVALID, "has no data");
-    if (first & (uintptr_t)(DTYPES[part].size - 1))
+    if (tensor->device.type != BZ_CPU && first & (uintptr_t)(DTYPES[part].size - 1))
         refuse_slot(signer, slot, BZ_INVALID, "has an address that is not a multiple of its elements' size");
     slot->misalignment = slot->on_host ? 0 : (int)(first % 16);
     for (int i = 0; slot->on_host && i <= is_complex(dtype); i++)

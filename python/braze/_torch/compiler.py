@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch._guards import detect_fake_mode
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from .. import _core
 from .._errors import Error
@@ -17,7 +18,7 @@ from .._function import PREPARE
 from .._random import NO_SHARD
 from .._report import RECENT, Report
 from .draws import layout_of, run_drawing
-from .nodes import FOREIGN, aten, build_program, example_of, is_item, is_random, is_view, refusal, tensors_of, value_of
+from .nodes import FOREIGN, aten, build_program, device_of, example_of, is_item, is_random, is_view, refusal, tensors_of, value_of
 from .regions import Region, cut_graph
 from .tensors import place_of
 
@@ -76,21 +77,25 @@ class _Compiler:
 
         return braze_region
 
-    def fuse_wrapped_draw(self, node: Node) -> None:
+    def fuse_wrapped_draw(self, node: Node, wrapper: str) -> None:
         """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with its generator in that state."""
-        position = STATEFUL[node.target.__name__]  # type: ignore[union-attr]
+        position = STATEFUL[wrapper]
+        op: Any = node.args[position]
         own = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
-        draw = node.graph.call_function(node.args[position], node.args[position + 1 :], own)  # type: ignore[arg-type]
-        draw.meta["val"] = value_of(node)[1] if node.target.__name__ == "run_and_save_rng_state" else value_of(node)  # type: ignore[union-attr]
-        if self.takes(draw, str(draw.target)):
-            region = self.callable_for(Region([draw], draw.all_input_nodes, [draw], tensors_of(draw)[0].device))
-            several, device = isinstance(value_of(draw), list | tuple), tensors_of(draw)[0].device
+        draw = node.graph.call_function(op, node.args[position + 1 :], own)
+        examples: Any = map_arg((draw.args, own), value_of)
+        with detect_fake_mode([value_of(each) for each in node.graph.nodes]) or contextlib.nullcontext():
+            draw.meta["val"] = op(*examples[0], **examples[1])  # the partitioner leaves the wrapper without one
+        node.meta["val"] = (None, value_of(draw)) if wrapper == "run_and_save_rng_state" else value_of(draw)
+        if self.takes(draw, str(op)):
+            region = self.callable_for(Region([draw], draw.all_input_nodes, [draw], device_of(draw)))
+            several = isinstance(value_of(draw), list | tuple)
 
             def braze_draw(*inputs: Any, device: torch.device) -> Any:
                 return region(*inputs) if several else region(*inputs)[0]
 
             node.args = (*node.args[:position], braze_draw, *draw.all_input_nodes)  # type: ignore[assignment]
-            node.kwargs = {"device": device, **{key: value for key, value in node.kwargs.items() if key not in own}}
+            node.kwargs = {"device": device_of(draw), **{key: value for key, value in node.kwargs.items() if key not in own}}
         node.graph.erase_node(draw)
 
     def choose(self, graph: Graph) -> set[Node]:
@@ -98,8 +103,8 @@ class _Compiler:
         for node in list(graph.nodes):
             if node.target is aten._assert_tensor_metadata.default:  # the guards have checked it
                 graph.erase_node(node)
-            elif getattr(node.target, "__name__", None) in STATEFUL:
-                self.fuse_wrapped_draw(node)
+            elif (name := getattr(node.target, "__name__", "")) in STATEFUL:
+                self.fuse_wrapped_draw(node, name)
             elif node.op == "call_function" and (node.args[0] in taken if is_item(node) else self.takes(node, str(node.target))):
                 taken.add(node)
         return taken
