@@ -143,7 +143,7 @@ void command_bench(const Command *command)
     size_t bytes = least_traffic(&session);
     bz_call copy = copying_call(session.call.device, bytes);
     Contestant all[] = {{"fused", session.executable, session.call},
-                        {"op by op", compiled(session.program, format("unfused %s", command->options ? command->options : "")), session.call},
+                        {"op by op", compiled(session.program, printed("unfused %s", command->options ? command->options : "")), session.call},
                         {"copy", compiled(bz_program_parse(CLONE, strlen(CLONE)), NULL), copy},
                         {"copy", NULL, copy}};
     Contestant *end = all + sizeof all / sizeof *all;

@@ -24,7 +24,7 @@ noreturn void stop(int status, const char *format, ...) __attribute__((format(pr
 void require(const bz_error *error);
 /* Zeroed. */
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
-char *format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+char *printed(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
 /* ---- npy.c ---- */
 

@@ -57,7 +57,7 @@ static void make_folder(const char *path)
 {
     for (const char *slash = path; slash && *path;) {
         slash = strchr(slash + 1, '/');
-        char *part = format("%.*s", (int)(slash ? (size_t)(slash - path) : strlen(path)), path);
+        char *part = printed("%.*s", (int)(slash ? (size_t)(slash - path) : strlen(path)), path);
         if (mkdir(part, 0777) && errno != EEXIST && !slash)
             stop(EXIT_REFUSED, "cannot make the folder %s: %s", path, strerror(errno));
         free(part);
@@ -93,7 +93,7 @@ static void write_outputs(const Output *outputs, size_t count)
 
 static Output output_of(const char *path, const bz_argument *value)
 {
-    return (Output){path, format("%s.%d.draft", path, (int)getpid()), value ? for_numpy(value) : (bz_tensor){0}};
+    return (Output){path, printed("%s.%d.draft", path, (int)getpid()), value ? for_numpy(value) : (bz_tensor){0}};
 }
 
 void command_run(const Command *command)
@@ -114,14 +114,14 @@ void command_run(const Command *command)
     Output *outputs = allocate(most, sizeof *outputs);
     for (size_t i = 0; i < results->count; i++)
         if (results->items[i].value.kind != BZ_NONE)
-            outputs[count++] = output_of(format("%s/out%zu.npy", command->out, i), &results->items[i].value);
+            outputs[count++] = output_of(printed("%s/out%zu.npy", command->out, i), &results->items[i].value);
     for (size_t i = 0; i < session.call.input_count; i++) {
         const bz_argument *input = &session.inputs[i];
         if (results->changed[i] && input->kind == BZ_TENSOR)
-            outputs[count++] = output_of(format("%s/after%zu.npy", command->out, i), input);
+            outputs[count++] = output_of(printed("%s/after%zu.npy", command->out, i), input);
         for (size_t k = 0; results->changed[i] && input->kind == BZ_LIST && k < input->as.list.count; k++)
             if (input->as.list.items[k].kind == BZ_TENSOR)
-                outputs[count++] = output_of(format("%s/after%zu_%zu.npy", command->out, i, k), &input->as.list.items[k]);
+                outputs[count++] = output_of(printed("%s/after%zu_%zu.npy", command->out, i, k), &input->as.list.items[k]);
     }
     make_folder(command->out);
     write_outputs(outputs, count);
@@ -132,7 +132,7 @@ void command_export(const Command *command)
     Session session = session_open(command, NO_DATA);
     const char *targets = NULL;
     for (size_t i = 0; i < command->target_count; i++)
-        targets = format("%s %s", targets ? targets : "", command->targets[i]);
+        targets = printed("%s %s", targets ? targets : "", command->targets[i]);
     bz_error error = {BZ_OK};
     Output output = output_of(command->out, NULL);
     output.bytes = bz_export(session.executable, &session.call, 1, targets, &output.size, &error);

@@ -58,7 +58,7 @@ bz_tensor tensor_made_up(const bz_tensor *like)
 static bool read_description(const char *word, bz_tensor *tensor)
 {
     const char *at = word + strcspn(word, "[");
-    char *name = format("%.*s", (int)(at - word), word);
+    char *name = printed("%.*s", (int)(at - word), word);
     tensor->dtype = bz_dtype_named(name);
     free(name);
     if (!tensor->dtype || !*at++ || word[strlen(word) - 1] != ']')
@@ -144,7 +144,7 @@ static bz_argument read_list(const char *word, bz_device device, Data data)
         if (*start == '[')
             stop(EXIT_REFUSED, "an input cannot be a list of lists");
         if (start < word + i)
-            items[list.as.list.count++] = read_input(format("%.*s", (int)(word + i - start), start), BZ_NONE, device, data);
+            items[list.as.list.count++] = read_input(printed("%.*s", (int)(word + i - start), start), BZ_NONE, device, data);
         start = word + i + 1;
     }
     return list;
@@ -196,7 +196,7 @@ static char *read_graph(const char *path, size_t *length)
 /* The name in "NAME=VALUE". */
 static char *name_of(const char *assignment)
 {
-    return format("%.*s", (int)strcspn(assignment, "="), assignment);
+    return printed("%.*s", (int)strcspn(assignment, "="), assignment);
 }
 
 static bz_executable *compile_text(const Command *command, const char *text, size_t length, bz_error *error)

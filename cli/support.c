@@ -29,7 +29,7 @@ void *allocate(size_t count, size_t size)
     return memory;
 }
 
-char *format(const char *format, ...)
+char *printed(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);

@@ -11,3 +11,5 @@ foreach(source IN LISTS programs)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE braze_static)
 endforeach()
+target_link_options(embedding PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=strdup,--wrap=posix_memalign)

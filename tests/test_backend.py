@@ -162,6 +162,16 @@ def test_graph_capture_on_a_side_stream():
     assert not torch.equal(first, dropped)
 
 
+@pytest.mark.gpu
+def test_products_of_odd_sizes_are_padded():
+    eager = torch.nn.Linear(203, 1001, device="cuda", dtype=torch.bfloat16)
+    model, x = copy.deepcopy(eager), torch.randn(256, 203, device="cuda", dtype=torch.bfloat16)
+    got, expected = compiled(lambda x: model(x), strict=True)(x), eager(x)
+    torch.autograd.backward([got, expected], [torch.randn_like(got)] * 2)
+    torch.testing.assert_close((got, model.weight.grad), (expected, eager.weight.grad), rtol=2e-2, atol=0.1, check_stride=True)
+    assert all(report.fused["aten.constant_pad_nd.default"] for report in braze.reports())
+
+
 def torchrun(processes, *words):
     return run(sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *words,
                env={"GLOO_SOCKET_IFNAME": "lo"}, timeout=600).stdout

@@ -2,7 +2,6 @@
 #include "kernel/print.h"
 
 #include "cuda/cuda.h"
-#include <stdlib.h> //X
 
 static const char *math_function(Library *library, const void *context, Primitive primitive, DType dtype)
 {
@@ -15,11 +14,10 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
     (void)machine;
     const char *const files[] = {DEVICE_CUDA, DEVICE_CUDA_MEMORY, DEVICE_CUDA_MATH, DEVICE_COMMON, DEVICE_PHILOX};
     Library library = {kernel->job};
-    library_add(&library, format(kernel->job, "#define XL \"%s\"\n", getenv("XL") ?: "")); //X
     for (int i = 0; i < LENGTH(files); i++)
         library_add(&library, files[i]);
     Text signature = {.job = kernel->job};
-    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(%d%s) ", kernel->shape.threads, getenv("XR") ? format(kernel->job, ", %d", 65536 / atoi(getenv("XR")) / kernel->shape.threads ?: 1) : ""); //X
+    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(%d) ", kernel->shape.threads);
     if (kernel->shape.cluster > 1)
         text_print(&signature, "__cluster_dims__(%d, 1, 1) ", kernel->shape.cluster);
     text_print(&signature, "%s(const Arguments a)\n{\n", kernel_name(kernel->job, &kernel->shape));

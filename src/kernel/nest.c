@@ -10,16 +10,11 @@
  *     store the crosswise totals
  *
  * A group with no reduction has one pass, and all its serial loops are the innermost. */
-#include <stdlib.h> //X
 #include "base/integer.h"
 #include "kernel/lowering.h"
 
 /* Indices of 32 bits leave this much room for the last block to overshoot. */
 enum { NARROW_LIMIT = INT32_MAX - (1 << 25), MAX_ARGUMENT_BYTES = 4096 };
-
-/* The threads of a row kernel that a GPU's processor typically has registers for, and the shared memory that the driver
- * keeps for each block. */
-enum { RUNNING_THREADS = 1536, BLOCK_OVERHEAD = 1024 };
 
 /* A point in the nest: the sums of the counters so far. */
 typedef struct Cursor {
@@ -384,26 +379,12 @@ static void finish_cross(Nest *nest, const Cursor *cursor, const Site *part)
 
 /* ---- Passes ---- */
 
-/* A block that loops takes the next rows itself. Else its place goes to the block after all that are running. */
-static int64_t rows_ahead(const Nest *nest)
-{
-    const Kernel *kernel = nest->lowering.kernel;
-    const Machine *machine = nest->lowering.plan->machine;
-    if (!machine->threaded || serial_trips(nest, OUTER))
-        return nest->row_count;
-    int64_t each = smaller(RUNNING_THREADS / kernel->shape.threads, machine->scratch_bytes / (kernel->scratch_bytes + BLOCK_OVERHEAD));
-    return (int64_t)(atof(getenv("XA") ?: "1") * (double)( //X
-        machine->processors * larger(each, 1) / kernel->shape.cluster * schedule_tile(nest->lowering.schedule, OUTER)
-    )) //X
-    ;
-}
-
 static void prefetch_next_rows(Nest *nest, const Site *site)
 {
     Lowering *lowering = &nest->lowering;
     for (int i = 0; i < lowering->streams.count; i++) {
         const Stream *stream = &lowering->streams.items[i];
-        int64_t distance = form_pace(lowering->indices, stream->form, OUTER).stride * smaller(rows_ahead(nest), full_extent(nest, OUTER) - 1);
+        int64_t distance = form_pace(lowering->indices, stream->form, OUTER).stride * nest->row_count;
         Spot spot = spot_of(lowering, site, stream->form);
         if (distance)
             prefetch_at(lowering, &stream->memory, apply(nest, ADD, spot_start(lowering, &spot), index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance)));
@@ -473,7 +454,7 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
         }
     }
     store_roots(nest, sites, count, pass);
-    for (int i = 0; lowering->schedule->prefetched && pass == (lowering->threaded && !serial_trips(nest, OUTER) ? larger(group->passes - 1 - atoi(getenv("XB") ?: "0"), 0) : smaller(!lowering->threaded, group->passes - 1)) && i < count; i++)
+    for (int i = 0; lowering->schedule->prefetched && pass == smaller(!lowering->threaded, group->passes - 1) && i < count; i++)
         prefetch_next_rows(nest, &sites[i]);
     close_loops(nest, &cursor);
     for (int i = 0; i < totals.count; i++)

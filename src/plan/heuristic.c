@@ -18,7 +18,7 @@ enum {
     NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
     LANELESS_COST = 8,      /* of an element, in bytes moved */
     ROUND_SIZE = 32,
-    UNPHASED_ROW = 1 << 16, /* over the square of the lanes: 1,024 for bfloat16, 4,096 for float32 */
+    UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
     TRIFLING_ROW = 128,     /* one warp runs through this many in no time */
     SHORTEST_TILE = 8
@@ -235,8 +235,8 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
 /* Lays a row over threads, and their registers. Returns the threads. */
 static int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t most_unroll)
 {
-    /* Eight threads fill a cache line. One vector more than the most is better than threads that are half idle. */
-    int64_t threads = ceil_power_of_two(larger(smaller(vectors, 8), ceil_divide(vectors, most_unroll + most_unroll / 4)));
+    /* Eight threads fill a cache line; without lanes, 16 fill a sector. One vector more than the most is better than threads that are half idle. */
+    int64_t threads = ceil_power_of_two(larger(smaller(vectors, vectors > 40 && most_unroll > 8 ? 16 : 8), ceil_divide(vectors, most_unroll + most_unroll / 4)));
     int64_t unroll = ceil_divide(vectors, threads);
     schedule_wrap(schedule, INNER, THREAD, threads);
     schedule_wrap(schedule, INNER, UNROLLED, unroll > 5 ? round_up(unroll, 2) : unroll);
@@ -278,14 +278,14 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     schedule->phased = !invariant && (threaded || facts->random) && kept->rank == 1 && map_is_identity(reduced) &&
                        map_count(reduced) % lanes;
     lanes = invariant ? (threaded ? 4 : lanes) : usable_lanes(facts, flat, INNER, schedule->phased);
-    /* In a short phased row, operands that lie along it would have to be shifted into place at each use. */
-    if (threaded && schedule->phased && facts->along_rows && !facts->random && !is_brief(facts, schedule) && schedule->extents[INNER] <= UNPHASED_ROW / lanes / lanes)
+    /* A short phased row has too many ragged vectors, and what lies along it must be shifted into place at each use. */
+    if (threaded && schedule->phased && !facts->random && !is_brief(facts, schedule) && schedule->extents[INNER] < (facts->along_rows ? UNPHASED_ROW : TRIFLING_ROW))
         lanes = 1;
     schedule->phased = schedule->phased && map_count(reduced) % lanes;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     int64_t vectors = ceil_divide(schedule->extents[INNER] + (schedule->phased ? lanes - 1 : 0), lanes);
     int64_t most_unroll = invariant ? 8 : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
-    most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 16 : most_unroll;
+    most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 12 : most_unroll;
     if (!threaded) {
         schedule->staged = schedule->prefetched = facts->group->passes > 1;
         schedule_wrap(schedule, INNER, SERIAL, 0);
@@ -305,7 +305,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     } else {
         int64_t threads = row_in_registers(schedule, vectors, most_unroll);
         schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
-        schedule_wrap(schedule, OUTER, UNROLLED, vectors <= threads ? smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), 2) : 1);
+        schedule_wrap(schedule, OUTER, UNROLLED, vectors <= threads * (lanes == 1 ? 8 : 1) ? smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), 2) : 1);
     }
     if (facts->group->space.chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);
@@ -317,12 +317,14 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
 {
     const Machine *machine = facts->plan->machine;
     int lanes = usable_lanes(facts, flat, OUTER, false);
+    bool few = machine->threaded && schedule->extents[INNER] >= 128 && schedule->extents[OUTER] < (int64_t)machine->processors * WARP;
+    lanes = few && !facts->random ? 1 : lanes;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     if (machine->threaded) {
         bool shared = schedule->extents[INNER] >= 32 && schedule->extents[OUTER] / lanes < (int64_t)machine->processors * 512;
         schedule_wrap(schedule, OUTER, THREAD, shared ? 8 : BLOCK_THREADS);
-        schedule_wrap(schedule, INNER, THREAD, shared ? 32 : 1);
-        schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), 4));
+        schedule_wrap(schedule, INNER, THREAD, few ? 64 : shared ? 32 : 1);
+        schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), few ? 8 : 4));
     }
     schedule_wrap(schedule, INNER, SERIAL, 0);
     if (facts->group->space.chunk)
@@ -343,7 +345,7 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);
         schedule_wrap(schedule, INNER, SERIAL, whole_rows ? 0 : CPU_BLOCK / lanes);
     } else if (whole_rows) {
-        threads = row_in_registers(schedule, vectors, larger(8 / lanes, ceil_divide(vectors, CROSS_THREADS)));
+        threads = row_in_registers(schedule, vectors, larger(16 / lanes, ceil_divide(vectors, CROSS_THREADS)));
     } else {
         threads = vectors > 16 ? WARP : 8;
         schedule_wrap(schedule, INNER, THREAD, threads);

@@ -4,14 +4,15 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch import config, partitioners
 from torch.fx import GraphModule
 
+from .. import _ops
 from .compiler import Options, compile_graph
 from .nodes import aten
 
@@ -27,6 +28,17 @@ def _in_training(op: Any) -> Callable[..., Any]:
     return decomposition
 
 
+def _partition(module: GraphModule, *arguments: Any, **keywords: Any) -> Any:
+    """PyTorch's min-cut, told that Braze fuses ops which Inductor would have decomposed."""
+    kinds = partitioners.get_default_op_list()
+    views = [aten.detach, aten.transpose, aten._unsafe_view]
+    kinds.view_ops.update(views)
+    kinds.recomputable_ops.update([*views, aten.native_dropout_backward, aten.masked_fill, aten.all])
+    kinds.fusible_ops.update([*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)])
+    with mock.patch.object(partitioners, "get_default_op_list", lambda: kinds):
+        return partitioners.min_cut_rematerialization_partition(module, *arguments, **keywords)
+
+
 def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None) -> Callable[..., Any]:
     known = [field.name for field in dataclasses.fields(Options)]
     if unknown := [name for name in options or {} if name not in known] + [f"mode={mode!r}"] * (mode not in (None, "default")):
@@ -34,11 +46,12 @@ def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, 
     compiler = functools.partial(compile_graph, Options(**options or {}))
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
     decompositions = {op: _in_training(op) for op in (aten._softmax.default, aten._log_softmax.default) if trains}
+    decompositions |= get_decompositions([aten._safe_softmax]) if trains else {}
     through_autograd = aot_autograd(
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
         inference_compiler=functools.partial(compiler, "inference"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         decompositions=decompositions,
         keep_inference_input_mutations=True,
     )

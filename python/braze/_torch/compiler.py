@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
-from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx import Graph, GraphModule, Node
 
 from .. import _core
 from .._errors import Error
@@ -18,7 +17,8 @@ from .._function import PREPARE
 from .._random import NO_SHARD
 from .._report import RECENT, Report
 from .draws import layout_of, run_drawing
-from .nodes import FOREIGN, aten, build_program, device_of, example_of, is_item, is_random, is_view, refusal, tensors_of, value_of
+from .nodes import FOREIGN, aten, build_program, device_of, example_of, insert, is_item, is_random, is_view, refusal, tensors_of, value_of
+from .padding import pad_products
 from .regions import Region, cut_graph
 from .tensors import place_of
 
@@ -26,6 +26,12 @@ UNSUPPORTED = 2
 LEFT_ON_REQUEST = 'the option random="eager"'
 # Wrappers that run a draw under a saved state, with the position of the op among their arguments.
 STATEFUL = {"run_and_save_rng_state": 0, "run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
+# The commonest of PyTorch's ops between regions. A method is called in a third of the time of an overload.
+METHODS: dict[Any, str] = {
+    **{getattr(aten, name).default: name for name in ("view", "t", "permute", "expand", "unsqueeze", "mm", "addmm", "bmm")},
+    aten._unsafe_view.default: "view",
+    aten.transpose.int: "transpose",
+}
 
 
 @dataclass(frozen=True)
@@ -82,10 +88,7 @@ class _Compiler:
         position = STATEFUL[wrapper]
         op: Any = node.args[position]
         own = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
-        draw = node.graph.call_function(op, node.args[position + 1 :], own)
-        examples: Any = map_arg((draw.args, own), value_of)
-        with detect_fake_mode([value_of(each) for each in node.graph.nodes]) or contextlib.nullcontext():
-            draw.meta["val"] = op(*examples[0], **examples[1])  # the partitioner leaves the wrapper without one
+        draw = insert(node.graph, op, *node.args[position + 1 :], **own)
         node.meta["val"] = (None, value_of(draw)) if wrapper == "run_and_save_rng_state" else value_of(draw)
         if self.takes(draw, str(op)):
             region = self.callable_for(Region([draw], draw.all_input_nodes, [draw], device_of(draw)))
@@ -129,6 +132,8 @@ def _bound(target: Callable[..., Any], position: int, op: Callable[..., Any]) ->
 
 def _copy_node(flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
     copy = flat.node_copy(node, copies.__getitem__)
+    if node.target in METHODS:
+        copy.op, copy.target = "call_method", METHODS[node.target]
     position = STATEFUL.get(getattr(node.target, "__name__", ""))
     if position is not None:  # generated code cannot name a closure as an argument
         copy.target = _bound(node.target, position, node.args[position])  # type: ignore[arg-type]
@@ -140,6 +145,7 @@ def compile_graph(options: Options, kind: str, module: GraphModule, _examples: A
     compiler = _Compiler(options, kind)
     source, flat = Graph(), Graph()
     source.output(source.graph_copy(module.graph, {}))
+    pad_products(source)
     steps = cut_graph(source, compiler.choose(source))
     # The inputs come in a list that is emptied, so that each is freed at its last use.
     boxed = flat.placeholder("inputs")

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import Graph, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from .. import _core
@@ -34,6 +36,15 @@ FOREIGN = {
 
 def value_of(node: Node) -> Any:
     return node.meta.get("val")
+
+
+def insert(graph: Graph, op: Any, *args: Any, **kwargs: Any) -> Node:
+    """Adds a node, with the example of its result."""
+    examples: Any = map_arg((args, kwargs), value_of)
+    node = graph.call_function(op, args, kwargs)
+    with detect_fake_mode(examples) or FakeTensorMode():
+        node.meta["val"] = op(*examples[0], **examples[1])
+    return node
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:

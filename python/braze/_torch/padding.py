@@ -1,0 +1,63 @@
+"""Pads the operands of 16-bit matrix products to 16 bytes a row, without which cuBLAS is several times slower.
+
+The padding fuses into whatever makes the operand, and the cut back to size into whatever reads the result.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from .nodes import aten, insert, value_of
+
+GRAIN = 8
+SMALLEST = 128  # a product with a shorter side gains too little
+
+
+def _excess(size: Any) -> int:
+    return -size % GRAIN if isinstance(size, int) else 0
+
+
+def _is_transposed(node: Node) -> bool:
+    return node.target is aten.t.default
+
+
+class _Padder:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.padded: dict[tuple[Node, tuple[int, ...]], Node] = {}
+
+    def pad(self, node: Node, *extra: int) -> Node:
+        """By so many elements along each axis. An operand and its transpose share one copy."""
+        if not any(extra):
+            return node
+        if _is_transposed(node):
+            return insert(self.graph, aten.t.default, self.pad(node.all_input_nodes[0], *extra[::-1]))
+        if (node, extra) not in self.padded:
+            ends = [end for more in reversed(extra) for end in (0, more)]
+            self.padded[node, extra] = insert(self.graph, aten.constant_pad_nd.default, node, ends)
+        return self.padded[node, extra]
+
+    def replace(self, node: Node) -> None:
+        operands: Any = node.args
+        *bias, left, right = operands
+        (rows, depth), columns = value_of(left).shape, value_of(right).shape[1]
+        more_rows, more_depth, more_columns = _excess(rows) * _is_transposed(left), _excess(depth), _excess(columns)
+        small = any(isinstance(size, int) and size < SMALLEST for size in (rows, depth, columns))
+        odd_bias = any(value_of(each).dim() != 1 or value_of(each).shape[0] != columns for each in bias)
+        if not (more_rows or more_depth or more_columns) or small or odd_bias:
+            return
+        with self.graph.inserting_before(node):
+            padded = [*(self.pad(each, more_columns) for each in bias), self.pad(left, more_rows, more_depth), self.pad(right, more_depth, more_columns)]
+            result = insert(self.graph, node.target, *padded, **node.kwargs)
+            if more_rows or more_columns:
+                result = insert(self.graph, aten.constant_pad_nd.default, result, [0, -more_columns, 0, -more_rows])
+        node.replace_all_uses_with(result)
+        self.graph.erase_node(node)
+
+
+def pad_products(graph: Graph) -> None:
+    padder = _Padder(graph)
+    for node in [node for node in graph.nodes if node.target in (aten.mm.default, aten.addmm.default)]:
+        if value_of(node).is_cuda and value_of(node).dtype in (torch.float16, torch.bfloat16):
+            padder.replace(node)
