@@ -40,7 +40,7 @@ bench: all $(VENV)/python
 	$(VENV)/python benchmarks/run.py
 
 docs: python
-	$(VENV)/python tests/op_page.py > docs/ops.md
+	$(VENV)/python tests/op_page.py
 
 SOURCES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.hpp' '*.cpp')
 

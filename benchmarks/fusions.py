@@ -40,7 +40,11 @@ def random_yardsticks(name, results):
 
     if name == "rand":
         generator = cupy.cuda.curand.createGenerator(cupy.cuda.curand.CURAND_RNG_PSEUDO_PHILOX4_32_10)
-        return {"curand": on_gpu(lambda: cupy.cuda.curand.generateUniform(generator, results.data_ptr(), results.numel()), False)}
+        return {
+            "curand": on_gpu(
+                lambda: cupy.cuda.curand.generateUniform(generator, results.data_ptr(), results.numel()), False
+            )
+        }
     kernel, sink = cupy.RawKernel(BARE_PHILOX, "bare"), cupy.zeros(1, "uint32")
     blocks = 2 * 16384 * 4096 // 4 // 32 // 256
     return {"philox": on_gpu(lambda: kernel((blocks,), (256,), (sink, cupy.uint64(1), cupy.uint64(2))), False)}
@@ -88,12 +92,20 @@ def workloads(device, scale, peers, only):
         if peers:
             row["x best peer"] = min(row[peer] for peer in peers) / row["braze"]
     moving = [row for row in rows if "% of copy" in row]
-    notes = [f"{name}: {100 * statistics.geometric_mean(row['copy'] / row[name] for row in moving):.1f}% of copy speed" for name in ("braze", *peers) if moving]
+    notes = [
+        f"{name}: {100 * statistics.geometric_mean(row['copy'] / row[name] for row in moving):.1f}% of copy speed"
+        for name in ("braze", *peers)
+        if moving
+    ]
     for label, chosen in (("all", rows), ("random", [row for row in rows if row["family"] == "random"])):
         if peers and chosen:
-            notes.append(f"{label}: {statistics.geometric_mean(row['x best peer'] for row in chosen):.2f}x the best peer of each")
+            notes.append(
+                f"{label}: {statistics.geometric_mean(row['x best peer'] for row in chosen):.2f}x the best peer of each"
+            )
         if "inductor" in peers and chosen:
-            notes.append(f"{label}: {statistics.geometric_mean(row['inductor'] / row['braze'] for row in chosen):.2f}x Inductor")
+            notes.append(
+                f"{label}: {statistics.geometric_mean(row['inductor'] / row['braze'] for row in chosen):.2f}x Inductor"
+            )
     return rows, notes
 
 
@@ -118,12 +130,28 @@ def time_width(width, dtype, device, scale):
     x, w, b = (torch.randn(shape, device=device, dtype=dtype) for shape in ((count, width), width, width))
     check(f"softmax {width}", softmax(x, w, b), x.softmax(-1), True)
     check(f"layer norm {width}", layer_norm(x, w, b), torch.layer_norm(x, (width,), w, b), True)
-    calls = {"copy": copy_of(device, 2 * x.nbytes), "softmax": lambda: softmax(x, w, b), "layer_norm": lambda: layer_norm(x, w, b)}
+    calls = {
+        "copy": copy_of(device, 2 * x.nbytes),
+        "softmax": lambda: softmax(x, w, b),
+        "layer_norm": lambda: layer_norm(x, w, b),
+    }
     times = race({name: on_gpu(call, False) if device == "cuda" else on_host(call) for name, call in calls.items()}, 7)
-    return {f"{name} {str(dtype).removeprefix('torch.')}": 100 * times["copy"] / times[name] for name in ("softmax", "layer_norm")}
+    return {
+        f"{name} {str(dtype).removeprefix('torch.')}": 100 * times["copy"] / times[name]
+        for name in ("softmax", "layer_norm")
+    }
 
 
 def sweep(device, scale):
-    rows = [{"width": width, **time_width(width, torch.bfloat16, device, scale), **time_width(width, torch.float32, device, scale)} for width in tqdm(sweep_widths(), "widths", disable=None)]
+    rows = [
+        {
+            "width": width,
+            **time_width(width, torch.bfloat16, device, scale),
+            **time_width(width, torch.float32, device, scale),
+        }
+        for width in tqdm(sweep_widths(), "widths", disable=None)
+    ]
     shares = [share for row in rows for name, share in row.items() if name != "width"]
-    return rows, [f"mean {statistics.mean(shares):.1f}% of copy speed, least {min(shares):.1f}%; {sum(share < 65 for share in shares)} of {len(shares)} under 65%"]
+    return rows, [
+        f"mean {statistics.mean(shares):.1f}% of copy speed, least {min(shares):.1f}%; {sum(share < 65 for share in shares)} of {len(shares)} under 65%"
+    ]

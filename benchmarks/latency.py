@@ -22,7 +22,11 @@ from braze._torch.nodes import build_program
 def text_of(function, inputs):
     graph = make_fx(function, tracing_mode="fake")(*inputs).graph
     results = graph.output_node().all_input_nodes
-    return _core.program_text(build_program([node for node in graph.nodes if node.op == "call_function"], graph.find_nodes(op="placeholder"), results))
+    return _core.program_text(
+        build_program(
+            [node for node in graph.nodes if node.op == "call_function"], graph.find_nodes(op="placeholder"), results
+        )
+    )
 
 
 def seconds(call):
@@ -58,7 +62,9 @@ def latency(device, scale):
     thirty_ops(x, y)
     fresh = [seconds(lambda part=x[:size], other=y[:size]: thirty_ops(part, other)) for size in range(16, 256)]
     small, add = x[:64], braze.jit(lambda a, b: a * b + a)
-    calls = race({"jit": on_host(lambda: add(small, small), wait, 2000), "eager": on_host(lambda: small + small, wait, 2000)}, 9)
+    calls = race(
+        {"jit": on_host(lambda: add(small, small), wait, 2000), "eager": on_host(lambda: small + small, wait, 2000)}, 9
+    )
     rows = [
         {"what": "first call, empty cache", "microseconds": cold * 1e6},
         {"what": "first call, from the disk cache", "microseconds": warm * 1e6},
@@ -69,5 +75,8 @@ def latency(device, scale):
     if device == "cuda":
         program = Path(__file__).parents[1] / "build/tests/launch"
         ours, bare = map(float, subprocess.run([program], capture_output=True, text=True, check=True).stdout.split())
-        rows += [{"what": "a repeated call from C", "microseconds": ours}, {"what": "a bare launch", "microseconds": bare}]
+        rows += [
+            {"what": "a repeated call from C", "microseconds": ours},
+            {"what": "a bare launch", "microseconds": bare},
+        ]
     return rows, []

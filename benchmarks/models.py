@@ -24,7 +24,11 @@ def build(name):
         return hf.GPT2LMHeadModel(hf.GPT2Config(use_cache=False))
     if name == "bert":
         return hf.BertForMaskedLM(hf.BertConfig())
-    return hf.LlamaForCausalLM(hf.LlamaConfig(num_hidden_layers=8, hidden_size=1024, intermediate_size=2816, num_attention_heads=16, use_cache=False))
+    return hf.LlamaForCausalLM(
+        hf.LlamaConfig(
+            num_hidden_layers=8, hidden_size=1024, intermediate_size=2816, num_attention_heads=16, use_cache=False
+        )
+    )
 
 
 def trainer(name, backend):
@@ -52,7 +56,14 @@ def measure(name, backend, ready=lambda: None):
     ready()
     torch.cuda.reset_peak_memory_stats()
     each = race({"step": on_host(step, lambda _: torch.cuda.synchronize(), 5)}, 5)["step"]
-    return {"model": name, "backend": backend, "loss": loss, "first step s": first, "step ms": each / 1e3, "peak GiB": torch.cuda.max_memory_allocated() / 2**30}
+    return {
+        "model": name,
+        "backend": backend,
+        "loss": loss,
+        "first step s": first,
+        "step ms": each / 1e3,
+        "peak GiB": torch.cuda.max_memory_allocated() / 2**30,
+    }
 
 
 def models(backends, only):
@@ -62,8 +73,19 @@ def models(backends, only):
         with tempfile.TemporaryDirectory() as folder:
             children = []
             for name in only or MODELS:
-                caches = {key: f"{folder}/{name}-{key}" for key in ("BRAZE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-                children.append(subprocess.Popen([sys.executable, __file__, name, backend], env=os.environ | caches, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+                caches = {
+                    key: f"{folder}/{name}-{key}"
+                    for key in ("BRAZE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+                }
+                children.append(
+                    subprocess.Popen(
+                        [sys.executable, __file__, name, backend],
+                        env=os.environ | caches,
+                        stdin=subprocess.PIPE,
+                        stdout=subprocess.PIPE,
+                        text=True,
+                    )
+                )
             for child in children:
                 child.stdout.readline()
             rows += [json.loads(child.communicate("\n")[0]) for child in children]

@@ -27,9 +27,21 @@ def chart(rows, names, title, path):
     rows = [row for row in rows if "% of copy" in row]
     figure = Figure((8, 0.27 * len(rows) + 1.2), layout="constrained")
     axes = figure.subplots()
-    labels = {"braze": "Braze", "eager": "eager PyTorch", "inductor": "Inductor", "dynamic": "Inductor, dynamic sizes", "xla": "XLA"}
+    labels = {
+        "braze": "Braze",
+        "eager": "eager PyTorch",
+        "inductor": "Inductor",
+        "dynamic": "Inductor, dynamic sizes",
+        "xla": "XLA",
+    }
     for name, marker in zip(names, "osD^v", strict=False):
-        axes.plot([100 * row["copy"] / row[name] for row in rows], [row["workload"] for row in rows], marker, label=labels[name], markersize=8 if name == "braze" else 4)
+        axes.plot(
+            [100 * row["copy"] / row[name] for row in rows],
+            [row["workload"] for row in rows],
+            marker,
+            label=labels[name],
+            markersize=8 if name == "braze" else 4,
+        )
     axes.set(xlabel="% of copy speed", title=title, xlim=0, ylim=(len(rows), -1))
     axes.axvline(100, color="grey", linewidth=0.8)
     axes.grid(axis="y", linewidth=0.3)

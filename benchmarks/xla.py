@@ -24,7 +24,9 @@ def softmax(x):
 
 def norm(x, axes, w, b):
     y = wide(x)
-    return ((y - y.mean(axes, keepdims=True)) * jax.lax.rsqrt(y.var(axes, keepdims=True) + 1e-5) * w + b).astype(x.dtype)
+    return ((y - y.mean(axes, keepdims=True)) * jax.lax.rsqrt(y.var(axes, keepdims=True) + 1e-5) * w + b).astype(
+        x.dtype
+    )
 
 
 def swiglu(x):
@@ -90,15 +92,32 @@ FUNCTIONS = {
     "row_argmax": lambda x: x.argmax(-1),
     "layer_norm": lambda x, w, b: norm(x, -1, w, b),
     "layer_norm_odd": lambda x, w, b: norm(x, -1, w, b),
-    "rms_norm_narrow": lambda x, w: (wide(x) * jax.lax.rsqrt(jnp.square(wide(x)).mean(-1, keepdims=True) + 1e-6) * w).astype(x.dtype),
+    "rms_norm_narrow": lambda x, w: (
+        wide(x) * jax.lax.rsqrt(jnp.square(wide(x)).mean(-1, keepdims=True) + 1e-6) * w
+    ).astype(x.dtype),
     "softmax_long_rows": softmax,
     "batch_norm_relu": lambda x, w, b: jax.nn.relu(norm(x, (0, 2, 3), w[:, None, None], b[:, None, None])),
-    **{f.__name__: f for f in (softmax, swiglu, lstm_cell, adamw, black_scholes, monte_carlo_pi, layer_norm_backward, cross_entropy_with_gradient, group_norm_silu)},
+    **{
+        f.__name__: f
+        for f in (
+            softmax,
+            swiglu,
+            lstm_cell,
+            adamw,
+            black_scholes,
+            monte_carlo_pi,
+            layer_norm_backward,
+            cross_entropy_with_gradient,
+            group_norm_silu,
+        )
+    },
 }
 
 
 def prepare(name, draws, inputs):
     """A call with no arguments, a way to wait for its results, and a way to see them as tensors."""
-    arrays = [jax.random.key(0)] * draws + [jnp.from_dlpack(tensor.int() if tensor.dtype == torch.int64 else tensor) for tensor in inputs]
+    arrays = [jax.random.key(0)] * draws + [
+        jnp.from_dlpack(tensor.int() if tensor.dtype == torch.int64 else tensor) for tensor in inputs
+    ]
     compiled = jax.jit(FUNCTIONS[name])
     return lambda: compiled(*arrays), jax.block_until_ready, lambda results: jax.tree.map(torch.from_dlpack, results)

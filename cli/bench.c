@@ -73,7 +73,8 @@ static double time_batch(const Contestant *contestant, int calls)
         if (contestant->executable)
             bz_run(contestant->executable, call, NULL, &error);
         else
-            bz_copy(call->device, NULL, call->outputs->data, call->inputs->as.tensor.data, tensor_bytes(call->outputs), &error);
+            bz_copy(call->device, NULL, call->outputs->data, call->inputs->as.tensor.data, tensor_bytes(call->outputs),
+                    &error);
     }
     require(&error);
     bz_synchronize(call->device, NULL, &error);
@@ -143,7 +144,9 @@ void command_bench(const Command *command)
     size_t bytes = least_traffic(&session);
     bz_call copy = copying_call(session.call.device, bytes);
     Contestant all[] = {{"fused", session.executable, session.call},
-                        {"op by op", compiled(session.program, printed("unfused %s", command->options ? command->options : "")), session.call},
+                        {"op by op",
+                         compiled(session.program, printed("unfused %s", command->options ? command->options : "")),
+                         session.call},
                         {"copy", compiled(bz_program_parse(CLONE, strlen(CLONE)), NULL), copy},
                         {"copy", NULL, copy}};
     Contestant *end = all + sizeof all / sizeof *all;
@@ -158,9 +161,11 @@ void command_bench(const Command *command)
         qsort(each->seconds, ROUNDS, sizeof(double), compare_times);
     if (all[3].seconds[ROUNDS / 2] < all[2].seconds[ROUNDS / 2]) /* the faster of the two copies is the yardstick */
         all[2] = all[3];
-    printf("%s, %.1f MB\n%-9s %12s %9s %14s\n", copy.device.type == BZ_CUDA ? "GPU" : "CPU", (double)bytes / 1e6, "", "microseconds", "GB/s", "of copy speed");
+    printf("%s, %.1f MB\n%-9s %12s %9s %14s\n", copy.device.type == BZ_CUDA ? "GPU" : "CPU", (double)bytes / 1e6, "",
+           "microseconds", "GB/s", "of copy speed");
     for (const Contestant *each = all; each < all + 3; each++) {
         double seconds = each->seconds[ROUNDS / 2];
-        printf("%-9s %12.1f %9.1f %13.1f%%\n", each->name, seconds * 1e6, (double)bytes / seconds / 1e9, 100 * all[2].seconds[ROUNDS / 2] / seconds);
+        printf("%-9s %12.1f %9.1f %13.1f%%\n", each->name, seconds * 1e6, (double)bytes / seconds / 1e9,
+               100 * all[2].seconds[ROUNDS / 2] / seconds);
     }
 }

@@ -66,16 +66,26 @@ static const struct {
     const char *name, *flags;
     void (*perform)(const Command *command);
 } COMMANDS[] = {
-    {"run", "bSOdTos", command_run},   {"explain", "bSOdTsjg", command_explain}, {"emit", "bSOdTs", command_emit}, {"bench", "bSOdTs", command_bench},
-    {"export", "bSOdTot", command_export}, {"doctor", "", command_doctor}, {"cache", "c", command_cache},
+    {"run", "bSOdTos", command_run},    {"explain", "bSOdTsjg", command_explain}, {"emit", "bSOdTs", command_emit},
+    {"bench", "bSOdTs", command_bench}, {"export", "bSOdTot", command_export},    {"doctor", "", command_doctor},
+    {"cache", "c", command_cache},
 };
 
 static const struct option FLAGS[] = {
-    {"out", required_argument, NULL, 'o'},      {"device", required_argument, NULL, 'd'},  {"seed", required_argument, NULL, 's'},
-    {"bind", required_argument, NULL, 'b'},     {"schedule", required_argument, NULL, 'S'}, {"options", required_argument, NULL, 'O'},
-    {"torch-threads", required_argument, NULL, 'T'}, {"target", required_argument, NULL, 't'}, {"json", no_argument, NULL, 'j'},
-    {"dot", no_argument, NULL, 'g'},            {"clear", no_argument, NULL, 'c'},         {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'v'},        {NULL, 0, NULL, 0},
+    {"out", required_argument, NULL, 'o'},
+    {"device", required_argument, NULL, 'd'},
+    {"seed", required_argument, NULL, 's'},
+    {"bind", required_argument, NULL, 'b'},
+    {"schedule", required_argument, NULL, 'S'},
+    {"options", required_argument, NULL, 'O'},
+    {"torch-threads", required_argument, NULL, 'T'},
+    {"target", required_argument, NULL, 't'},
+    {"json", no_argument, NULL, 'j'},
+    {"dot", no_argument, NULL, 'g'},
+    {"clear", no_argument, NULL, 'c'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},
+    {NULL, 0, NULL, 0},
 };
 
 /* A negative number wraps, as a seed does in PyTorch. */
@@ -153,7 +163,10 @@ static void answer_at_once(const char *word)
 static Command read_words(int count, char **words, const char *allowed)
 {
     const char **lists = (const char **)allocate(4 * (size_t)count, sizeof *lists);
-    Command command = {.inputs = lists, .binds = lists + count, .schedules = lists + (ptrdiff_t)2 * count, .targets = lists + (ptrdiff_t)3 * count};
+    Command command = {.inputs = lists,
+                       .binds = lists + count,
+                       .schedules = lists + (ptrdiff_t)2 * count,
+                       .targets = lists + (ptrdiff_t)3 * count};
     opterr = 0;
     for (optind = 2; optind < count;) {
         const char *word = words[optind];
@@ -170,7 +183,8 @@ static Command read_words(int count, char **words, const char *allowed)
         take_flag(&command, letter);
     }
     if (!command.graph != !strchr(allowed, 'b'))
-        stop(EXIT_USAGE, command.graph ? "braze %s takes no operand" : "braze %s needs a graph; see braze --help", words[1]);
+        stop(EXIT_USAGE, command.graph ? "braze %s takes no operand" : "braze %s needs a graph; see braze --help",
+             words[1]);
     if (!command.out && strchr(allowed, 'o'))
         stop(EXIT_USAGE, "braze %s needs --out", words[1]);
     return command;

@@ -14,8 +14,9 @@ static const char MAGIC[] = "\x93NUMPY";
 static const struct {
     const char *code;
     bz_dtype dtype;
-} TYPES[] = {{"b1", BZ_BOOL},    {"u1", BZ_UINT8},   {"i1", BZ_INT8},    {"i2", BZ_INT16},     {"i4", BZ_INT32},       {"i8", BZ_INT64}, {"f2", BZ_FLOAT16},
-             {"f4", BZ_FLOAT32}, {"f8", BZ_FLOAT64}, {"c8", BZ_COMPLEX64}, {"c16", BZ_COMPLEX128}, {"u2", BZ_INT32}, {"u4", BZ_INT64}, {"u8", BZ_INT64}};
+} TYPES[] = {{"b1", BZ_BOOL},        {"u1", BZ_UINT8},   {"i1", BZ_INT8},    {"i2", BZ_INT16},   {"i4", BZ_INT32},
+             {"i8", BZ_INT64},       {"f2", BZ_FLOAT16}, {"f4", BZ_FLOAT32}, {"f8", BZ_FLOAT64}, {"c8", BZ_COMPLEX64},
+             {"c16", BZ_COMPLEX128}, {"u2", BZ_INT32},   {"u4", BZ_INT64},   {"u8", BZ_INT64}};
 
 enum { TYPE_COUNT = sizeof TYPES / sizeof *TYPES };
 
@@ -52,7 +53,9 @@ static const char *read_type(const char *text, Header *header)
             return NULL;
         }
     }
-    return *text == 'O' ? "it holds Python objects, not numbers" : *text == 'f' || *text == 'c' ? "it holds long doubles, which no tensor can" : "its elements are not numbers";
+    return *text == 'O'                   ? "it holds Python objects, not numbers"
+           : *text == 'f' || *text == 'c' ? "it holds long doubles, which no tensor can"
+                                          : "its elements are not numbers";
 }
 
 static const char *read_shape(const char *text, bool fortran, Header *header)
@@ -76,7 +79,8 @@ static const char *read_shape(const char *text, bool fortran, Header *header)
         int axis = fortran ? i : header->rank - 1 - i;
         header->shape[BZ_MAX_RANK + axis] = stride;
         header->count *= (size_t)header->shape[axis];
-        if (header->shape[axis] && (__builtin_mul_overflow(stride, header->shape[axis], &stride) || stride > INT64_MAX / 32))
+        if (header->shape[axis] &&
+            (__builtin_mul_overflow(stride, header->shape[axis], &stride) || stride > INT64_MAX / 32))
             return "its sizes overflow";
     }
     return NULL;
@@ -93,7 +97,8 @@ static const char *read_header(FILE *file, Header *header)
     if (!fread(&length, start[6] == 1 ? 2 : 4, 1, file) || length > MAX_HEADER)
         return length > MAX_HEADER ? "its header is too long" : "it is cut short";
     char *dict = allocate(length + 1, 1);
-    const char *problem = fread(dict, 1, length, file) != length ? "it is cut short" : read_type(value_of(dict, "descr"), header);
+    const char *problem =
+        fread(dict, 1, length, file) != length ? "it is cut short" : read_type(value_of(dict, "descr"), header);
     problem = problem ? problem : read_shape(value_of(dict, "shape"), *value_of(dict, "fortran_order") == 'T', header);
     free(dict);
     return problem;
@@ -155,7 +160,8 @@ const char *npy_read(FILE *file, bz_tensor *tensor)
     if (!data)
         return "it is cut short";
     if (header.swapped)
-        swap_bytes(data, header.count * header.size, header.dtype == BZ_COMPLEX64 || header.dtype == BZ_COMPLEX128 ? header.size / 2 : header.size);
+        swap_bytes(data, header.count * header.size,
+                   header.dtype == BZ_COMPLEX64 || header.dtype == BZ_COMPLEX128 ? header.size / 2 : header.size);
     if (header.is_unsigned && !(data = as_signed(data, &header)))
         return "it holds uint64 values that do not fit in int64";
     int64_t *shape = memcpy(allocate(1, sizeof header.shape), header.shape, sizeof header.shape);
@@ -169,12 +175,14 @@ bool npy_write(FILE *file, const bz_tensor *tensor)
     while (type < TYPE_COUNT - 1 && TYPES[type].dtype != tensor->dtype)
         type++;
     size_t size = bz_dtype_size(tensor->dtype), count = 1;
-    char dict[1024], *end = dict + sprintf(dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (", size == 1 ? '|' : '<', TYPES[type].code);
+    char dict[1024], *end = dict + sprintf(dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                                           size == 1 ? '|' : '<', TYPES[type].code);
     for (int i = 0; i < tensor->rank; i++) {
         end += sprintf(end, "%" PRId64 ", ", tensor->sizes[i]);
         count *= (size_t)tensor->sizes[i];
     }
     end = stpcpy(end, "), }");
     int length = ((int)(end - dict) + 10 + ALIGNMENT) / ALIGNMENT * ALIGNMENT - 10;
-    return fprintf(file, "%s%c%c%c%c%-*s\n", MAGIC, 1, 0, length % 256, length / 256, length - 1, dict) > 0 && (!count || fwrite(tensor->data, size, count, file) == count);
+    return fprintf(file, "%s%c%c%c%c%-*s\n", MAGIC, 1, 0, length % 256, length / 256, length - 1, dict) > 0 &&
+           (!count || fwrite(tensor->data, size, count, file) == count);
 }

@@ -1,4 +1,5 @@
-/* braze run and braze export. Every file is written under another name first, and they take their places only once all are whole. */
+/* braze run and braze export. Every file is written under another name first, and they take their places only once all
+ * are whole. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,7 +45,8 @@ static bool is_contiguous(const bz_tensor *tensor)
 /* Types that NumPy lacks are widened, which loses nothing. */
 static bz_tensor for_numpy(const bz_argument *value)
 {
-    static const bz_dtype scalars[] = {[BZ_BOOLEAN] = BZ_BOOL, [BZ_INT] = BZ_INT64, [BZ_DOUBLE] = BZ_FLOAT64, [BZ_COMPLEX] = BZ_COMPLEX128};
+    static const bz_dtype scalars[] = {
+        [BZ_BOOLEAN] = BZ_BOOL, [BZ_INT] = BZ_INT64, [BZ_DOUBLE] = BZ_FLOAT64, [BZ_COMPLEX] = BZ_COMPLEX128};
     if (value->kind != BZ_TENSOR)
         return (bz_tensor){(void *)&value->as, {BZ_CPU, 0}, 0, scalars[value->kind]};
     bz_tensor tensor = on_host(value->as.tensor);
@@ -103,7 +105,8 @@ void command_run(const Command *command)
     Session session = session_open(command, FILES_ONLY);
     bz_error error = {BZ_OK};
     bz_results *results;
-    if (!bz_run(session.executable, &session.call, &results, &error) && !bz_synchronize(session.call.device, NULL, &error))
+    if (!bz_run(session.executable, &session.call, &results, &error) &&
+        !bz_synchronize(session.call.device, NULL, &error))
         bz_check(session.executable, &error);
     require(&error);
     if (results->warning)
@@ -121,7 +124,8 @@ void command_run(const Command *command)
             outputs[count++] = output_of(printed("%s/after%zu.npy", command->out, i), input);
         for (size_t k = 0; results->changed[i] && input->kind == BZ_LIST && k < input->as.list.count; k++)
             if (input->as.list.items[k].kind == BZ_TENSOR)
-                outputs[count++] = output_of(printed("%s/after%zu_%zu.npy", command->out, i, k), &input->as.list.items[k]);
+                outputs[count++] =
+                    output_of(printed("%s/after%zu_%zu.npy", command->out, i, k), &input->as.list.items[k]);
     }
     make_folder(command->out);
     write_outputs(outputs, count);

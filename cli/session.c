@@ -37,8 +37,12 @@ bz_tensor tensor_converted(const bz_tensor *tensor, bz_dtype dtype)
 {
     bz_program *program = bz_program_create();
     bz_value none = bz_none(program), source = bz_input_tensor(program, NULL, BZ_ANY_DTYPE, BZ_UNKNOWN, NULL);
-    bz_value copy = bz_op(program, "_to_copy", 7, (bz_value[]){source, bz_scalar_type(program, dtype), none, none, none, bz_bool(program, false), bz_int(program, 0)});
-    return evaluate(program, copy, "interpret", (bz_call){&(bz_argument){BZ_TENSOR, .as.tensor = *tensor}, 1, .device = tensor->device}).as.tensor;
+    bz_value copy = bz_op(program, "_to_copy", 7,
+                          (bz_value[]){source, bz_scalar_type(program, dtype), none, none, none,
+                                       bz_bool(program, false), bz_int(program, 0)});
+    return evaluate(program, copy, "interpret",
+                    (bz_call){&(bz_argument){BZ_TENSOR, .as.tensor = *tensor}, 1, .device = tensor->device})
+        .as.tensor;
 }
 
 bz_tensor tensor_made_up(const bz_tensor *like)
@@ -51,7 +55,8 @@ bz_tensor tensor_made_up(const bz_tensor *like)
     bool whole = strstr(bz_dtype_name(like->dtype), "int");
     values = bz_op(program, "add", 2, (bz_value[]){values, bz_double(program, whole ? 1 : 0.5)});
     values = bz_op(program, "_to_copy", 2, (bz_value[]){values, bz_scalar_type(program, like->dtype)});
-    return evaluate(program, values, NULL, (bz_call){.device = like->device, .random.key = (uint64_t[]){1, 0}}).as.tensor;
+    return evaluate(program, values, NULL, (bz_call){.device = like->device, .random.key = (uint64_t[]){1, 0}})
+        .as.tensor;
 }
 
 /* "bf16[16384,4096]" */
@@ -107,8 +112,14 @@ static bz_tensor read_tensor(const char *path)
 static bz_argument scalar_of(const bz_tensor *tensor)
 {
     const char *name = bz_dtype_name(tensor->dtype);
-    bz_argument scalar = {tensor->dtype == BZ_BOOL ? BZ_BOOLEAN : strstr(name, "int") ? BZ_INT : strstr(name, "float") ? BZ_DOUBLE : BZ_COMPLEX};
-    bz_tensor wide = tensor_converted(tensor, scalar.kind == BZ_BOOLEAN ? BZ_BOOL : scalar.kind == BZ_INT ? BZ_INT64 : scalar.kind == BZ_DOUBLE ? BZ_FLOAT64 : BZ_COMPLEX128);
+    bz_argument scalar = {tensor->dtype == BZ_BOOL ? BZ_BOOLEAN
+                          : strstr(name, "int")    ? BZ_INT
+                          : strstr(name, "float")  ? BZ_DOUBLE
+                                                   : BZ_COMPLEX};
+    bz_tensor wide = tensor_converted(tensor, scalar.kind == BZ_BOOLEAN  ? BZ_BOOL
+                                              : scalar.kind == BZ_INT    ? BZ_INT64
+                                              : scalar.kind == BZ_DOUBLE ? BZ_FLOAT64
+                                                                         : BZ_COMPLEX128);
     memcpy(&scalar.as, wide.data, bz_dtype_size(wide.dtype));
     return scalar;
 }
@@ -144,7 +155,8 @@ static bz_argument read_list(const char *word, bz_device device, Data data)
         if (*start == '[')
             stop(EXIT_REFUSED, "an input cannot be a list of lists");
         if (start < word + i)
-            items[list.as.list.count++] = read_input(printed("%.*s", (int)(word + i - start), start), BZ_NONE, device, data);
+            items[list.as.list.count++] =
+                read_input(printed("%.*s", (int)(word + i - start), start), BZ_NONE, device, data);
         start = word + i + 1;
     }
     return list;
@@ -176,7 +188,8 @@ static bz_argument read_input(const char *word, bz_kind kind, bz_device device, 
         return (bz_argument){BZ_TENSOR, .as.tensor = on_device(tensor, device, data)};
     bz_argument *items = allocate((size_t)tensor.sizes[0], sizeof *items);
     for (int64_t i = 0; i < tensor.sizes[0]; i++)
-        items[i] = scalar_of(&(bz_tensor){(char *)tensor.data + (size_t)i * bz_dtype_size(tensor.dtype), tensor.device, 0, tensor.dtype});
+        items[i] = scalar_of(&(bz_tensor){(char *)tensor.data + (size_t)i * bz_dtype_size(tensor.dtype), tensor.device,
+                                          0, tensor.dtype});
     return (bz_argument){BZ_LIST, .as.list = {items, (size_t)tensor.sizes[0]}};
 }
 
@@ -185,10 +198,12 @@ static char *read_graph(const char *path, size_t *length)
     char *text, chunk[BUFSIZ];
     FILE *file = fopen(path, "rb"), *memory = open_memstream(&text, length);
     size_t got = 0, total = 0;
-    while (file && memory && total <= LONGEST_GRAPH && (got = fread(chunk, 1, sizeof chunk, file)) && fwrite(chunk, 1, got, memory) == got)
+    while (file && memory && total <= LONGEST_GRAPH && (got = fread(chunk, 1, sizeof chunk, file)) &&
+           fwrite(chunk, 1, got, memory) == got)
         total += got;
     if (!file || ferror(file) || !memory || fclose(memory) || got)
-        stop(EXIT_REFUSED, "cannot read %s: %s", path, total > LONGEST_GRAPH ? "it is larger than 1 GiB" : strerror(errno));
+        stop(EXIT_REFUSED, "cannot read %s: %s", path,
+             total > LONGEST_GRAPH ? "it is larger than 1 GiB" : strerror(errno));
     fclose(file);
     return text;
 }
@@ -205,7 +220,8 @@ static bz_executable *compile_text(const Command *command, const char *text, siz
     for (size_t i = 0; i < command->bind_count; i++)
         bz_input_named(program, name_of(command->binds[i]));
     for (size_t i = 0; i < command->schedule_count; i++)
-        bz_schedule(program, bz_value_named(program, name_of(command->schedules[i])), strchr(command->schedules[i], '=') + 1);
+        bz_schedule(program, bz_value_named(program, name_of(command->schedules[i])),
+                    strchr(command->schedules[i], '=') + 1);
     bz_executable *executable = bz_compile(program, command->options, error);
     bz_program_free(program);
     return executable;
@@ -230,15 +246,19 @@ Session session_open(const Command *command, Data data)
 {
     Session session = {0};
     open_graph(&session, command);
-    bz_device device = command->device.type ? command->device : (bz_device){bz_cuda_device_count() ? BZ_CUDA : BZ_CPU, 0};
+    bz_device device =
+        command->device.type ? command->device : (bz_device){bz_cuda_device_count() ? BZ_CUDA : BZ_CPU, 0};
     size_t count = command->input_count + command->bind_count;
     if (count != bz_input_count(session.program))
-        stop(EXIT_REFUSED, "%s takes %zu inputs, but %zu were given", command->graph, bz_input_count(session.program) - command->bind_count, command->input_count);
+        stop(EXIT_REFUSED, "%s takes %zu inputs, but %zu were given", command->graph,
+             bz_input_count(session.program) - command->bind_count, command->input_count);
     session.inputs = allocate(count, sizeof *session.inputs);
     for (size_t i = 0; i < count; i++) {
-        const char *word = i < command->input_count ? command->inputs[i] : strchr(command->binds[i - command->input_count], '=') + 1;
+        const char *word =
+            i < command->input_count ? command->inputs[i] : strchr(command->binds[i - command->input_count], '=') + 1;
         session.inputs[i] = read_input(word, bz_input_kind(session.program, i), device, data);
     }
-    session.call = (bz_call){session.inputs, count, .device = device, .random = {bz_generator_create(command->seed), .torch_threads = command->torch_threads}};
+    session.call = (bz_call){session.inputs, count, .device = device,
+                             .random = {bz_generator_create(command->seed), .torch_threads = command->torch_threads}};
     return session;
 }

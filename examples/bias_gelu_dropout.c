@@ -46,7 +46,8 @@ int main(int count, char **words)
     bz_call call = {inputs, 2, .random.generator = bz_generator_create(42)};
     bz_results *results;
     require(!bz_run(executable, &call, &results, &error));
-    require(!bz_copy(device, NULL, y, results->items[0].value.as.tensor.data, sizeof y, &error) && !bz_synchronize(device, NULL, &error));
+    require(!bz_copy(device, NULL, y, results->items[0].value.as.tensor.data, sizeof y, &error) &&
+            !bz_synchronize(device, NULL, &error));
 
     int dropped = 0, wrong = 0;
     for (int i = 0; i < COUNT; i++) {
@@ -55,7 +56,8 @@ int main(int count, char **words)
         dropped += y[i] == 0;
         wrong += y[i] != 0 && !(fabs(y[i] - gelu / 0.9) < 1e-5);
     }
-    printf("On the %s: %d of %d values wrong, %.1f%% dropped\n", device.type == BZ_CUDA ? "GPU" : "CPU", wrong, COUNT, 100.0 * dropped / COUNT);
+    printf("On the %s: %d of %d values wrong, %.1f%% dropped\n", device.type == BZ_CUDA ? "GPU" : "CPU", wrong, COUNT,
+           100.0 * dropped / COUNT);
 
     bz_results_free(results);
     for (int i = 0; i < 2; i++)

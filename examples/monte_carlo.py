@@ -30,7 +30,9 @@ device = "cpu" if given.device == "cpu" else f"cuda:{int(os.environ['LOCAL_RANK'
 # Each process draws its own stretch of the same points.
 start, end = (given.points * part // processes for part in (rank, rank + 1))
 shard = braze.Shard(axis=0, start=start, size=end - start, total=given.points)
-count = hits(end - start, random=braze.Random(braze.Generator(2024), shard=shard), like=torch.empty(0, device=device)).cpu()
+count = hits(
+    end - start, random=braze.Random(braze.Generator(2024), shard=shard), like=torch.empty(0, device=device)
+).cpu()
 dist.all_reduce(count)
 if rank == 0:
     print(f"{count.item()} of {given.points} points are inside: pi is about {4 * count.item() / given.points:.5f}")

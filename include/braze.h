@@ -281,9 +281,9 @@ typedef struct bz_result {
 typedef struct bz_results {
     size_t count;
     const bz_result *items;
-    const bool *changed; /* for each input: whether the call wrote to it */
+    const bool *changed;   /* for each input: whether the call wrote to it */
     uint64_t random_words; /* how far the call's draws move an offset on */
-    const char *warning; /* NULL, or a notice that an executable gives once */
+    const char *warning;   /* NULL, or a notice that an executable gives once */
 } bz_results;
 
 /* Runs the program. On a GPU it returns once the work is queued on the stream. `results` may be NULL. */

@@ -44,7 +44,14 @@ def emulated(build=BUILD, **settings):
 
 def run(*words, status=0, env=None, **more):
     """Runs a command with these additions to the environment, and checks its exit status."""
-    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, errors="replace", env=os.environ | (env or {}), **more)
+    done = subprocess.run(
+        [str(word) for word in words],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | (env or {}),
+        **more,
+    )
     assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-4000:]}"
     return done
 

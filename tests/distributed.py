@@ -41,7 +41,11 @@ for wrap in (DistributedDataParallel, sharded):
     if wrap is sharded:  # FSDP's hooks stay outside the graph
         for layer in model:
             layer.compile(backend="braze")
-    train(wrapped := wrap(model), wrapped if wrap is sharded else torch.compile(wrapped, backend="braze"), data[:, dist.get_rank()])
+    train(
+        wrapped := wrap(model),
+        wrapped if wrap is sharded else torch.compile(wrapped, backend="braze"),
+        data[:, dist.get_rank()],
+    )
     whole = [getattr(parameter, "full_tensor", parameter.detach)() for parameter in model.parameters()]
     torch.testing.assert_close(whole, list(eager.parameters()))
     assert any(report.kind == "backward" and report.regions for report in braze.reports())

@@ -10,14 +10,26 @@ import torch.nn.functional as F
 
 Case = namedtuple("Case", "name kind url make")
 CASES = []
-EXACT = {"signed-zero", "float-rewrite", "denormal", "scalar-rounding", "lowp-cast",
-         "int-overflow", "int-div", "float-divmod", "bool", "argmax", "rng"}
+EXACT = {
+    "signed-zero",
+    "float-rewrite",
+    "denormal",
+    "scalar-rounding",
+    "lowp-cast",
+    "int-overflow",
+    "int-div",
+    "float-divmod",
+    "bool",
+    "argmax",
+    "rng",
+}
 
 
 def case(kind, url):
     def register(make):
         CASES.append(Case(make.__name__, kind, url, make))
         return make
+
     return register
 
 
@@ -36,6 +48,7 @@ def tiled(values, dtype=f32, n=67):
 
 
 # ---- algebraic rewrites, signed zero, denormals
+
 
 @case("signed-zero", "https://github.com/pytorch/pytorch/issues/189799")
 def adding_zero_clears_sign():
@@ -66,15 +79,17 @@ def softmax_of_overflowed_logits():
 
 @case("denormal", "https://github.com/pytorch/pytorch/issues/126848")
 def subnormal_results_survive():
-    return (lambda x: x * 2.0 ** -120), (tiled([2.0 ** -10, 3 * 2.0 ** -20, 1.0]),)
+    return (lambda x: x * 2.0**-120), (tiled([2.0**-10, 3 * 2.0**-20, 1.0]),)
 
 
 # ---- promotion, scalars, constants
+
 
 @case("promotion", "https://github.com/pytorch/pytorch/issues/197091")
 def ldexp_mixed_dtypes():
     def fn(n, h, w):
         return torch.ldexp(n, h), torch.ldexp(h, w)
+
     return fn, (tiled([1, 2, 5], i32), tiled([0.0, 1.0, -2.0], f16), tiled([3.0, -1.0]))
 
 
@@ -90,7 +105,7 @@ def bf16_compared_with_scalar():
 
 @case("constant-precision", "https://github.com/pytorch/pytorch/pull/170289")
 def runtime_scalar_is_double():
-    return (lambda x, s: x * s - x), (tiled([1.0, 2.0, -4.0], f64), 1 + 2.0 ** -40)
+    return (lambda x, s: x * s - x), (tiled([1.0, 2.0, -4.0], f64), 1 + 2.0**-40)
 
 
 def _bounded(x, bound):
@@ -114,6 +129,7 @@ def changing_bound_call_3():
 
 # ---- half and bfloat16 rounding
 
+
 @case("lowp-cast", "https://github.com/pytorch/pytorch/issues/176565")
 def bf16_round_trip_residual():
     return (lambda x: x - x.bfloat16().float()), (normal(67),)
@@ -129,10 +145,12 @@ def half_intermediate_returned():
     def fn(a, b):
         product = a * b
         return product.tan(), product
+
     return fn, (normal(67, dtype=f16) * 7, normal(67, dtype=f16, seed=1) * 7)
 
 
 # ---- integer, bool, NaN and complex semantics
+
 
 @case("int-overflow", "https://github.com/pytorch/pytorch/issues/105264")
 def uint8_wraps_before_widening():
@@ -146,7 +164,7 @@ def shift_by_width_or_more():
 
 @case("int-div", "https://github.com/pytorch/pytorch/issues/184406")
 def int_min_over_minus_one():
-    return (lambda a, b: a // b), (tiled([-2 ** 31, -7, 7, -7], i32), tiled([-1, 2, -2, -2], i32))
+    return (lambda a, b: a // b), (tiled([-(2**31), -7, 7, -7], i32), tiled([-1, 2, -2, -2], i32))
 
 
 @case("raises", "https://github.com/pytorch/pytorch/issues/183610")
@@ -163,6 +181,7 @@ def float_floor_division_near_integer():
 def min_max_propagate_nan():
     def fn(a, b):
         return torch.maximum(a, b) + 1, torch.minimum(a, b) + 1, a.relu()
+
     return fn, (tiled([NAN, 1.0, -3.0]), tiled([2.0, NAN, -INF, 0.5]))
 
 
@@ -188,6 +207,7 @@ def complex_broadcast_add():
 
 
 # ---- shapes and layouts
+
 
 @case("zero-size", "https://github.com/NVIDIA/Fuser/issues/264")
 def reduce_beside_empty_axis():
@@ -232,6 +252,7 @@ def reduce_length_one_axis():
 def zero_stride_inputs_then_expand():
     def fn(a, b):
         return (a * b).reshape(2, 6, 1).expand(2, 6, 3)
+
     return fn, (normal(2, 1).expand(2, 6), normal(1, 6, seed=1).expand(2, 6))
 
 
@@ -267,10 +288,12 @@ def three_hundred_inputs():
         for x in xs[1:]:
             total = total + x
         return total
+
     return fn, tuple(normal(2, 3, seed=i) for i in range(300))
 
 
 # ---- aliasing and mutation
+
 
 @case("mutation", "https://github.com/pytorch/pytorch/issues/101950")
 def reverse_in_place():
@@ -284,6 +307,7 @@ def read_dtype_view_before_write():
         halves.mul_(3)
         x[1:3] = -1
         return halves.view(i64)
+
     return fn, (torch.arange(20).view(5, 4),)
 
 
@@ -292,6 +316,7 @@ def update_value_that_is_broadcast():
     def fn(step, x):
         step.add_(1)
         return x * step
+
     return fn, (torch.tensor([2.0]), normal(64, 257))
 
 
@@ -301,6 +326,7 @@ def same_storage_passed_twice():
     def fn(a, b):
         a.add_(1)
         return a * b
+
     x = normal(67)
     return fn, (x, x.view(67))
 
@@ -311,6 +337,7 @@ def neutral_op_returns_fresh_tensor():
 
 
 # ---- reductions
+
 
 @case("argmax", "https://github.com/pytorch/pytorch/issues/118266")
 def nan_wins_argmax_and_argmin():
@@ -340,7 +367,7 @@ def variance_with_large_mean():
 @case("variance", "https://github.com/pytorch/pytorch/issues/173793")
 def variance_of_huge_constant_rows():
     # The report's layer_norm was on CUDA. var isolates the overflow in the mean.
-    return (lambda x: x.var(1)), (torch.full((2, 64), 2.0 ** 125),)
+    return (lambda x: x.var(1)), (torch.full((2, 64), 2.0**125),)
 
 
 @case("accumulation", "https://github.com/pytorch/pytorch/pull/156296")
@@ -364,16 +391,19 @@ def softmax_with_masked_rows():
     def fn(x, keep):
         x = x.masked_fill(~keep, -INF)
         return x.softmax(1), x.log_softmax(1), x.logsumexp(1)
+
     return fn, (normal(3, 300), keep)
 
 
 # ---- random numbers
+
 
 @case("rng", "https://github.com/pytorch/pytorch/issues/14674")
 def broadcast_draw_is_shared():
     def fn(row, grid):
         out = grid + torch.rand_like(row)
         return (out == out[:1]).all()
+
     return fn, (torch.zeros(33), torch.zeros(6, 33))
 
 
@@ -389,6 +419,7 @@ def neighbours_independent_after_transpose():
         along_last = (kept[..., 1:] == kept[..., :-1]).float().mean()
         along_middle = (kept[:, 1:] == kept[:, :-1]).float().mean()
         return (along_last - 0.5).abs() < 0.05, (along_middle - 0.5).abs() < 0.05
+
     return fn, (torch.ones(2, 32, 128),)
 
 
@@ -396,6 +427,7 @@ def neighbours_independent_after_transpose():
 def uniform_stays_below_one():
     def fn(h, b):
         return (torch.rand_like(h) < 1).all(), (torch.rand_like(b) < 1).all()
+
     return fn, (torch.zeros(1 << 16, dtype=f16), torch.zeros(1 << 13, dtype=bf16))
 
 
@@ -416,10 +448,12 @@ def mask_after_layout_change():
 
 # ---- compile time
 
+
 @case("compile-time", "https://github.com/pytorch/pytorch/issues/75903")
 def chain_of_diamonds():
     def fn(x):
         for _ in range(40):  # 2**40 paths if the graph is walked as a tree
             x = x.tanh() * 0.5 + x.sigmoid()
         return x
+
     return fn, (normal(17),)

@@ -18,7 +18,11 @@ def compiled(function, dynamic=None, **options):
 
 
 def test_is_found_without_an_import():
-    run(sys.executable, "-c", "import torch; assert torch.compile(lambda x: x + 1, backend='braze')(torch.ones(2)).sum() == 4")
+    run(
+        sys.executable,
+        "-c",
+        "import torch; assert torch.compile(lambda x: x + 1, backend='braze')(torch.ones(2)).sum() == 4",
+    )
 
 
 def test_unknown_op_stays_with_pytorch_and_is_reported(device):
@@ -41,7 +45,9 @@ def test_unknown_option_is_refused():
 
 
 def test_layers_share_one_executable(device):
-    model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(16, 16), torch.nn.GELU()))).to(device)
+    model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(16, 16), torch.nn.GELU()))).to(
+        device
+    )
     with torch.no_grad():
         compiled(model)(torch.randn(4, 16, device=device))
     assert (braze.reports()[0].regions, braze.reports()[0].kernel_count) == (6, 1)
@@ -67,12 +73,19 @@ def test_pending_conjugation(device):
 
 
 def test_channels_last(device):
-    eager = torch.nn.Sequential(torch.nn.Conv2d(3, 24, 1), torch.nn.BatchNorm2d(24), torch.nn.SiLU(), torch.nn.GroupNorm(4, 24)).to(device, memory_format=torch.channels_last)
-    model, x = copy.deepcopy(eager), torch.randn(5, 3, 9, 11, device=device).contiguous(memory_format=torch.channels_last)
+    eager = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 24, 1), torch.nn.BatchNorm2d(24), torch.nn.SiLU(), torch.nn.GroupNorm(4, 24)
+    ).to(device, memory_format=torch.channels_last)
+    model, x = (
+        copy.deepcopy(eager),
+        torch.randn(5, 3, 9, 11, device=device).contiguous(memory_format=torch.channels_last),
+    )
     got, expected = compiled(model, strict=True)(x), eager(x)
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, check_stride=True)
     torch.autograd.backward([got, expected], [torch.randn_like(got)] * 2)
-    torch.testing.assert_close(*([each.grad for each in net[1:].parameters()] for net in (model, eager)), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(
+        *([each.grad for each in net[1:].parameters()] for net in (model, eager)), rtol=1e-3, atol=1e-3
+    )
 
 
 def test_dynamic_shapes_compile_one_graph(device):
@@ -135,7 +148,13 @@ def test_portable_layout_is_the_same_on_every_device(device):
 def test_draws_are_eager_s_own():
     def function(x):
         noise = torch.randn_like(x) * torch.rand_like(x).cumsum(0)
-        return F.dropout(x.t(), 0.3), noise, torch.bernoulli(x.sigmoid()), torch.randint_like(x, 9), F.dropout(x[1:, 1:], 0.2)
+        return (
+            F.dropout(x.t(), 0.3),
+            noise,
+            torch.bernoulli(x.sigmoid()),
+            torch.randint_like(x, 9),
+            F.dropout(x[1:, 1:], 0.2),
+        )
 
     x, results = torch.randn(1200, 1001, device="cuda"), []
     for each in (compiled(function, strict=True), function):
@@ -168,13 +187,26 @@ def test_products_of_odd_sizes_are_padded():
     model, x = copy.deepcopy(eager), torch.randn(256, 203, device="cuda", dtype=torch.bfloat16)
     got, expected = compiled(lambda x: model(x), strict=True)(x), eager(x)
     torch.autograd.backward([got, expected], [torch.randn_like(got)] * 2)
-    torch.testing.assert_close((got, model.weight.grad), (expected, eager.weight.grad), rtol=2e-2, atol=0.1, check_stride=True)
+    torch.testing.assert_close(
+        (got, model.weight.grad), (expected, eager.weight.grad), rtol=2e-2, atol=0.1, check_stride=True
+    )
     assert all(report.fused["aten.constant_pad_nd.default"] for report in braze.reports())
 
 
 def torchrun(processes, *words):
-    return run(sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *words,
-               env={"GLOO_SOCKET_IFNAME": "lo"}, timeout=600).stdout
+    return run(
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=1",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={processes}",
+        *words,
+        env={"GLOO_SOCKET_IFNAME": "lo"},
+        timeout=600,
+    ).stdout
 
 
 def test_distributed_training():
@@ -182,6 +214,9 @@ def test_distributed_training():
 
 
 def test_monte_carlo_count_does_not_depend_on_the_processes():
-    outputs = {torchrun(processes, ROOT / "examples/monte_carlo.py", "--points=1000003", "--device=cpu") for processes in (1, 2, 3)}
+    outputs = {
+        torchrun(processes, ROOT / "examples/monte_carlo.py", "--points=1000003", "--device=cpu")
+        for processes in (1, 2, 3)
+    }
     assert len(outputs) == 1
     assert "3.14" in outputs.pop()

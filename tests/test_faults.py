@@ -22,7 +22,9 @@ def moved(inputs, device):
 
     def move(tensor):
         storage = storages.setdefault(tensor.untyped_storage().data_ptr(), tensor.untyped_storage().to(device=device))
-        return torch.empty(0, dtype=tensor.dtype, device=device).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        return torch.empty(0, dtype=tensor.dtype, device=device).set_(
+            storage, tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
 
     return [move(item) if torch.is_tensor(item) and device != "cpu" else item for item in inputs]
 
@@ -34,7 +36,9 @@ def compare(case, got, expected):
     options = {"rtol": 0, "atol": 0} if case.kind in EXACT else TOLERANCES.get(case.kind, {})
     if case.kind in ("math-accuracy", "constant-precision"):
         options = {"rtol": 8 * torch.finfo(expected.dtype).eps, "atol": 0}
-    torch.testing.assert_close(got, expected, equal_nan=True, check_device=False, check_stride=case.kind == "layout", **options)
+    torch.testing.assert_close(
+        got, expected, equal_nan=True, check_device=False, check_stride=case.kind == "layout", **options
+    )
     if case.kind in EXACT and expected.is_floating_point():
         assert (got.cpu().signbit() == expected.cpu().signbit())[~expected.cpu().isnan()].all()
 

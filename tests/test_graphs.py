@@ -40,14 +40,18 @@ def assert_close(case, got, expected):
     six_digits = "value={" in (case / "graph.ir").read_text() or np.finfo(expected.dtype).bits < 64
     tolerance = 2e-2 if narrow else 5e-5 if six_digits else 1e-10
     sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)]).astype(np.float64)
-    np.testing.assert_allclose(got.astype(complex), expected.astype(complex), tolerance, tolerance * np.median(sizes) if sizes.size else 0)
+    np.testing.assert_allclose(
+        got.astype(complex), expected.astype(complex), tolerance, tolerance * np.median(sizes) if sizes.size else 0
+    )
 
 
 @pytest.mark.parametrize("way", [*(way for way in WAYS if way != "cuda"), GPU])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_graph(case, way, tmp_path):
     if (case / "refused").exists():
-        assert (case / "refused").read_text().strip() in command("run", *inputs_of(case), "--out", tmp_path, status=1).stderr
+        assert (case / "refused").read_text().strip() in command(
+            "run", *inputs_of(case), "--out", tmp_path, status=1
+        ).stderr
         return
     got = results(case, way, tmp_path / "ours")
     if (case / "random").exists():
@@ -61,6 +65,24 @@ def test_graph(case, way, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
-@pytest.mark.parametrize("name", ["layer_norm_by_hand", "masked_softmax", "dropout_add_layer_norm", "rope_cat_slice", "lstm_cell", "transpose_add", "bias_gelu_tanh"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "layer_norm_by_hand",
+        "masked_softmax",
+        "dropout_add_layer_norm",
+        "rope_cat_slice",
+        "lstm_cell",
+        "transpose_add",
+        "bias_gelu_tanh",
+    ],
+)
 def test_is_one_kernel(name, target):
-    assert len(json.loads(command("explain", *inputs_of(DATA / "graphs" / name), "--json", "--device", target).stdout)["kernels"]) == 1
+    assert (
+        len(
+            json.loads(command("explain", *inputs_of(DATA / "graphs" / name), "--json", "--device", target).stdout)[
+                "kernels"
+            ]
+        )
+        == 1
+    )

@@ -14,7 +14,11 @@ SIZES = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128, "n
 
 def gpt2(dropout=0.0, **more):
     rates = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), dropout)
-    return hf.GPT2LMHeadModel(hf.GPT2Config(**{"vocab_size": 211, "n_embd": 64, "n_layer": 2, "n_head": 4, "use_cache": False, **rates, **more}))
+    return hf.GPT2LMHeadModel(
+        hf.GPT2Config(
+            **{"vocab_size": 211, "n_embd": 64, "n_layer": 2, "n_head": 4, "use_cache": False, **rates, **more}
+        )
+    )
 
 
 def timm_model(name, **more):
@@ -23,9 +27,23 @@ def timm_model(name, **more):
 
 TEXT = {
     "gpt2": gpt2,
-    "bert": lambda: hf.BertForMaskedLM(hf.BertConfig(vocab_size=211, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0, **SIZES)),
+    "bert": lambda: hf.BertForMaskedLM(
+        hf.BertConfig(vocab_size=211, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0, **SIZES)
+    ),
     "llama": lambda: hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=211, use_cache=False, **SIZES)),
-    "t5": lambda: hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=211, d_model=64, d_kv=16, d_ff=128, num_layers=2, num_heads=4, dropout_rate=0.0, decoder_start_token_id=0, use_cache=False)),
+    "t5": lambda: hf.T5ForConditionalGeneration(
+        hf.T5Config(
+            vocab_size=211,
+            d_model=64,
+            d_kv=16,
+            d_ff=128,
+            num_layers=2,
+            num_heads=4,
+            dropout_rate=0.0,
+            decoder_start_token_id=0,
+            use_cache=False,
+        )
+    ),
 }
 IMAGE = {
     "vit": lambda: hf.ViTForImageClassification(hf.ViTConfig(image_size=64, patch_size=16, num_labels=10, **SIZES)),
@@ -38,7 +56,9 @@ def loss_of(model, name, batch):
     if name in TEXT:
         return model(input_ids=batch, labels=batch).loss
     logits = model(batch)
-    return torch.nn.functional.cross_entropy(getattr(logits, "logits", logits), torch.arange(len(batch), device=batch.device))
+    return torch.nn.functional.cross_entropy(
+        getattr(logits, "logits", logits), torch.arange(len(batch), device=batch.device)
+    )
 
 
 def assert_same_gradients(ours, theirs, tolerance):
@@ -48,7 +68,9 @@ def assert_same_gradients(ours, theirs, tolerance):
             assert (mine.grad - eager.grad).norm() <= tolerance * (eager.grad.norm() + 1e-3 * largest), name
 
 
-@pytest.mark.parametrize(("name", "autocast"), [*((name, False) for name in TEXT | IMAGE), ("gpt2", True), ("llama", True)])
+@pytest.mark.parametrize(
+    ("name", "autocast"), [*((name, False) for name in TEXT | IMAGE), ("gpt2", True), ("llama", True)]
+)
 def test_loss_and_gradients(name, autocast, device):
     torch.backends.cudnn.allow_tf32 = False
     eager = (TEXT | IMAGE)[name]().to(device).train()

@@ -17,7 +17,17 @@ from braze import _ops
 from braze._torch.compiler import Options, compile_graph
 from braze._torch.nodes import foreign_reason, is_random, is_view, schema_of, tensors_of
 
-DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64, torch.float64, torch.float16, torch.uint8, torch.int32]
+DTYPES = [
+    torch.float32,
+    torch.bfloat16,
+    torch.int64,
+    torch.bool,
+    torch.complex64,
+    torch.float64,
+    torch.float16,
+    torch.uint8,
+    torch.int32,
+]
 PARTS = 2
 SLICE = 2  # samples of each op, each in one dtype
 
@@ -28,7 +38,9 @@ EXCEPTIONS = {
 # Forms of a claimed op that Braze refuses by name, and so leaves to PyTorch outside strict mode.
 REFUSALS = (
     "not defined for complex",  # docs/ops.md claims no complex form of these
-    "aten.linspace.Tensor",  # the ends are tensors
+    "Braze cannot take aten.linspace.Tensor",  # an end is a tensor
+    "Braze cannot take aten.linspace.Scalar_Tensor",
+    "indices must be int32 or int64, not bool",  # the size depends on the data
     "aten.repeat_interleave.Tensor",  # the size depends on the data
 )
 
@@ -40,7 +52,9 @@ def traced(op, sample):
 
     def function(*given):
         stand_ins = iter(given)
-        first, args, kwargs = pytree.tree_unflatten([next(stand_ins) if torch.is_tensor(leaf) else leaf for leaf in leaves], structure)
+        first, args, kwargs = pytree.tree_unflatten(
+            [next(stand_ins) if torch.is_tensor(leaf) else leaf for leaf in leaves], structure
+        )
         return [leaf for leaf in pytree.tree_leaves(op(first, *args, **kwargs)) if torch.is_tensor(leaf)]
 
     try:
@@ -48,14 +62,33 @@ def traced(op, sample):
     except Exception:  # it depends on the data, or PyTorch cannot trace it
         return None
     nodes = [node for node in module.graph.nodes if schema_of(node)]
-    claimed = all(is_view(node) or (_ops.forms_of(schema_of(node).name) and not foreign_reason(node) and not is_random(node)) for node in nodes)
+    claimed = all(
+        is_view(node) or (_ops.forms_of(schema_of(node).name) and not foreign_reason(node) and not is_random(node))
+        for node in nodes
+    )
     works = any(tensors_of(node) and not is_view(node) for node in nodes)
-    return (function, module, tensors) if claimed and works and all(tensor.layout == torch.strided for tensor in tensors) else None
+    return (
+        (function, module, tensors)
+        if claimed and works and all(tensor.layout == torch.strided for tensor in tensors)
+        else None
+    )
 
 
 def copies(tensors, widen=False):
-    wide = {torch.float16: torch.float64, torch.bfloat16: torch.float64, torch.float32: torch.float64, torch.complex64: torch.complex128}
-    return [tensor.to(wide[tensor.dtype]) if widen and tensor.dtype in wide else tensor.clone() if tensor._base is None else tensor for tensor in tensors]
+    wide = {
+        torch.float16: torch.float64,
+        torch.bfloat16: torch.float64,
+        torch.float32: torch.float64,
+        torch.complex64: torch.complex128,
+    }
+    return [
+        tensor.to(wide[tensor.dtype])
+        if widen and tensor.dtype in wide
+        else tensor.clone()
+        if tensor._base is None
+        else tensor
+        for tensor in tensors
+    ]
 
 
 def compare(function, module, tensors):
@@ -63,8 +96,14 @@ def compare(function, module, tensors):
     expected = function(*copies(tensors))
     for index, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        layout = [(size, mine, eager) for size, mine, eager in zip(ours.shape, ours.stride(), theirs.stride(), strict=True) if size > 1]
-        assert not ours.numel() or all(mine == eager for _, mine, eager in layout), f"strides {ours.stride()}, not {theirs.stride()}"
+        layout = [
+            (size, mine, eager)
+            for size, mine, eager in zip(ours.shape, ours.stride(), theirs.stride(), strict=True)
+            if size > 1
+        ]
+        assert not ours.numel() or all(mine == eager for _, mine, eager in layout), (
+            f"strides {ours.stride()}, not {theirs.stride()}"
+        )
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError:
@@ -74,7 +113,9 @@ def compare(function, module, tensors):
             exact = function(*copies(tensors, widen=True))[index]
             error = (theirs - exact).abs().nan_to_num(0, 0).max().item()
             epsilon = torch.finfo(ours.dtype).eps
-            torch.testing.assert_close(ours, exact.to(ours.dtype), equal_nan=True, rtol=8 * epsilon, atol=4 * error + epsilon)
+            torch.testing.assert_close(
+                ours, exact.to(ours.dtype), equal_nan=True, rtol=8 * epsilon, atol=4 * error + epsilon
+            )
 
 
 @pytest.mark.parametrize("part", range(PARTS))

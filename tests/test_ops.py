@@ -20,7 +20,9 @@ CATEGORIES = {
     "float": [torch.float16, torch.bfloat16, torch.float32, torch.float64],
     "complex": [torch.complex32, torch.complex64, torch.complex128],
 }
-WIDEST = {dtype: dtypes[-1] for category, dtypes in CATEGORIES.items() for dtype in dtypes if category in ("float", "complex")}
+WIDEST = {
+    dtype: dtypes[-1] for category, dtypes in CATEGORIES.items() for dtype in dtypes if category in ("float", "complex")
+}
 SHAPE = (4, 19)
 BATCH = 12  # ops in one program, to save compiling
 TESTED_ELSEWHERE = ("Scalars and lists", "Random numbers")
@@ -38,24 +40,43 @@ def indices(limit, *shape):
     return torch.randint(limit, shape, generator=torch.Generator().manual_seed(1))
 
 
-UNIT, POSITIVE, FEATURES, ROWS = Like(*SHAPE, low=0.05, high=0.95), Like(19, low=0.5, high=2), Like(19), Like(4, 1, low=0.5, high=2)
+UNIT, POSITIVE, FEATURES, ROWS = (
+    Like(*SHAPE, low=0.05, high=0.95),
+    Like(19, low=0.5, high=2),
+    Like(19),
+    Like(4, 1, low=0.5, high=2),
+)
 MASK = indices(2, *SHAPE).bool()
 BY_TYPE = {"Tensor": Like(*SHAPE), "Operand": Like(*SHAPE), "Mask": MASK, "Scalar": 2, "float": 0.25, "int": 1, "bool": False, "any": None,
            "int[]": [1], "Tensor[]": [Like(*SHAPE), Like(*SHAPE)], "list": [True] * 3, "str": "floor", "None": None}  # fmt: skip
 BY_NAME = {
     "size": [19, 4], "shape": [2, 38], "dtype": None, "memory_format": None, "dim0": 0, "end": 9, "steps": 37, "n": 19, "m": 7, "normalized_shape": [19],
     "bias": FEATURES, "running_mean": FEATURES, "running_var": POSITIVE, "save_mean": FEATURES, "save_invstd": POSITIVE, "mean": ROWS, "rstd": ROWS,
-    "training": True, "train": True, "min_val": 1, "max_val": 3, "input_dtype": 6, "num_groups": 1, "ignore_index": 3, "device": None, "data": [[1, 2], [3, 4]],
+    "training": True, "train": True, "min_val": 1, "max_val": 3, "input_dtype": torch.float32, "num_groups": 1, "ignore_index": 3, "device": None, "data": [[1, 2], [3, 4]],
 }  # fmt: skip
-GROUPS = {"N": 4, "C": 19, "HxW": 3, "group": 1, "input": Like(4, 19, 3), "grad_out": Like(4, 19, 3), "weight": FEATURES}
-CLASSES = {"target": indices(19, 4), "weight": POSITIVE, "total_weight": Like(low=1, high=2), "grad_output": Like(), "ignore_index": 3}
+GROUPS = {
+    "N": 4,
+    "C": 19,
+    "HxW": 3,
+    "group": 1,
+    "input": Like(4, 19, 3),
+    "grad_out": Like(4, 19, 3),
+    "weight": FEATURES,
+}
+CLASSES = {
+    "target": indices(19, 4),
+    "weight": POSITIVE,
+    "total_weight": Like(low=1, high=2),
+    "grad_output": Like(),
+    "ignore_index": 3,
+}
 # Each op's own operands, by the first of its names.
 BY_OP = {
     "view_as": {"other": Like(19, 4)}, "reshape_as": {"other": Like(76)}, "unflatten": {"dim": 0, "sizes": [2, 2]},
     "view_as_complex": {"self": Like(38, 2)}, "permute": {"dims": [1, 0]}, "movedim": {"destination": [0]}, "expand": {"size": [3, 4, 19]},
     "as_strided": {"stride": [2, 3]}, "narrow": {"start": 2, "length": 9}, "unfold": {"size": 5, "step": 2}, "chunk": {"chunks": 3},
-    "split": {"split_size": 3}, "split_with_sizes": {"split_sizes": [1, 3]}, "contiguous": {"memory_format": 0}, "to": {"dtype": 7, "other": MASK},
-    "type_as": {"other": MASK}, "_to_copy": {"dtype": 7}, "prims::convert_element_type": {"dtype": 7}, "fill": {"value": 1}, "masked_fill": {"value": 1},
+    "split": {"split_size": 3}, "split_with_sizes": {"split_sizes": [1, 3]}, "contiguous": {"memory_format": 0}, "to": {"dtype": torch.float64, "other": MASK},
+    "type_as": {"other": MASK}, "_to_copy": {"dtype": torch.float64}, "prims::convert_element_type": {"dtype": torch.float64}, "fill": {"value": 1}, "masked_fill": {"value": 1},
     "repeat": {"repeats": [2, 3]}, "tile": {"dims": [2]}, "repeat_interleave": {"repeats": 3}, "pad": {"pad": [2, 3]}, "constant_pad_nd": {"pad": [2, -3]},
     "reflection_pad1d": {"padding": [2, 3]}, "replication_pad1d": {"padding": [2, 3]}, "select_scatter": {"src": Like(4)}, "diagonal_scatter": {"src": Like(4)},
     "as_strided_scatter": {"src": Like(4, 3), "size": [4, 3], "stride": [19, 2]}, "slice_backward": {"input_sizes": [6, 19], "start": 1, "end": 5, "step": 1},
@@ -91,13 +112,26 @@ def values(like, dtype, seed, special, greatest):
     parts = torch.rand(2, math.prod(like.shape), generator=generator, dtype=torch.float64) * (high - low) + low
     if dtype.is_complex:
         return torch.complex(*parts).to(dtype).reshape(like.shape)
-    flat = parts[0].to(dtype) if dtype.is_floating_point else parts[0] > 0 if dtype == torch.bool else (parts[0] * 3).long().to(dtype)
+    flat = (
+        parts[0].to(dtype)
+        if dtype.is_floating_point
+        else parts[0] > 0
+        if dtype == torch.bool
+        else (parts[0] * 3).long().to(dtype)
+    )
     if special and like.low is None and dtype != torch.bool and len(flat) > 70:
         info = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
         extremes = [0, 1, *((info.min, info.max) if greatest or not dtype.is_floating_point else (-500, 500))]
-        extremes += [-0.0, -1, 0.5, -2.5, math.inf, -math.inf, math.nan, info.tiny, info.tiny / 4, 30, -30] if dtype.is_floating_point else [-1 if info.min else 2]
+        extremes += (
+            [-0.0, -1, 0.5, -2.5, math.inf, -math.inf, math.nan, info.tiny, info.tiny / 4, 30, -30]
+            if dtype.is_floating_point
+            else [-1 if info.min else 2]
+        )
         picks = torch.randint(len(extremes), (40,), generator=generator)
-        flat[-15:], flat[:40] = (torch.tensor(extremes, dtype=dtype)[part] for part in ((torch.arange(15) * (seed + 1) + seed) % len(extremes), picks))
+        flat[-15:], flat[:40] = (
+            torch.tensor(extremes, dtype=dtype)[part]
+            for part in ((torch.arange(15) * (seed + 1) + seed) % len(extremes), picks)
+        )
     return flat.reshape(like.shape)
 
 
@@ -105,7 +139,9 @@ def operands(name, form, dtype, special):
     """Those with a default are left out, unless the op's own list has them."""
     own = BY_OP.get(name, {})
     parameters = form.parameters
-    count = max((i + 1 for i, (_, key, default) in enumerate(parameters) if default is _ops.REQUIRED or key in own), default=0)
+    count = max(
+        (i + 1 for i, (_, key, default) in enumerate(parameters) if default is _ops.REQUIRED or key in own), default=0
+    )
     own = {"dtype": torch.uint8} if (name, parameters[-1][1]) == ("view", "dtype") else own
     if form.family.startswith("Softmax") and "norm" in name:
         own = {"weight": FEATURES} | own
@@ -117,12 +153,22 @@ def operands(name, form, dtype, special):
         divides = name in ("div", "floor_divide", "remainder", "fmod") and seed == 1 and not dtype.is_floating_point
         return item.masked_fill(item <= 0, 3) if divides and not dtype.is_complex else item
 
-    chosen = [own[key] if key in own else default if default is not _ops.REQUIRED else BY_NAME.get(key, BY_TYPE.get(kind.rstrip("?"))) for kind, key, default in parameters[:count]]
+    chosen = [
+        own[key]
+        if key in own
+        else default
+        if default is not _ops.REQUIRED
+        else BY_NAME.get(key, BY_TYPE.get(kind.rstrip("?")))
+        for kind, key, default in parameters[:count]
+    ]
     return [make(item, seed) for seed, item in enumerate(chosen)]
 
 
 def tree(function, items):
-    return [tree(function, item) if isinstance(item, list) else function(item) if torch.is_tensor(item) else item for item in items]
+    return [
+        tree(function, item) if isinstance(item, list) else function(item) if torch.is_tensor(item) else item
+        for item in items
+    ]
 
 
 def eager(form, arguments):
@@ -136,13 +182,29 @@ def eager(form, arguments):
         parameters = overload._schema.arguments
         if len(parameters) < len(arguments) or any(parameter.is_out for parameter in parameters):
             continue
-        if any(parameter.name != key and "dtype" in (parameter.name, key) for parameter, key in zip(parameters, keys[: len(arguments)], strict=False)):
+        if any(
+            parameter.name != key and "dtype" in (parameter.name, key)
+            for parameter, key in zip(parameters, keys[: len(arguments)], strict=False)
+        ):
             continue
-        if any(torch.is_tensor(argument) != (str(parameter.type) in ("Tensor", "Optional[Tensor]")) for parameter, argument in zip(parameters, arguments, strict=False) if argument is not None):
+        if any(
+            torch.is_tensor(argument) != (str(parameter.type) in ("Tensor", "Optional[Tensor]"))
+            for parameter, argument in zip(parameters, arguments, strict=False)
+            if argument is not None
+        ):
             continue
-        pairs = list(zip(parameters, tree(lambda tensor: tensor.clone() if tensor.is_contiguous() else tensor, arguments), strict=False))
+        pairs = list(
+            zip(
+                parameters,
+                tree(lambda tensor: tensor.clone() if tensor.is_contiguous() else tensor, arguments),
+                strict=False,
+            )
+        )
         try:
-            results = overload(*(value for parameter, value in pairs if not parameter.kwarg_only), **{parameter.name: value for parameter, value in pairs if parameter.kwarg_only})
+            results = overload(
+                *(value for parameter, value in pairs if not parameter.kwarg_only),
+                **{parameter.name: value for parameter, value in pairs if parameter.kwarg_only},
+            )
         except (RuntimeError, TypeError, ValueError):
             continue
         return [result.cpu().resolve_conj() for result in (results if isinstance(results, tuple | list) else [results])]
@@ -155,13 +217,26 @@ def wrong_elements(got, answers, scale):
     info = torch.finfo(got.dtype)
     ulps = 2 if info.bits == 16 else 16
     wide = got.to(WIDEST[got.dtype])
-    near = [torch.isclose(wide, answer.to(got.dtype).to(wide.dtype), ulps * info.eps, ulps * info.eps * scale + 2 * info.tiny * info.eps, True) for answer in answers]
+    near = [
+        torch.isclose(
+            wide,
+            answer.to(got.dtype).to(wide.dtype),
+            ulps * info.eps,
+            ulps * info.eps * scale + 2 * info.tiny * info.eps,
+            True,
+        )
+        for answer in answers
+    ]
     return ~torch.stack(near).any(0)
 
 
 NOT_ATEN = {"prim::ConstantChunk", "__getitem__", "prims::fma", "tensor"}  # test_script.py and test_jit.py have these
-ROWS_OF_TABLE = [(name, form) for name, forms in _ops.forms().items() for form in forms
-    if name == form.names.split()[0] and form.family not in TESTED_ELSEWHERE and name not in NOT_ATEN]
+ROWS_OF_TABLE = [
+    (name, form)
+    for name, forms in _ops.forms().items()
+    for form in forms
+    if name == form.names.split()[0] and form.family not in TESTED_ELSEWHERE and name not in NOT_ATEN
+]
 BATCHES = [ROWS_OF_TABLE[start : start + BATCH] for start in range(0, len(ROWS_OF_TABLE), BATCH)]
 
 
@@ -176,7 +251,15 @@ def problems_of(name, form, arguments, got, expected, device):
         others.append(eager(form, tree(torch.Tensor.cuda, arguments)))
         expected, others = others[-1] or expected, [expected, *others]
     # Where terms cancel, an error is measured against their size and not the result's.
-    scale = 0 if form.family == "Math functions" and dtype and not dtype.is_complex and "add" not in name and name not in ("logit", "sinc", "lgamma", "special_ndtr") else 2
+    scale = (
+        0
+        if form.family == "Math functions"
+        and dtype
+        and not dtype.is_complex
+        and "add" not in name
+        and name not in ("logit", "sinc", "lgamma", "special_ndtr")
+        else 2
+    )
     for index, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
         ours = ours.cpu()
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
@@ -198,10 +281,16 @@ def fused_batch(cases, device, options):
 
     def program(*given):
         stand_ins = iter(given)
-        results = [braze.__getattr__(name)(*tree(lambda _: next(stand_ins), arguments)) for name, _, arguments, _ in cases]
+        results = [
+            braze.__getattr__(name)(*tree(lambda _: next(stand_ins), arguments)) for name, _, arguments, _ in cases
+        ]
         return tuple(results)
 
-    flat = iter(braze.jit(program, options=options)(*(tensor.to(device, copy=True) for tensor in tensors), like=torch.empty(0, device=device)))
+    flat = iter(
+        braze.jit(program, options=options)(
+            *(tensor.to(device, copy=True) for tensor in tensors), like=torch.empty(0, device=device)
+        )
+    )
     return [[next(flat) for _ in expected] for *_, expected in cases]
 
 
@@ -217,8 +306,12 @@ def test_rows(batch, device):
                     arguments = operands(name, form, dtype, special)
                     if category in form.dtypes.split() and (expected := eager(form, arguments)) is not None:
                         cases.append((name, form, arguments, expected))
-                for (name, form, arguments, expected), got in zip(cases, fused_batch(cases, device, options) if cases else [], strict=True):
+                for (name, form, arguments, expected), got in zip(
+                    cases, fused_batch(cases, device, options) if cases else [], strict=True
+                ):
                     problems += problems_of(name, form, arguments, got, expected, device)
                     checked.add((name, form))
-    problems += [f"PyTorch took {name}({form.operands}) in no dtype" for name, form in batch if (name, form) not in checked]
+    problems += [
+        f"PyTorch took {name}({form.operands}) in no dtype" for name, form in batch if (name, form) not in checked
+    ]
     assert not problems, "\n".join(problems)

@@ -10,7 +10,10 @@ ADDRESS = BUILD / "address"
 
 @pytest.mark.parametrize("first", range(0, 120, 20))
 def test_random_programs_on_the_cpu_and_the_emulator(first):
-    machines = {"BRAZE_CPU": ("avx512", "avx2", "portable")[first // 20 % 3], "EMULATED_CAPABILITY": "80" if first == 0 else "90"}
+    machines = {
+        "BRAZE_CPU": ("avx512", "avx2", "portable")[first // 20 % 3],
+        "EMULATED_CAPABILITY": "80" if first == 0 else "90",
+    }
     run(ADDRESS / "tests/property", first, 20, "cpu", "cuda", env=emulated(ADDRESS, **machines))
 
 
@@ -34,7 +37,17 @@ def test_every_family_is_clean_on_the_emulator():
     run(ADDRESS / "tests/families", env=emulated(ADDRESS))
 
 
-@pytest.mark.parametrize(("build", "case"), [("thread", "threads"), ("address", "threads"), ("address", "builder"), ("address", "allocations"), (".", "fork"), (".", "memory")])
+@pytest.mark.parametrize(
+    ("build", "case"),
+    [
+        ("thread", "threads"),
+        ("address", "threads"),
+        ("address", "builder"),
+        ("address", "allocations"),
+        (".", "fork"),
+        (".", "memory"),
+    ],
+)
 def test_embedding(build, case):
     # The thread sanitizer needs the address layout that it expects.
     run(*["setarch", "-R"] * (build == "thread"), BUILD / build / "tests/embedding", case)

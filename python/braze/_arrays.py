@@ -49,7 +49,7 @@ class Library(NamedTuple):
 
 def dtype_code(dtype: object) -> int:
     """From a name, or from a dtype of any library; 0 for anything else."""
-    return _core.dtype_named(str(getattr(dtype, "__name__", dtype)).removeprefix("torch."))
+    return _core.dtype_named(str(dtype.__name__ if isinstance(dtype, type) else dtype).removeprefix("torch."))
 
 
 def device_number(device: object) -> int:
@@ -126,7 +126,9 @@ def _cupy_place(number: int) -> Place:
 
     def empty(sizes: Sizes, strides: Sizes, dtype: Any) -> Any:
         with device:
-            return cupy.ndarray(sizes, dtype, cupy.cuda.alloc(math.prod(sizes) * dtype.itemsize), _in_bytes(strides, dtype))
+            return cupy.ndarray(
+                sizes, dtype, cupy.cuda.alloc(math.prod(sizes) * dtype.itemsize), _in_bytes(strides, dtype)
+            )
 
     def view(base: Any, sizes: Sizes, strides: Sizes, dtype: Any, offset: int) -> Any:
         return cupy.ndarray(sizes, dtype, base.data + offset, _in_bytes(strides, dtype))

@@ -56,12 +56,16 @@ class Function:
             raise TypeError(f"a parsed program takes no argument {next(iter(keywords))!r}")
         return self._compiled[0], arguments
 
-    def __call__(self, *arguments: Any, random: Generator | Random = DEFAULT, out: Any = None, like: Any = None, **keywords: Any) -> Any:
+    def __call__(
+        self, *arguments: Any, random: Generator | Random = DEFAULT, out: Any = None, like: Any = None, **keywords: Any
+    ) -> Any:
         """`out`: an array for each result. `like`: an array whose library and device the results take."""
         compiled, inputs = self._choose(arguments, keywords)
         outputs = out if out is None or isinstance(out, tuple) else (*out,) if isinstance(out, list) else (out,)
         try:
-            results = _core.run(compiled.executable, inputs, like if like is None else place_like(like), random._draws, outputs)
+            results = _core.run(
+                compiled.executable, inputs, like if like is None else place_like(like), random._draws, outputs
+            )
         except Error as error:
             raise _located(error, compiled) from None
         return compiled.shape_results(results)
@@ -72,7 +76,9 @@ class Function:
 
         def ask(question: int) -> Any:
             try:
-                return _core.ask(compiled.executable, inputs, like if like is None else place_like(like), random._draws, question)
+                return _core.ask(
+                    compiled.executable, inputs, like if like is None else place_like(like), random._draws, question
+                )
             except Error as error:
                 raise _located(error, compiled) from None
 
@@ -90,14 +96,22 @@ class Function:
         """The program, as TorchScript IR."""
         return _core.program_text(self._choose(arguments, keywords)[0].executable)
 
-    def export(self, path: str | os.PathLike[str], *examples: Sequence[Any], targets: Iterable[str] | None = None, random: Generator | Random = DEFAULT) -> None:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *examples: Sequence[Any],
+        targets: Iterable[str] | None = None,
+        random: Generator | Random = DEFAULT,
+    ) -> None:
         """Saves the program with the kernels that each example's arguments need."""
         chosen = [self._choose(tuple(example), {}) for example in examples]
         if len({id(compiled) for compiled, _ in chosen}) != 1:
             raise ValueError("export needs examples, and they must all be of one program")
         load_nvrtc()
         names = targets if targets is None or isinstance(targets, str) else " ".join(targets)
-        Path(path).write_bytes(_core.export(chosen[0][0].executable, tuple(inputs for _, inputs in chosen), random._draws, names))
+        Path(path).write_bytes(
+            _core.export(chosen[0][0].executable, tuple(inputs for _, inputs in chosen), random._draws, names)
+        )
 
     def check(self) -> None:
         """Raises if a finished GPU kernel met a fault, such as an index out of range. The next call does too."""
@@ -117,7 +131,9 @@ def _located(error: Error, compiled: Compiled) -> Error:
     return error
 
 
-def parse(text: str | bytes, *, options: str = "", bind: Iterable[str] = (), schedules: Mapping[str, str] | None = None) -> Function:
+def parse(
+    text: str | bytes, *, options: str = "", bind: Iterable[str] = (), schedules: Mapping[str, str] | None = None
+) -> Function:
     """Compiles TorchScript IR.
 
     options: any of "relaxed", "batch_invariant", "unfused" and "interpret", separated by spaces.

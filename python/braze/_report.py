@@ -22,7 +22,9 @@ class Report:
         return sum(map(_core.kernel_count, self._executables))
 
     def __str__(self) -> str:
-        lines = [f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, {self.left.total()} left to PyTorch"]
+        lines = [
+            f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, {self.left.total()} left to PyTorch"
+        ]
         lines += [f"  fused {count:5} x {name}" for name, count in self.fused.most_common()]
         lines += [f"  left  {count:5} x {name}: {reason}" for (name, reason), count in self.left.most_common()]
         return "\n".join(lines)

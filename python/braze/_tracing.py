@@ -41,23 +41,48 @@ class _Trace:
         if not isinstance(operand, int | float | complex | None) and (dtype := dtype_code(operand)):
             return _core.scalar_type(self.program, dtype)
         if not isinstance(operand, int | float | complex | str | None):
-            raise TypeError(f"a {type(operand).__name__} cannot be a constant; pass an array as an argument of the function")
+            raise TypeError(
+                f"a {type(operand).__name__} cannot be a constant; pass an array as an argument of the function"
+            )
         return _core.constant(self.program, operand)
 
     def op(self, name: str, *operands: Any) -> "Value":
-        return Value(self, _core.add_op(self.program, name, [self.number_of(operand) for operand in operands], self.line()))
+        return Value(
+            self, _core.add_op(self.program, name, [self.number_of(operand) for operand in operands], self.line())
+        )
 
 
 _CURRENT: ContextVar[_Trace | None] = ContextVar("braze_trace", default=None)
 
 
+def _misplaces_a_dtype(form: _ops.Form, arguments: tuple[Any, ...]) -> bool:
+    """The library takes an int for a dtype, as TorchScript does. Here `x.sum(0)` must mean an axis."""
+    return any(
+        key == "dtype" and (isinstance(argument, int) or type(argument) is Value)
+        for (_, key, _), argument in zip(form.parameters, arguments, strict=False)
+    )
+
+
 def _positional(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-    """By the first of the op's forms that has these keywords."""
+    """By the first of the op's forms that has these keywords. The library chooses if there can be no doubt."""
+    doubtful = bool(keywords)
     for form in _ops.forms_of(name):
         rest = form.parameters[len(arguments) :]
-        values = [keywords.get(key, None if default is _ops.REQUIRED and kind == "any" else default) for kind, key, default in rest]
-        if {key for _, key, _ in rest} >= keywords.keys() and not any(value is _ops.REQUIRED for value in values):
-            return (*arguments, *values)
+        values = [
+            keywords.get(key, None if default is _ops.REQUIRED and kind == "any" else default)
+            for kind, key, default in rest
+        ]
+        if (
+            len(arguments) > len(form.parameters)
+            or not {key for _, key, _ in rest} >= keywords.keys()
+            or any(value is _ops.REQUIRED for value in values)
+        ):
+            continue
+        if not _misplaces_a_dtype(form, arguments):
+            return (*arguments, *values) if doubtful else arguments
+        doubtful = True
+    if not doubtful:
+        return arguments
     raise TypeError(f"{name} takes " + " or ".join(f"({form.operands})" for form in _ops.forms_of(name)))
 
 
@@ -66,17 +91,17 @@ def op_function(name: str) -> Callable[..., Any]:
     forms = _ops.forms_of(name)
     if not forms or name.startswith("__"):
         raise AttributeError(f"Braze has no op {name!r}")
-    takes_sizes = all(form.operands.count(",") == 1 and ", int[] " in form.operands for form in forms[name == "view" :])
+    takes_sizes = all(form.operands.count(",") == 1 and ", int[] " in form.operands for form in forms)
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         if (trace := _CURRENT.get()) is None:
             raise RuntimeError(f"braze.{name} can be called only inside a function under @braze.jit")
+        if name == "view" and arguments[1:] and not (dtype_code(arguments[1]) or isinstance(arguments[1], _DType)):
+            return op_function("_unsafe_view")(*arguments)  # the same op, without the form that takes a dtype
         if takes_sizes and len(arguments) > 2:  # x.view(2, 3)
             arguments = (arguments[0], arguments[1:])
-        elif name == "view" and arguments[1:] and isinstance(arguments[1], int):
-            arguments = (arguments[0], [arguments[1]])
         keywords = {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): value for key, value in keywords.items()}
-        return trace.op(name, *(_positional(name, arguments, keywords) if keywords else arguments))
+        return trace.op(name, *_positional(name, arguments, keywords))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = "\n".join(f"{name}({form.operands})" for form in forms)
@@ -103,8 +128,10 @@ class Value:
         self._trace, self._number = trace, number
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("real", "imag", "mT", "T", "dtype", "ndim", "shape"):
-            return self._trace.op({"T": "numpy_T", "dtype": "prim::dtype", "ndim": "dim", "shape": "size"}.get(name, name), self)
+        if name == "dtype":
+            return _DType(self._trace, self._trace.op("prim::dtype", self)._number)
+        if name in ("real", "imag", "mT", "T", "ndim", "shape"):
+            return self._trace.op({"T": "numpy_T", "ndim": "dim", "shape": "size"}.get(name, name), self)
         return functools.partial(op_function("to" if name == "astype" else name), self)
 
     def schedule(self, directions: str) -> "Value":
@@ -157,31 +184,56 @@ class Value:
         return iter([items[i] for i in range(count)])
 
     def __bool__(self) -> NoReturn:
-        raise TypeError("a traced value has no truth yet; use braze.where, or pass a bool, which is traced for each value")
+        raise TypeError(
+            "a traced value has no truth yet; use braze.where, or pass a bool, which is traced for each value"
+        )
 
     __hash__ = object.__hash__
     __add__, __radd__, __iadd__ = _operator("add"), _operator("add", True), _operator("add_")
     __sub__, __rsub__, __isub__ = _operator("sub"), _operator("sub", True), _operator("sub_")
     __mul__, __rmul__, __imul__ = _operator("mul"), _operator("mul", True), _operator("mul_")
     __truediv__, __rtruediv__, __itruediv__ = _operator("div"), _operator("div", True), _operator("div_")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator("floor_divide"), _operator("floor_divide", True), _operator("floor_divide_")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = (
+        _operator("floor_divide"),
+        _operator("floor_divide", True),
+        _operator("floor_divide_"),
+    )
     __mod__, __rmod__, __imod__ = _operator("remainder"), _operator("remainder", True), _operator("remainder_")
     __pow__, __rpow__, __ipow__ = _operator("pow"), _operator("pow", True), _operator("pow_")
     __and__, __rand__, __iand__ = _operator("__and__"), _operator("__and__", True), _operator("__iand__")
     __or__, __ror__, __ior__ = _operator("__or__"), _operator("__or__", True), _operator("__ior__")
     __xor__, __rxor__, __ixor__ = _operator("__xor__"), _operator("__xor__", True), _operator("__ixor__")
-    __lshift__, __rlshift__, __ilshift__ = _operator("__lshift__"), _operator("__lshift__", True), _operator("__ilshift__")
-    __rshift__, __rrshift__, __irshift__ = _operator("__rshift__"), _operator("__rshift__", True), _operator("__irshift__")
+    __lshift__, __rlshift__, __ilshift__ = (
+        _operator("__lshift__"),
+        _operator("__lshift__", True),
+        _operator("__ilshift__"),
+    )
+    __rshift__, __rrshift__, __irshift__ = (
+        _operator("__rshift__"),
+        _operator("__rshift__", True),
+        _operator("__irshift__"),
+    )
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
-    __neg__, __abs__, __invert__, __matmul__ = _operator("neg"), _operator("abs"), _operator("bitwise_not"), _operator("matmul")
+    __neg__, __abs__, __invert__, __matmul__ = (
+        _operator("neg"),
+        _operator("abs"),
+        _operator("bitwise_not"),
+        _operator("matmul"),
+    )
     half, bfloat16, double, long = _cast("float16"), _cast("bfloat16"), _cast("float64"), _cast("int64")
     float, int, bool = _cast("float32"), _cast("int32"), _cast("bool")
 
 
+class _DType(Value):
+    """An array's dtype."""
+
+
 def _is_static(argument: Any) -> bool:
     """Bools, strings, None and dtypes are part of the program."""
-    return LIBRARIES[type(argument)] is None and (isinstance(argument, bool) or not isinstance(argument, int | float | complex))
+    return LIBRARIES[type(argument)] is None and (
+        isinstance(argument, bool) or not isinstance(argument, int | float | complex)
+    )
 
 
 def _flatten(argument: Any, inputs: list[Any]) -> Any:
@@ -226,7 +278,11 @@ class _Traced(Function):
                 return items if isinstance(argument, list) else tuple(items)
             if _is_static(argument):
                 return argument
-            kind = TENSOR if LIBRARIES[type(argument)] else next(code for kind, code in SCALAR_KINDS.items() if isinstance(argument, kind))
+            kind = (
+                TENSOR
+                if LIBRARIES[type(argument)]
+                else next(code for kind, code in SCALAR_KINDS.items() if isinstance(argument, kind))
+            )
             return Value(trace, _core.add_input(trace.program, name, kind))
 
         names = [*self._signature.parameters, *[None] * len(arguments)]

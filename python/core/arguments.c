@@ -49,7 +49,8 @@ static bool from_description(PyObject *description, Holder *holder, bz_tensor *t
     PyObject *shape[2];
     unsigned long long offset;
     *tensor = (bz_tensor){0};
-    if (!PyArg_ParseTuple(description, "IiiKO!O!", &tensor->dtype, &tensor->device.type, &tensor->device.index, &offset, &PyTuple_Type, &shape[0], &PyTuple_Type, &shape[1]))
+    if (!PyArg_ParseTuple(description, "IiiKO!O!", &tensor->dtype, &tensor->device.type, &tensor->device.index, &offset,
+                          &PyTuple_Type, &shape[0], &PyTuple_Type, &shape[1]))
         return false;
     Py_ssize_t rank = PyTuple_Size(shape[0]);
     int64_t *words = holder->memory = PyMem_Calloc(2 * (size_t)rank, sizeof *words);
@@ -72,13 +73,15 @@ static bool take_scalar(PyObject *object, bz_argument *argument)
     else if (PyFloat_Check(object))
         *argument = (bz_argument){BZ_DOUBLE, .as.real = PyFloat_AsDouble(object)};
     else if (PyComplex_Check(object))
-        *argument = (bz_argument){BZ_COMPLEX, .as.parts = {PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)}};
+        *argument =
+            (bz_argument){BZ_COMPLEX, .as.parts = {PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)}};
     else if (PyUnicode_Check(object))
         *argument = (bz_argument){BZ_STRING, .as.string = PyUnicode_AsUTF8AndSize(object, NULL)};
     else if (object == Py_None)
         *argument = (bz_argument){BZ_NONE};
     else
-        PyErr_Format(PyExc_TypeError, "Braze takes arrays, numbers, strings, None and lists of these, not %R", Py_TYPE(object));
+        PyErr_Format(PyExc_TypeError, "Braze takes arrays, numbers, strings, None and lists of these, not %R",
+                     Py_TYPE(object));
     return !PyErr_Occurred();
 }
 
@@ -90,8 +93,9 @@ static bool read_array(PyObject *library, Holder *holder, bz_tensor *tensor)
     if (!holder->capsule)
         return false;
     const Exchange *exchange = exchange_of(library);
-    if (PyTuple_Check(holder->capsule) ? !from_description(holder->capsule, holder, tensor)
-        : exchange && !PyCapsule_CheckExact(holder->capsule) ? exchange->borrow(holder->capsule, tensor) : !from_capsule(holder, tensor))
+    if (PyTuple_Check(holder->capsule)                       ? !from_description(holder->capsule, holder, tensor)
+        : exchange && !PyCapsule_CheckExact(holder->capsule) ? exchange->borrow(holder->capsule, tensor)
+                                                             : !from_capsule(holder, tensor))
         return false;
     holder->read_only = holder->read_only || (exchange && holder->capsule != holder->object);
     return true;
@@ -138,7 +142,8 @@ static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *ar
     if (!library)
         return false;
     if (library == Py_None)
-        return !nested && (PyList_Check(object) || PyTuple_Check(object)) ? take_list(frame, holder, argument) : take_scalar(object, argument);
+        return !nested && (PyList_Check(object) || PyTuple_Check(object)) ? take_list(frame, holder, argument)
+                                                                          : take_scalar(object, argument);
     argument->kind = BZ_TENSOR;
     if (!read_array(library, holder, &argument->as.tensor))
         return false;
@@ -195,7 +200,8 @@ static bool find_place(Frame *frame, PyObject *given)
     bz_device *device = &frame->call.device;
     if (given != Py_None) {
         frame->place = Py_NewRef(given);
-        *device = (bz_device){(int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_TYPE)), (int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_INDEX))};
+        *device = (bz_device){(int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_TYPE)),
+                              (int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_INDEX))};
     } else {
         PyObject *library = frame->leader ? Py_NewRef(frame->leader) : PyObject_GetItem(libraries, Py_None);
         PyObject *number = library ? PyLong_FromLong(device->type == BZ_CPU ? -1 : device->index) : NULL;
@@ -219,7 +225,8 @@ bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws
         return false;
     size_t count = (size_t)(input_count + output_count) + 1;
     bool small = count <= INLINE_ARGUMENTS && !output_count;
-    frame->holders = small ? memset(frame->inline_holders, 0, count * sizeof(Holder)) : PyMem_Calloc(count, sizeof(Holder) + sizeof(bz_argument) + sizeof(bz_tensor));
+    frame->holders = small ? memset(frame->inline_holders, 0, count * sizeof(Holder))
+                           : PyMem_Calloc(count, sizeof(Holder) + sizeof(bz_argument) + sizeof(bz_tensor));
     if (!frame->holders)
         return PyErr_NoMemory();
     frame->count = count;

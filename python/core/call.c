@@ -20,17 +20,22 @@ static PyObject *tuple_of(const int64_t *items, int count)
 
 static PyObject *dtype_at(PyObject *place, bz_dtype dtype)
 {
-    PyObject *code = PyLong_FromUnsignedLong(dtype), *own = code ? PyObject_GetItem(PyTuple_GetItem(place, PLACE_DTYPES), code) : NULL;
+    PyObject *code = PyLong_FromUnsignedLong(dtype),
+             *own = code ? PyObject_GetItem(PyTuple_GetItem(place, PLACE_DTYPES), code) : NULL;
     Py_XDECREF(code);
     return own;
 }
 
 static void *make_array(Allocations *allocations, const bz_allocation *wanted)
 {
-    const bz_tensor bytes = {.rank = 1, .dtype = BZ_UINT8, .sizes = (int64_t[]){(int64_t)wanted->bytes}, .strides = (int64_t[]){1}};
+    const bz_tensor bytes = {
+        .rank = 1, .dtype = BZ_UINT8, .sizes = (int64_t[]){(int64_t)wanted->bytes}, .strides = (int64_t[]){1}};
     const bz_tensor *layout = wanted->layout ? wanted->layout : &bytes;
     PyObject *dtype = dtype_at(allocations->place, layout->dtype);
-    PyObject *array = dtype ? PyObject_CallFunction(PyTuple_GetItem(allocations->place, PLACE_EMPTY), "NNN", tuple_of(layout->sizes, layout->rank), tuple_of(layout->strides, layout->rank), dtype) : NULL;
+    PyObject *array = dtype ? PyObject_CallFunction(PyTuple_GetItem(allocations->place, PLACE_EMPTY), "NNN",
+                                                    tuple_of(layout->sizes, layout->rank),
+                                                    tuple_of(layout->strides, layout->rank), dtype)
+                            : NULL;
     PyObject *entry = array ? Py_BuildValue("NO", array, wanted->layout ? Py_True : Py_False) : NULL;
     PyObject *key = entry ? PyLong_FromLong(wanted->result) : NULL;
     Holder holder = {0};
@@ -52,7 +57,8 @@ static void *allocate(void *context, const bz_allocation *wanted)
 }
 
 /* The arrays go with their last reference. */
-static void release(void *Py_UNUSED(context), bz_device Py_UNUSED(device), void *Py_UNUSED(stream), void *Py_UNUSED(memory))
+static void release(void *Py_UNUSED(context), bz_device Py_UNUSED(device), void *Py_UNUSED(stream),
+                    void *Py_UNUSED(memory))
 {
 }
 
@@ -76,7 +82,10 @@ static PyObject *scalar_result(const bz_argument *value)
 static PyObject *view_of(PyObject *place, PyObject *base, const bz_tensor *tensor, Py_ssize_t offset)
 {
     PyObject *dtype = dtype_at(place, tensor->dtype);
-    return dtype ? PyObject_CallFunction(PyTuple_GetItem(place, PLACE_VIEW), "ONNNn", base, tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank), dtype, offset) : NULL;
+    return dtype ? PyObject_CallFunction(PyTuple_GetItem(place, PLACE_VIEW), "ONNNn", base,
+                                         tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank),
+                                         dtype, offset)
+                 : NULL;
 }
 
 static PyObject *input_result(const Frame *frame, const bz_result *result)
@@ -88,8 +97,10 @@ static PyObject *input_result(const Frame *frame, const bz_result *result)
         argument = &argument->as.list.items[result->item];
     }
     const bz_tensor *tensor = &result->value.as.tensor, *input = &argument->as.tensor;
-    Py_ssize_t offset = (Py_ssize_t)((uintptr_t)tensor->data + tensor->byte_offset - (uintptr_t)input->data - input->byte_offset);
-    bool same = !offset && tensor->dtype == input->dtype && tensor->rank == input->rank && (input->strides || !input->rank);
+    Py_ssize_t offset =
+        (Py_ssize_t)((uintptr_t)tensor->data + tensor->byte_offset - (uintptr_t)input->data - input->byte_offset);
+    bool same =
+        !offset && tensor->dtype == input->dtype && tensor->rank == input->rank && (input->strides || !input->rank);
     for (int i = 0; same && i < tensor->rank; i++)
         same = tensor->sizes[i] == input->sizes[i] && tensor->strides[i] == input->strides[i];
     PyObject *base = PyCapsule_CheckExact(holder->capsule) ? holder->object : holder->capsule;
@@ -103,7 +114,8 @@ static PyObject *result_at(const Frame *frame, const bz_results *results, size_t
     if (result->value.kind != BZ_TENSOR)
         return scalar_result(&result->value);
     if (!arrays)
-        return Py_BuildValue("INN", tensor->dtype, tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank));
+        return Py_BuildValue("INN", tensor->dtype, tuple_of(tensor->sizes, tensor->rank),
+                             tuple_of(tensor->strides, tensor->rank));
     if (frame->call.output_count)
         return Py_NewRef(frame->holders[frame->call.input_count + index].object);
     if (result->owner < 0)
@@ -179,7 +191,9 @@ static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *dr
     bz_status status = bz_run(executable, &frame->call, &results, &error);
     PyEval_RestoreThread(allocations.thread);
     frame->call.allocator = NULL;
-    PyObject *tuple = status || PyErr_Occurred() ? raise_error(&error) : announce(frame, results, draws) ? results_of(frame, results, allocations.arrays) : NULL;
+    PyObject *tuple = status || PyErr_Occurred()        ? raise_error(&error)
+                      : announce(frame, results, draws) ? results_of(frame, results, allocations.arrays)
+                                                        : NULL;
     bz_results_free(results);
     Py_DECREF(allocations.arrays);
     return tuple;
@@ -194,7 +208,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssi
     if (!executable)
         return NULL;
     Frame frame;
-    PyObject *results = frame_open(&frame, given[1], given[2], given[3], given[4]) ? run_frame(executable, &frame, given[3]) : NULL;
+    PyObject *results =
+        frame_open(&frame, given[1], given[2], given[3], given[4]) ? run_frame(executable, &frame, given[3]) : NULL;
     frame_close(&frame);
     return results;
 }
@@ -214,7 +229,9 @@ static PyObject *ask_frame(bz_executable *executable, const Frame *frame, int qu
     else
         text = bz_describe(executable, &frame->call, (bz_report)question, &error);
     PyEval_RestoreThread(thread);
-    PyObject *answer = results ? results_of(frame, results, NULL) : text ? take_text(text, &error) : none_or_error(&error);
+    PyObject *answer = results ? results_of(frame, results, NULL)
+                       : text  ? take_text(text, &error)
+                               : none_or_error(&error);
     bz_results_free(results);
     return answer;
 }
@@ -224,11 +241,14 @@ static PyObject *ask(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *capsule, *inputs, *place, *draws;
     int question;
-    bz_executable *executable = PyArg_ParseTuple(arguments, "OOOOi", &capsule, &inputs, &place, &draws, &question) ? PyCapsule_GetPointer(capsule, EXECUTABLE) : NULL;
+    bz_executable *executable = PyArg_ParseTuple(arguments, "OOOOi", &capsule, &inputs, &place, &draws, &question)
+                                    ? PyCapsule_GetPointer(capsule, EXECUTABLE)
+                                    : NULL;
     if (!executable)
         return NULL;
     Frame frame;
-    PyObject *answer = frame_open(&frame, inputs, place, draws, Py_None) ? ask_frame(executable, &frame, question) : NULL;
+    PyObject *answer =
+        frame_open(&frame, inputs, place, draws, Py_None) ? ask_frame(executable, &frame, question) : NULL;
     frame_close(&frame);
     return answer;
 }
@@ -249,7 +269,10 @@ static PyObject *export(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *capsule, *examples, *draws;
     const char *targets;
-    bz_executable *executable = PyArg_ParseTuple(arguments, "OO!Oz", &capsule, &PyTuple_Type, &examples, &draws, &targets) ? PyCapsule_GetPointer(capsule, EXECUTABLE) : NULL;
+    bz_executable *executable =
+        PyArg_ParseTuple(arguments, "OO!Oz", &capsule, &PyTuple_Type, &examples, &draws, &targets)
+            ? PyCapsule_GetPointer(capsule, EXECUTABLE)
+            : NULL;
     if (!executable)
         return NULL;
     size_t count = (size_t)PyTuple_Size(examples), opened = 0;
@@ -283,6 +306,10 @@ static PyObject *kernel_count(PyObject *Py_UNUSED(module), PyObject *capsule)
 }
 
 PyMethodDef CALL_METHODS[] = {
-    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL}, {"ask", ask, METH_VARARGS}, {"export", export, METH_VARARGS}, {"check", check, METH_O},
-    {"kernel_count", kernel_count, METH_O}, {NULL},
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL},
+    {"ask", ask, METH_VARARGS},
+    {"export", export, METH_VARARGS},
+    {"check", check, METH_O},
+    {"kernel_count", kernel_count, METH_O},
+    {NULL},
 };

@@ -40,7 +40,7 @@ typedef struct Holder {
 /* A call, converted from Python. */
 typedef struct Frame {
     bz_call call;
-    PyObject *place; /* owned */
+    PyObject *place;        /* owned */
     bz_argument *arguments; /* the inputs, the outputs, then the random state */
     Holder *holders;
     size_t count;
@@ -51,8 +51,8 @@ typedef struct Frame {
     Holder inline_holders[INLINE_ARGUMENTS];
 } Frame;
 
-/* From a tuple of inputs, a Place, a Draws (_random.py) and a tuple of outputs; all but the first may be None. The frame
- * must be closed even if this fails. */
+/* From a tuple of inputs, a Place, a Draws (_random.py) and a tuple of outputs; all but the first may be None. The
+ * frame must be closed even if this fails. */
 bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
 void frame_close(Frame *frame);
 /* Reads one array. The holder starts zeroed, and must be let go even if this fails. */

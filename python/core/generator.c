@@ -48,7 +48,9 @@ static PyObject *set_key(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *save_state(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     bz_generator *generator;
-    PyObject *state = to_generator(capsule, (void *)&generator) ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bz_generator_save(generator, NULL, 0)) : NULL;
+    PyObject *state = to_generator(capsule, (void *)&generator)
+                          ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bz_generator_save(generator, NULL, 0))
+                          : NULL;
     if (state)
         bz_generator_save(generator, PyBytes_AsString(state), (size_t)PyBytes_Size(state));
     return state;
@@ -79,7 +81,8 @@ static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *arguments)
     bool opened = frame_open(&frame, inputs, Py_None, Py_None, outputs) && frame.call.output_count == 1;
     if (opened) {
         PyThreadState *thread = PyEval_SaveThread();
-        bz_generator_fill(generator, frame.call.outputs, (bz_distribution)distribution, a, b, frame.call.stream, &error);
+        bz_generator_fill(generator, frame.call.outputs, (bz_distribution)distribution, a, b, frame.call.stream,
+                          &error);
         PyEval_RestoreThread(thread);
     }
     frame_close(&frame);
@@ -87,6 +90,11 @@ static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 PyMethodDef GENERATOR_METHODS[] = {
-    {"create_generator", create_generator, METH_VARARGS}, {"get_key", get_key, METH_O}, {"set_key", set_key, METH_VARARGS}, {"save_state", save_state, METH_O},
-    {"load_state", load_state, METH_VARARGS}, {"fill", fill, METH_VARARGS}, {NULL},
+    {"create_generator", create_generator, METH_VARARGS},
+    {"get_key", get_key, METH_O},
+    {"set_key", set_key, METH_VARARGS},
+    {"save_state", save_state, METH_O},
+    {"load_state", load_state, METH_VARARGS},
+    {"fill", fill, METH_VARARGS},
+    {NULL},
 };

@@ -10,7 +10,9 @@ static PyObject *decode(const char *text)
 
 PyObject *raise_error(const bz_error *error)
 {
-    PyObject *exception = PyErr_Occurred() ? NULL : PyObject_CallFunction(error_class, "Nii", decode(error->message), error->status, error->line);
+    PyObject *exception = PyErr_Occurred() ? NULL
+                                           : PyObject_CallFunction(error_class, "Nii", decode(error->message),
+                                                                   error->status, error->line);
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
@@ -71,8 +73,13 @@ static PyObject *cache(PyObject *Py_UNUSED(module), PyObject *clear)
 }
 
 static PyMethodDef methods[] = {
-    {"setup", setup, METH_VARARGS},           {"op_at", op_at, METH_O},       {"dtype_named", dtype_named, METH_VARARGS},
-    {"dtype_name", dtype_name, METH_VARARGS}, {"doctor", doctor, METH_NOARGS}, {"cache", cache, METH_O}, {NULL},
+    {"setup", setup, METH_VARARGS},
+    {"op_at", op_at, METH_O},
+    {"dtype_named", dtype_named, METH_VARARGS},
+    {"dtype_name", dtype_name, METH_VARARGS},
+    {"doctor", doctor, METH_NOARGS},
+    {"cache", cache, METH_O},
+    {NULL},
 };
 
 PyMODINIT_FUNC PyInit__core(void)
@@ -80,7 +87,9 @@ PyMODINIT_FUNC PyInit__core(void)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "braze._core", NULL, -1, methods};
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, PROGRAM_METHODS) || PyModule_AddFunctions(module, CALL_METHODS) ||
-                   PyModule_AddFunctions(module, GENERATOR_METHODS) || PyModule_AddObjectRef(module, "Handle", (PyObject *)&PyCapsule_Type) || PyModule_AddStringConstant(module, "VERSION", bz_version())))
+                   PyModule_AddFunctions(module, GENERATOR_METHODS) ||
+                   PyModule_AddObjectRef(module, "Handle", (PyObject *)&PyCapsule_Type) ||
+                   PyModule_AddStringConstant(module, "VERSION", bz_version())))
         Py_CLEAR(module);
     return module;
 }

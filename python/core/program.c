@@ -25,7 +25,8 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     bz_error error;
     bz_program *program = text ? bz_program_parse(text, (size_t)length) : bz_program_create();
-    PyObject *capsule = bz_program_check(program, &error) ? raise_error(&error) : PyCapsule_New(program, PROGRAM, free_program);
+    PyObject *capsule =
+        bz_program_check(program, &error) ? raise_error(&error) : PyCapsule_New(program, PROGRAM, free_program);
     if (!capsule)
         bz_program_free(program);
     return capsule;
@@ -38,7 +39,8 @@ static PyObject *add_input(PyObject *Py_UNUSED(module), PyObject *arguments)
     int kind;
     if (!PyArg_ParseTuple(arguments, "O&zi", to_program, &program, &name, &kind))
         return NULL;
-    return checked(program, kind == BZ_TENSOR ? bz_input_tensor(program, name, BZ_ANY_DTYPE, BZ_UNKNOWN, NULL) : bz_input_scalar(program, name, (bz_kind)kind));
+    return checked(program, kind == BZ_TENSOR ? bz_input_tensor(program, name, BZ_ANY_DTYPE, BZ_UNKNOWN, NULL)
+                                              : bz_input_scalar(program, name, (bz_kind)kind));
 }
 
 static PyObject *constant(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -62,7 +64,9 @@ static PyObject *scalar_type(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     bz_program *program;
     bz_dtype dtype;
-    return PyArg_ParseTuple(arguments, "O&I", to_program, &program, &dtype) ? checked(program, bz_scalar_type(program, dtype)) : NULL;
+    return PyArg_ParseTuple(arguments, "O&I", to_program, &program, &dtype)
+               ? checked(program, bz_scalar_type(program, dtype))
+               : NULL;
 }
 
 /* With no name, a list. */
@@ -125,7 +129,8 @@ static PyObject *program_text(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     bz_error error;
     if (PyCapsule_IsValid(capsule, EXECUTABLE))
-        return take_text(bz_program_print(bz_executable_program(PyCapsule_GetPointer(capsule, EXECUTABLE)), &error), &error);
+        return take_text(bz_program_print(bz_executable_program(PyCapsule_GetPointer(capsule, EXECUTABLE)), &error),
+                         &error);
     const bz_program *program = PyCapsule_GetPointer(capsule, PROGRAM);
     return program ? take_text(bz_program_print(program, &error), &error) : NULL;
 }
@@ -148,7 +153,9 @@ static PyObject *compile(PyObject *Py_UNUSED(module), PyObject *arguments)
     bz_program *program;
     const char *options;
     bz_error error;
-    return PyArg_ParseTuple(arguments, "O&s", to_program, &program, &options) ? wrap(bz_compile(program, options, &error), &error) : NULL;
+    return PyArg_ParseTuple(arguments, "O&s", to_program, &program, &options)
+               ? wrap(bz_compile(program, options, &error), &error)
+               : NULL;
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -156,11 +163,15 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments)
     const char *bytes;
     Py_ssize_t size;
     bz_error error;
-    return PyArg_ParseTuple(arguments, "y#", &bytes, &size) ? wrap(bz_import(bytes, (size_t)size, &error), &error) : NULL;
+    return PyArg_ParseTuple(arguments, "y#", &bytes, &size) ? wrap(bz_import(bytes, (size_t)size, &error), &error)
+                                                            : NULL;
 }
 
 PyMethodDef PROGRAM_METHODS[] = {
-    {"create", create, METH_VARARGS},   {"add_input", add_input, METH_VARARGS}, {"constant", constant, METH_VARARGS}, {"scalar_type", scalar_type, METH_VARARGS},
-    {"add_op", add_op, METH_VARARGS},   {"add_output", add_output, METH_VARARGS}, {"schedule", schedule, METH_VARARGS}, {"named", named, METH_VARARGS},
-    {"program_text", program_text, METH_O}, {"compile", compile, METH_VARARGS},   {"load", load, METH_VARARGS},       {NULL},
+    {"create", create, METH_VARARGS},       {"add_input", add_input, METH_VARARGS},
+    {"constant", constant, METH_VARARGS},   {"scalar_type", scalar_type, METH_VARARGS},
+    {"add_op", add_op, METH_VARARGS},       {"add_output", add_output, METH_VARARGS},
+    {"schedule", schedule, METH_VARARGS},   {"named", named, METH_VARARGS},
+    {"program_text", program_text, METH_O}, {"compile", compile, METH_VARARGS},
+    {"load", load, METH_VARARGS},           {NULL},
 };

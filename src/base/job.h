@@ -41,9 +41,9 @@ char *job_string(Job *job, const char *from, size_t length) __attribute__((retur
 #define COPY(job, from, count) job_copy((job), (from), (size_t)(count), sizeof *(from))
 
 /* A growing array. Growth leaves the old copy in the arena: a stale pointer may be read, but not written. */
-#define LIST(Type) \
-    struct { \
-        Type *items; \
+#define LIST(Type)           \
+    struct {                 \
+        Type *items;         \
         int count, capacity; \
     }
 
@@ -52,12 +52,12 @@ typedef LIST(int) IntList;
 void *list_grow(Job *job, const void *items, int *capacity, size_t size) __attribute__((returns_nonnull));
 
 /* The item must not itself add to the list. */
-#define PUSH(job, list, ...) \
-    do { \
-        if ((list).count == (list).capacity) \
+#define PUSH(job, list, ...)                                                                       \
+    do {                                                                                           \
+        if ((list).count == (list).capacity)                                                       \
             (list).items = list_grow((job), (list).items, &(list).capacity, sizeof *(list).items); \
-        (list).items[(list).count] = (__VA_ARGS__); \
-        (list).count++; \
+        (list).items[(list).count] = (__VA_ARGS__);                                                \
+        (list).count++;                                                                            \
     } while (0)
 
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))

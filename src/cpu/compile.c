@@ -14,10 +14,23 @@
 enum { MAX_WORDS = 40 };
 
 /* Strict C11 frees names such as `index`. Wrapping keeps the overflow of an unused lane's index harmless. */
-static const char *const FLAGS[] = {"-std=c11", "-O2", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-tree-vectorize",
-                                    "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-w", "-Wno-psabi", "-pipe", "-fPIC", "-shared", "-nostdlib"};
+static const char *const FLAGS[] = {"-std=c11",
+                                    "-O2",
+                                    "-fwrapv",
+                                    "-fno-strict-aliasing",
+                                    "-fno-math-errno",
+                                    "-fno-tree-vectorize",
+                                    "-fno-stack-protector",
+                                    "-fno-asynchronous-unwind-tables",
+                                    "-w",
+                                    "-Wno-psabi",
+                                    "-pipe",
+                                    "-fPIC",
+                                    "-shared",
+                                    "-nostdlib"};
 /* The first four are AVX2's. */
-static const char *const X86_FLAGS[] = {"-mavx2", "-mfma", "-mf16c", "-mbmi2", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"};
+static const char *const X86_FLAGS[] = {"-mavx2",    "-mfma",      "-mf16c",     "-mbmi2",
+                                        "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"};
 
 const char *cpu_compiler(void)
 {
@@ -78,12 +91,14 @@ static bz_status compile_in(const Source *source, const Files *files, Bytes *ima
     int cause = run_compiler(source, files, &succeeded);
     if (cause)
         return set_error(error, cause == ENOENT ? BZ_UNSUPPORTED : BZ_COMPILER,
-                         "cannot run the C compiler '%s': %s; install GCC or Clang, or name one in BRAZE_CC", cpu_compiler(), strerror(cause));
+                         "cannot run the C compiler '%s': %s; install GCC or Clang, or name one in BRAZE_CC",
+                         cpu_compiler(), strerror(cause));
     if (succeeded && read_file(AT_FDCWD, files->image, image))
         return BZ_OK;
     Bytes log;
     read_file(AT_FDCWD, files->log, &log);
-    set_error(error, BZ_COMPILER, "the C compiler '%s' failed: %s", cpu_compiler(), log.size ? log.data : "it gave no result");
+    set_error(error, BZ_COMPILER, "the C compiler '%s' failed: %s", cpu_compiler(),
+              log.size ? log.data : "it gave no result");
     free(log.data);
     return BZ_COMPILER;
 }
@@ -94,7 +109,8 @@ bz_status cpu_compile(const Source *source, Bytes *image, bz_error *error)
     const char *parent = secure_getenv("TMPDIR");
     snprintf(files.folder, sizeof files.folder, "%s/braze-XXXXXX", parent && *parent == '/' ? parent : P_tmpdir);
     if (!mkdtemp(files.folder))
-        return set_error(error, BZ_COMPILER, "cannot make the folder %s to compile in: %s", files.folder, strerror(errno));
+        return set_error(error, BZ_COMPILER, "cannot make the folder %s to compile in: %s", files.folder,
+                         strerror(errno));
     snprintf(files.source, sizeof files.source, "%s/kernel.c", files.folder);
     snprintf(files.image, sizeof files.image, "%s/kernel.so", files.folder);
     snprintf(files.log, sizeof files.log, "%s/log", files.folder);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/integer.h"
 #include "cpu/cpu.h"
 
 static void *vector_math;
@@ -15,13 +16,18 @@ static void open_vector_math(void)
 }
 
 /* The symbol of glibc's form of a function for one x86 register of `bytes`; NULL if there is none. */
-static const char *vector_symbol(Job *job, const Machine *machine, const char *function, int arity, int lanes, int bytes)
+static const char *vector_symbol(Job *job, const Machine *machine, const char *function, int arity, int lanes,
+                                 int bytes)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (machine->vector_bytes < 32 || bytes < 16 || bytes > machine->vector_bytes)
         return NULL;
     pthread_once(&once, open_vector_math);
-    const char *symbol = format(job, "_ZGV%cN%d%s_%s", bytes == 16 ? 'b' : bytes == 32 ? 'd' : 'e', lanes, arity == 1 ? "v" : "vv", function);
+    const char *symbol = format(job, "_ZGV%cN%d%s_%s",
+                                bytes == 16   ? 'b'
+                                : bytes == 32 ? 'd'
+                                              : 'e',
+                                lanes, arity == 1 ? "v" : "vv", function);
     return vector_math && dlsym(vector_math, symbol) ? symbol : NULL;
 }
 
@@ -30,23 +36,34 @@ typedef struct Context {
     int lanes;
 } Context;
 
-/* glibc's vector functions are within 4 ulp. A float32 result needs better, so it takes the float64 function's, and
- * rounds it: that is still several times as fast as the scalar float32 function. */
+/* glibc promises its vector functions 4 ulp. These float32 ones pass what Braze promises, so their scalar forms serve.
+ */
+static bool is_loose(Primitive primitive)
+{
+    return primitive == ASIN || primitive == ACOS || primitive == ATAN || primitive == ATAN2;
+}
+
 static bool define_from_vectors(Text *text, const Context *context, const char *name, Primitive primitive, DType dtype)
 {
     const PrimitiveInfo *info = &PRIMITIVES[primitive];
-    int lanes = context->lanes * 8 > context->machine->vector_bytes ? context->machine->vector_bytes / 8 : context->lanes;
-    const char *symbol = vector_symbol(text->job, context->machine, info->name, info->arity, lanes, lanes * 8);
-    const char *type = DTYPES[dtype].short_name;
+    int size = DTYPES[dtype].size, lanes = (int)smaller(context->lanes, context->machine->vector_bytes / size);
+    const char *function = format(text->job, "%s%s", info->name, dtype == F32 ? "f" : ""),
+               *type = DTYPES[dtype].short_name;
+    const char *symbol = vector_symbol(text->job, context->machine, function, info->arity, lanes, lanes * size);
     bool two = info->arity == 2;
-    if (!symbol)
+    if (!symbol || (dtype == F32 && is_loose(primitive)))
         return false;
-    text_print(text, "typedef double __attribute__((vector_size(%d))) doubles;\n\n", lanes * 8);
-    text_print(text, "doubles library_%s(doubles%s) __asm__(\"%s\");\n\n", info->name, two ? ", doubles" : "", symbol);
-    text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "", two ? " y" : "");
-    text_print(text, "    union { f64 all; doubles part[%d]; } a = {convert(f64, x)}%s;\n", context->lanes / lanes, two ? ", b = {convert(f64, y)}" : "");
-    text_print(text, "    UNROLL for (int i = 0; i < %d; i++) a.part[i] = library_%s(a.part[i]%s);\n", context->lanes / lanes, info->name, two ? ", b.part[i]" : "");
-    text_print(text, "    return convert(%s, a.all);\n}\n", type);
+    text_print(text, "typedef %s __attribute__((vector_size(%d))) %s_register;\n\n", dtype == F32 ? "float" : "double",
+               lanes * size, type);
+    text_print(text, "%s_register library_%s(%s_register%s%s%s) __asm__(\"%s\");\n\n", type, function, type,
+               two ? ", " : "", two ? type : "", two ? "_register" : "", symbol);
+    text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "",
+               two ? " y" : "");
+    text_print(text, "    union { %s all; %s_register part[%d]; } a = {x}%s;\n", type, type, context->lanes / lanes,
+               two ? ", b = {y}" : "");
+    text_print(text, "    UNROLL for (int i = 0; i < %d; i++) a.part[i] = library_%s(a.part[i]%s);\n",
+               context->lanes / lanes, function, two ? ", b.part[i]" : "");
+    text_print(text, "    return a.all;\n}\n");
     return true;
 }
 
@@ -54,9 +71,12 @@ static void define_from_scalars(Text *text, const char *name, Primitive primitiv
 {
     const char *type = DTYPES[dtype].short_name;
     bool two = PRIMITIVES[primitive].arity == 2;
-    text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "", two ? " y" : "");
-    text_print(text, "    ROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_%s%s(x[lane]%s);\n    return x;\n}\n",
-               primitive == MOD ? "fmod" : PRIMITIVES[primitive].name, dtype == F32 ? "f" : "", two ? ", y[lane]" : "");
+    text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "",
+               two ? " y" : "");
+    text_print(
+        text,
+        "    ROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_%s%s(x[lane]%s);\n    return x;\n}\n",
+        primitive == MOD ? "fmod" : PRIMITIVES[primitive].name, dtype == F32 ? "f" : "", two ? ", y[lane]" : "");
 }
 
 static const char *math_function(Library *library, const void *context, Primitive primitive, DType dtype)
@@ -71,7 +91,8 @@ static const char *math_function(Library *library, const void *context, Primitiv
 
 const char *cpu_print(const Kernel *kernel, const Machine *machine)
 {
-    const char *const files[] = {DEVICE_CPU, DEVICE_CPU_MEMORY, DEVICE_CPU_MATH, DEVICE_COMMON, DEVICE_PHILOX, DEVICE_SPECIAL};
+    const char *const files[] = {DEVICE_CPU,    DEVICE_CPU_MEMORY, DEVICE_CPU_MATH,
+                                 DEVICE_COMMON, DEVICE_PHILOX,     DEVICE_SPECIAL};
     Library library = {kernel->job};
     for (int i = 0; i < LENGTH(files); i++)
         library_add(&library, files[i]);

@@ -50,7 +50,13 @@ static bool describe_named(const char *name, Machine *machine)
     for (int i = 0; i < LENGTH(MACHINE_NAMES); i++) {
         if (strcmp(name, MACHINE_NAMES[i]) != 0)
             continue;
-        *machine = (Machine){.vector_bytes = 16 << i, .processors = 64, .cluster = 1, .scratch_bytes = 2 << 20, .launch_time = 2e4, .instruction_time = 0.15, .generation = i};
+        *machine = (Machine){.vector_bytes = 16 << i,
+                             .processors = 64,
+                             .cluster = 1,
+                             .scratch_bytes = 2 << 20,
+                             .launch_time = 2e4,
+                             .instruction_time = 0.15,
+                             .generation = i};
         snprintf(machine->name, sizeof machine->name, "%s", name);
         return true;
     }
@@ -139,16 +145,19 @@ static void run_share(const Launch *launch, const uint64_t *arguments, char *hea
 {
     _Alignas(CACHE_LINE) char stack[STACK_SCRATCH];
     const Code *code = launch->code;
-    code->run(arguments, heap ? heap + thread * launch->scratch_bytes : stack, launch->blocks * thread / threads, launch->blocks * (thread + 1) / threads);
+    code->run(arguments, heap ? heap + thread * launch->scratch_bytes : stack, launch->blocks * thread / threads,
+              launch->blocks * (thread + 1) / threads);
 }
 
 static bz_status launch_kernel(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error)
 {
     (void)queue;
     bool parallel = launch->blocks > 1 && launch->time >= 2 * THREAD_TIME && getpid() == first_process;
-    int pool = parallel ? omp_get_max_threads() : 1, wanted = (int)smaller(smaller(launch->blocks, (int64_t)(launch->time / THREAD_TIME)), pool);
+    int pool = parallel ? omp_get_max_threads() : 1,
+        wanted = (int)smaller(smaller(launch->blocks, (int64_t)(launch->time / THREAD_TIME)), pool);
     char *heap = NULL;
-    if (launch->scratch_bytes > STACK_SCRATCH && !(heap = aligned_alloc(CACHE_LINE, (size_t)(pool * launch->scratch_bytes))))
+    if (launch->scratch_bytes > STACK_SCRATCH &&
+        !(heap = aligned_alloc(CACHE_LINE, (size_t)(pool * launch->scratch_bytes))))
         return set_error(error, BZ_NO_MEMORY, "out of memory");
     if (pool == 1) {
         run_share(launch, arguments, heap, 0, 1);
@@ -199,4 +208,6 @@ static bz_status synchronize(const Queue *queue, bz_error *error)
     return BZ_OK;
 }
 
-const Target CPU_TARGET = {describe, describe_named, cpu_print, cpu_toolchain, cpu_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize};
+const Target CPU_TARGET = {describe,      describe_named, cpu_print, cpu_toolchain, cpu_compile,
+                           diagnose,      enter,          leave,     load,          unload,
+                           launch_kernel, allocate,       release,   copy,          synchronize};

@@ -11,7 +11,8 @@
 
 typedef struct Nvrtc {
     int (*nvrtcVersion)(int *major, int *minor);
-    int (*nvrtcCreateProgram)(void **program, const char *source, const char *name, int header_count, const char *const *headers, const char *const *header_names);
+    int (*nvrtcCreateProgram)(void **program, const char *source, const char *name, int header_count,
+                              const char *const *headers, const char *const *header_names);
     int (*nvrtcDestroyProgram)(void **program);
     int (*nvrtcCompileProgram)(void *program, int count, const char *const *options);
     int (*nvrtcGetProgramLogSize)(void *program, size_t *size);
@@ -24,14 +25,16 @@ typedef struct Nvrtc {
 } Nvrtc;
 
 static const Symbol SYMBOLS[] = {
-    SYMBOL(Nvrtc, nvrtcVersion), SYMBOL(Nvrtc, nvrtcCreateProgram), SYMBOL(Nvrtc, nvrtcDestroyProgram),
+    SYMBOL(Nvrtc, nvrtcVersion),        SYMBOL(Nvrtc, nvrtcCreateProgram),     SYMBOL(Nvrtc, nvrtcDestroyProgram),
     SYMBOL(Nvrtc, nvrtcCompileProgram), SYMBOL(Nvrtc, nvrtcGetProgramLogSize), SYMBOL(Nvrtc, nvrtcGetProgramLog),
-    SYMBOL(Nvrtc, nvrtcGetCUBINSize), SYMBOL(Nvrtc, nvrtcGetCUBIN), SYMBOL(Nvrtc, nvrtcGetPTXSize), SYMBOL(Nvrtc, nvrtcGetPTX),
+    SYMBOL(Nvrtc, nvrtcGetCUBINSize),   SYMBOL(Nvrtc, nvrtcGetCUBIN),          SYMBOL(Nvrtc, nvrtcGetPTXSize),
+    SYMBOL(Nvrtc, nvrtcGetPTX),
 };
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_OPTIONS = 8 };
 
-#define NO_NVRTC "NVRTC was not found; install the CUDA toolkit or pip's nvidia-cuda-nvrtc, or set BRAZE_NVRTC to libnvrtc's path"
+#define NO_NVRTC \
+    "NVRTC was not found; install the CUDA toolkit or pip's nvidia-cuda-nvrtc, or set BRAZE_NVRTC to libnvrtc's path"
 
 static Nvrtc nvrtc;
 
@@ -42,7 +45,8 @@ static void *find_library(void)
     if (chosen)
         return dlopen(chosen, RTLD_LAZY);
     void *library = NULL;
-    for (int major = cuda_driver()->version ? cuda_driver()->version / 1000 : NEWEST_MAJOR; !library && major >= OLDEST_MAJOR; major--) {
+    for (int major = cuda_driver()->version ? cuda_driver()->version / 1000 : NEWEST_MAJOR;
+         !library && major >= OLDEST_MAJOR; major--) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s/lib64/libnvrtc.so.%d", home ? home : "/usr/local/cuda", major);
         library = dlopen(strrchr(path, '/') + 1, RTLD_LAZY);
@@ -105,9 +109,12 @@ bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error)
     bz_status status = BZ_OK;
     Bytes log = {0};
     if (nvrtc.nvrtcCompileProgram(program, 3 + has_minimal, options))
-        status = set_error(error, BZ_COMPILER, "NVRTC %d.%d failed for %s: %s", nvrtc.major, nvrtc.minor, source->machine->name,
-                           fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, &log) ? log.data : "it gave no reason");
-    else if (!fetch(program, portable ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize, portable ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN, image))
+        status = set_error(
+            error, BZ_COMPILER, "NVRTC %d.%d failed for %s: %s", nvrtc.major, nvrtc.minor, source->machine->name,
+            fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, &log) ? log.data
+                                                                                         : "it gave no reason");
+    else if (!fetch(program, portable ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize,
+                    portable ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN, image))
         status = set_error(error, BZ_NO_MEMORY, "out of memory");
     free(log.data);
     nvrtc.nvrtcDestroyProgram(&program);

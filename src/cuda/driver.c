@@ -6,14 +6,30 @@
 #include <string.h>
 
 static const Symbol SYMBOLS[] = {
-    SYMBOL(Driver, cuInit), SYMBOL(Driver, cuDriverGetVersion), SYMBOL(Driver, cuGetErrorString), SYMBOL(Driver, cuDeviceGetCount),
-    SYMBOL(Driver, cuDeviceGetName), SYMBOL(Driver, cuDeviceGetAttribute), SYMBOL(Driver, cuDevicePrimaryCtxRetain),
-    SYMBOL(Driver, cuCtxGetDevice), SYMBOL(Driver, cuCtxPushCurrent_v2), SYMBOL(Driver, cuCtxPopCurrent_v2),
-    SYMBOL(Driver, cuLibraryLoadData), SYMBOL(Driver, cuLibraryGetKernel), SYMBOL(Driver, cuLibraryUnload),
-    SYMBOL(Driver, cuKernelSetAttribute), SYMBOL(Driver, cuLaunchKernel), SYMBOL(Driver, cuMemPoolCreate),
-    SYMBOL(Driver, cuMemPoolSetAttribute), SYMBOL(Driver, cuMemAllocFromPoolAsync), SYMBOL(Driver, cuMemFreeAsync),
-    SYMBOL(Driver, cuMemcpyAsync), SYMBOL(Driver, cuMemHostAlloc), SYMBOL(Driver, cuMemFreeHost),
-    SYMBOL(Driver, cuStreamSynchronize), SYMBOL(Driver, cuThreadExchangeStreamCaptureMode),
+    SYMBOL(Driver, cuInit),
+    SYMBOL(Driver, cuDriverGetVersion),
+    SYMBOL(Driver, cuGetErrorString),
+    SYMBOL(Driver, cuDeviceGetCount),
+    SYMBOL(Driver, cuDeviceGetName),
+    SYMBOL(Driver, cuDeviceGetAttribute),
+    SYMBOL(Driver, cuDevicePrimaryCtxRetain),
+    SYMBOL(Driver, cuCtxGetDevice),
+    SYMBOL(Driver, cuCtxPushCurrent_v2),
+    SYMBOL(Driver, cuCtxPopCurrent_v2),
+    SYMBOL(Driver, cuLibraryLoadData),
+    SYMBOL(Driver, cuLibraryGetKernel),
+    SYMBOL(Driver, cuLibraryUnload),
+    SYMBOL(Driver, cuKernelSetAttribute),
+    SYMBOL(Driver, cuLaunchKernel),
+    SYMBOL(Driver, cuMemPoolCreate),
+    SYMBOL(Driver, cuMemPoolSetAttribute),
+    SYMBOL(Driver, cuMemAllocFromPoolAsync),
+    SYMBOL(Driver, cuMemFreeAsync),
+    SYMBOL(Driver, cuMemcpyAsync),
+    SYMBOL(Driver, cuMemHostAlloc),
+    SYMBOL(Driver, cuMemFreeHost),
+    SYMBOL(Driver, cuStreamSynchronize),
+    SYMBOL(Driver, cuThreadExchangeStreamCaptureMode),
 };
 
 static Driver driver;
@@ -35,7 +51,8 @@ bz_status cuda_status(int result, const char *doing, bz_error *error)
         return BZ_OK;
     const char *text = NULL;
     driver.cuGetErrorString(result, &text);
-    return set_error(error, result == CUDA_OUT_OF_MEMORY ? BZ_NO_MEMORY : BZ_DEVICE, "CUDA cannot %s: %s (error %d)", doing, text ? text : "unknown", result);
+    return set_error(error, result == CUDA_OUT_OF_MEMORY ? BZ_NO_MEMORY : BZ_DEVICE, "CUDA cannot %s: %s (error %d)",
+                     doing, text ? text : "unknown", result);
 }
 
 static void open_driver(void)
@@ -43,7 +60,8 @@ static void open_driver(void)
     const char *chosen = secure_getenv("BRAZE_CUDA_DRIVER");
     void *library = dlopen(chosen ? chosen : "libcuda.so.1", RTLD_LAZY);
     if (!library) {
-        set_error(&driver.problem, BZ_DEVICE, "there is no CUDA driver (%s); install NVIDIA's, or use the CPU", dlerror());
+        set_error(&driver.problem, BZ_DEVICE, "there is no CUDA driver (%s); install NVIDIA's, or use the CPU",
+                  dlerror());
         return;
     }
     const char *missing = find_symbols(library, SYMBOLS, LENGTH(SYMBOLS), &driver);

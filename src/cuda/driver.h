@@ -7,7 +7,14 @@
 enum { CUDA_OUT_OF_MEMORY = 2, MAX_DEVICES = 64 };
 
 /* CUdevice_attribute */
-enum { MULTIPROCESSORS = 16, THREADS_PER_MULTIPROCESSOR = 39, MAJOR_CAPABILITY = 75, MINOR_CAPABILITY = 76, MOST_SHARED_MEMORY = 97, CLUSTER_LAUNCH = 120 };
+enum {
+    MULTIPROCESSORS = 16,
+    THREADS_PER_MULTIPROCESSOR = 39,
+    MAJOR_CAPABILITY = 75,
+    MINOR_CAPABILITY = 76,
+    MOST_SHARED_MEMORY = 97,
+    CLUSTER_LAUNCH = 120
+};
 
 enum {
     DYNAMIC_SHARED_BYTES = 8, /* CUfunction_attribute */
@@ -33,11 +40,14 @@ typedef struct Driver {
     int (*cuCtxGetDevice)(int *device);
     int (*cuCtxPushCurrent_v2)(void *context);
     int (*cuCtxPopCurrent_v2)(void **context);
-    int (*cuLibraryLoadData)(void **library, const void *image, int *jit_options, void **jit_values, unsigned jit_count, int *options, void **values, unsigned count);
+    int (*cuLibraryLoadData)(void **library, const void *image, int *jit_options, void **jit_values, unsigned jit_count,
+                             int *options, void **values, unsigned count);
     int (*cuLibraryGetKernel)(void **kernel, void *library, const char *name);
     int (*cuLibraryUnload)(void *library);
     int (*cuKernelSetAttribute)(int attribute, int value, void *kernel, int device);
-    int (*cuLaunchKernel)(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra);
+    int (*cuLaunchKernel)(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
+                          void **extra);
     int (*cuMemPoolCreate)(void **pool, const PoolProperties *properties);
     int (*cuMemPoolSetAttribute)(void *pool, int attribute, void *value);
     int (*cuMemAllocFromPoolAsync)(void **memory, size_t bytes, void *pool, void *stream);

@@ -6,7 +6,8 @@
 static const char *math_function(Library *library, const void *context, Primitive primitive, DType dtype)
 {
     (void)context;
-    return format(library->job, "%s%s", primitive == MOD ? "fmod" : PRIMITIVES[primitive].name, dtype == F32 ? "f" : "");
+    return format(library->job, "%s%s", primitive == MOD ? "fmod" : PRIMITIVES[primitive].name,
+                  dtype == F32 ? "f" : "");
 }
 
 const char *cuda_print(const Kernel *kernel, const Machine *machine)

@@ -42,8 +42,16 @@ static bool describe_named(const char *name, Machine *machine)
     if (generation < 10L * OLDEST_CAPABILITY || generation > 999 || *end)
         return false;
     int shared_kilobytes = generation == 80 || generation == 87 ? 163 : generation >= 90 && generation < 120 ? 227 : 99;
-    *machine = (Machine){.threaded = true, .vector_bytes = 16, .processors = 132, .cluster = generation >= 90 ? PORTABLE_CLUSTER : 1, .scratch_bytes = shared_kilobytes << 10,
-                         .resident_threads = 132L * 2048, .launch_time = 2e6, .instruction_time = 0.1, .generation = (int)generation, .portable = portable};
+    *machine = (Machine){.threaded = true,
+                         .vector_bytes = 16,
+                         .processors = 132,
+                         .cluster = generation >= 90 ? PORTABLE_CLUSTER : 1,
+                         .scratch_bytes = shared_kilobytes << 10,
+                         .resident_threads = 132L * 2048,
+                         .launch_time = 2e6,
+                         .instruction_time = 0.1,
+                         .generation = (int)generation,
+                         .portable = portable};
     snprintf(machine->name, sizeof machine->name, "%s_%ld", portable ? "compute" : "sm", generation);
     return true;
 }
@@ -87,7 +95,8 @@ static bz_status enter(Queue *queue, bz_error *error)
     if (!driver->cuCtxGetDevice(&current) && current == queue->device)
         return BZ_OK;
     if (queue->device < 0 || queue->device >= driver->device_count)
-        return set_error(error, BZ_DEVICE, "there is no GPU %d; the driver sees %d", queue->device, driver->device_count);
+        return set_error(error, BZ_DEVICE, "there is no GPU %d; the driver sees %d", queue->device,
+                         driver->device_count);
     Device *device = &devices[queue->device];
     pthread_mutex_lock(&devices_lock);
     int result = device->context ? 0 : driver->cuDevicePrimaryCtxRetain(&device->context, queue->device);
@@ -127,14 +136,17 @@ static bz_status load(const Queue *queue, const Source *source, Bytes image, voi
 {
     const Driver *driver = cuda_driver();
     if (attribute(queue->device, MAJOR_CAPABILITY, 0) < OLDEST_CAPABILITY)
-        return set_error(error, BZ_DEVICE, "GPU %d is too old: compute capability %d.0 is the least", queue->device, OLDEST_CAPABILITY);
+        return set_error(error, BZ_DEVICE, "GPU %d is too old: compute capability %d.0 is the least", queue->device,
+                         OLDEST_CAPABILITY);
     Code *code = calloc(1, sizeof *code);
     if (!code)
         return set_error(error, BZ_NO_MEMORY, "out of memory");
     int mode = set_capture_mode(RELAXED_CAPTURE);
     int result = driver->cuLibraryLoadData(&code->library, image.data, NULL, NULL, 0, NULL, NULL, 0);
     result = result ? result : driver->cuLibraryGetKernel(&code->kernel, code->library, source->name);
-    result = result ? result : driver->cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, (int)source->machine->scratch_bytes, code->kernel, queue->device);
+    result = result ? result
+                    : driver->cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, (int)source->machine->scratch_bytes,
+                                                   code->kernel, queue->device);
     set_capture_mode(mode);
     if (result)
         unload(code);
@@ -147,8 +159,9 @@ static bz_status launch_kernel(const Queue *queue, const Launch *launch, const u
 {
     const Code *code = launch->code;
     void *parameter = (void *)arguments;
-    int result = cuda_driver()->cuLaunchKernel(code->kernel, (unsigned)launch->blocks, 1, 1, (unsigned)launch->shape.threads, 1, 1,
-                                               (unsigned)launch->scratch_bytes, queue->stream, &parameter, NULL);
+    int result =
+        cuda_driver()->cuLaunchKernel(code->kernel, (unsigned)launch->blocks, 1, 1, (unsigned)launch->shape.threads, 1,
+                                      1, (unsigned)launch->scratch_bytes, queue->stream, &parameter, NULL);
     return cuda_status(result, "launch a kernel", error);
 }
 
@@ -157,7 +170,8 @@ static int create_pool(int device, void **pool)
 {
     uint64_t keep = UINT64_MAX;
     int mode = set_capture_mode(RELAXED_CAPTURE);
-    int result = cuda_driver()->cuMemPoolCreate(pool, &(PoolProperties){.allocation_type = 1, .location_type = 1, .device = device});
+    int result = cuda_driver()->cuMemPoolCreate(
+        pool, &(PoolProperties){.allocation_type = 1, .location_type = 1, .device = device});
     result = result ? result : cuda_driver()->cuMemPoolSetAttribute(*pool, RELEASE_THRESHOLD, &keep);
     set_capture_mode(mode);
     return result;
@@ -171,7 +185,8 @@ static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
     pthread_mutex_unlock(&devices_lock);
     void *memory = NULL;
     size_t whole_pieces = ((bytes ? bytes - 1 : 0) | 15) + 1; /* as kernels read them */
-    result = result ? result : cuda_driver()->cuMemAllocFromPoolAsync(&memory, whole_pieces, device->pool, queue->stream);
+    result =
+        result ? result : cuda_driver()->cuMemAllocFromPoolAsync(&memory, whole_pieces, device->pool, queue->stream);
     if (result == CUDA_OUT_OF_MEMORY)
         set_error(error, BZ_NO_MEMORY, "GPU %d is out of memory for %zu bytes", queue->device, bytes);
     else
@@ -197,7 +212,8 @@ static bz_status synchronize(const Queue *queue, bz_error *error)
 static uint32_t *shared_word(bz_error *error)
 {
     uint32_t *word = NULL;
-    int mode = set_capture_mode(RELAXED_CAPTURE), result = cuda_driver()->cuMemHostAlloc((void **)&word, sizeof *word, PORTABLE_AND_MAPPED);
+    int mode = set_capture_mode(RELAXED_CAPTURE),
+        result = cuda_driver()->cuMemHostAlloc((void **)&word, sizeof *word, PORTABLE_AND_MAPPED);
     set_capture_mode(mode);
     if (cuda_status(result, "allocate host memory", error))
         return NULL;
@@ -212,4 +228,6 @@ static void free_word(uint32_t *word)
     set_capture_mode(mode);
 }
 
-const Target CUDA_TARGET = {describe, describe_named, cuda_print, cuda_toolchain, cuda_compile, diagnose, enter, leave, load, unload, launch_kernel, allocate, release, copy, synchronize, shared_word, free_word};
+const Target CUDA_TARGET = {describe, describe_named, cuda_print,  cuda_toolchain, cuda_compile,  diagnose,
+                            enter,    leave,          load,        unload,         launch_kernel, allocate,
+                            release,  copy,           synchronize, shared_word,    free_word};

@@ -16,7 +16,8 @@ typedef uint64_t uindex;
 #define SLOT __attribute__((aligned(8)))
 
 #define integer_quotient(type, unsigned_type, x, y) \
-    choose((y) == -1, (type) - (unsigned_type)(x), choose((y) == 0, (y), (x) / choose(((y) == 0) | ((y) == -1), (y) * 0 + 1, (y))))
+    choose((y) == -1, (type) - (unsigned_type)(x),  \
+           choose((y) == 0, (y), (x) / choose(((y) == 0) | ((y) == -1), (y) * 0 + 1, (y))))
 
 #define integer_remainder(type, x, y) ((x) % choose(((y) == 0) | ((y) == -1), (y) * 0 + 1, (y)))
 
@@ -156,6 +157,6 @@ DEVICE f64 sigmoid_f64(f64 x)
 
 DEVICE f32 sigmoid_f32(f32 x)
 {
-    f32 small = exp_f32(-abs_f32(x));
-    return choose(x < 0, small, F32(1)) / (1 + small);
+    f32 small = exp_f32(-abs_f32(x)), sum = 1 + small, share = choose(x < 0, small, F32(1)) / sum;
+    return share - share * (1 - sum + small) * 0.75F; /* most of what rounding the sum lost */
 }

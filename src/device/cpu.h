@@ -1,5 +1,6 @@
 /* The CPU's types and primitives, in the vector extensions of GCC and Clang. No header is included, since one of
- * intrinsics would make a compile ten times as long. All data is a vector; a value without lanes is the same in each. */
+ * intrinsics would make a compile ten times as long. All data is a vector; a value without lanes is the same in each.
+ */
 
 typedef __UINT8_TYPE__ uint8_t;
 
@@ -55,10 +56,11 @@ typedef i32 boolean;
 
 #define first_lane(x) (x)[0]
 
-#define choose(condition, yes, no) \
-    ({ \
-        __auto_type choose_mask = (condition); \
-        (__typeof__(yes))((choose_mask & (__typeof__(choose_mask))(yes)) | (~choose_mask & (__typeof__(choose_mask))(no))); \
+#define choose(condition, yes, no)                                         \
+    ({                                                                     \
+        __auto_type choose_mask = (condition);                             \
+        (__typeof__(yes))((choose_mask & (__typeof__(choose_mask))(yes)) | \
+                          (~choose_mask & (__typeof__(choose_mask))(no))); \
     })
 
 /* Whether vectors of this many bytes are one x86 register. */
@@ -80,8 +82,9 @@ typedef i32 boolean;
 #elif LANES == 8
 #define EACH(f, x) f(0, x), f(1, x), f(2, x), f(3, x), f(4, x), f(5, x), f(6, x), f(7, x)
 #else
-#define EACH(f, x) \
-    f(0, x), f(1, x), f(2, x), f(3, x), f(4, x), f(5, x), f(6, x), f(7, x), f(8, x), f(9, x), f(10, x), f(11, x), f(12, x), f(13, x), f(14, x), f(15, x)
+#define EACH(f, x)                                                                                                \
+    f(0, x), f(1, x), f(2, x), f(3, x), f(4, x), f(5, x), f(6, x), f(7, x), f(8, x), f(9, x), f(10, x), f(11, x), \
+        f(12, x), f(13, x), f(14, x), f(15, x)
 #endif
 
 #define LANE_XOR(lane, bits) (((lane) ^ (bits)) % LANES)
@@ -96,23 +99,26 @@ typedef i32 boolean;
 
 #define FIRST_LANE(lane, x) 0
 
-#define fold_step(distance, join) \
-    if (LANES > (distance)) { \
+#define fold_step(distance, join)                              \
+    if (LANES > (distance)) {                                  \
         right = shuffle(left, left, EACH(LANE_XOR, distance)); \
-        left = (join); \
+        left = (join);                                         \
     }
 
 /* `join` is an expression of `left` and `right`. */
-#define fold(type, x, join) \
-    ({ \
-        type left = (x), right; \
-        fold_step(8, join) fold_step(4, join) fold_step(2, join) fold_step(1, join) shuffle(left, left, EACH(FIRST_LANE, 0)); \
+#define fold(type, x, join)                                                         \
+    ({                                                                              \
+        type left = (x), right;                                                     \
+        fold_step(8, join) fold_step(4, join) fold_step(2, join) fold_step(1, join) \
+            shuffle(left, left, EACH(FIRST_LANE, 0));                               \
     })
 
-#define mask(x, other, low, high) \
-    (LIKELY((low) <= 0 && (high) >= LANES) \
-         ? (x) \
-         : choose(convert(__typeof__((x) == (x)), (LANE_NUMBERS >= (int32_t)((low) < 0 ? 0 : (low))) & (LANE_NUMBERS < (int32_t)((high) < LANES ? (high) : LANES))), x, other))
+#define mask(x, other, low, high)                                                                                   \
+    (LIKELY((low) <= 0 && (high) >= LANES)                                                                          \
+         ? (x)                                                                                                      \
+         : choose(convert(__typeof__((x) == (x)), (LANE_NUMBERS >= (int32_t)((low) < 0 ? 0 : (low))) &              \
+                                                      (LANE_NUMBERS < (int32_t)((high) < LANES ? (high) : LANES))), \
+                  x, other))
 
 DEVICE flag any_lane(boolean x)
 {
@@ -235,18 +241,20 @@ DEVICE i32 encode_f16(f32 value)
 /* LANES words, from `blocks` consecutive blocks of each of consecutive subsequences. */
 DEVICE i32 philox_lanes(uint64_t seed, uint64_t counter, uint64_t subsequence, int blocks)
 {
-    pairs block = (pairs)(LANE_NUMBERS >> 2) >> 32, steps = (pairs)((i32)block / blocks), rest = (pairs)((i32)block % blocks);
+    pairs block = (pairs)(LANE_NUMBERS >> 2) >> 32, steps = (pairs)((i32)block / blocks),
+          rest = (pairs)((i32)block % blocks);
     return philox_side_by_side(seed, ALTERNATE(counter, subsequence) + ALTERNATE(rest, steps));
 }
 
-#define philox_word(seed, counter, blocks, subsequences, words) \
-    ({ \
-        i32 picked = {0}; \
-        PhiloxBlock made = {{0}}; \
-        ROLLED for (int lane = 0; lane < LANES; lane++) { \
+#define philox_word(seed, counter, blocks, subsequences, words)                                                    \
+    ({                                                                                                             \
+        i32 picked = {0};                                                                                          \
+        PhiloxBlock made = {{0}};                                                                                  \
+        ROLLED for (int lane = 0; lane < LANES; lane++)                                                            \
+        {                                                                                                          \
             if (!lane || (blocks)[lane] != (blocks)[lane - 1] || (subsequences)[lane] != (subsequences)[lane - 1]) \
-                made = philox(seed, (counter) + (uint64_t)(blocks)[lane], (uint64_t)(subsequences)[lane]); \
-            picked[lane] = (int32_t)made.word[(words)[lane] & 3]; \
-        } \
-        picked; \
+                made = philox(seed, (counter) + (uint64_t)(blocks)[lane], (uint64_t)(subsequences)[lane]);         \
+            picked[lane] = (int32_t)made.word[(words)[lane] & 3];                                                  \
+        }                                                                                                          \
+        picked;                                                                                                    \
     })

@@ -5,13 +5,17 @@
 #if IS_REGISTER(LANES * 4)
 #define NATIVE_F32(instruction, scalar) __asm__(instruction : "=v"(x) : "v"(x))
 #else
-#define NATIVE_F32(instruction, scalar) for (int lane = 0; lane < LANES; lane++) x[lane] = scalar(x[lane])
+#define NATIVE_F32(instruction, scalar)      \
+    for (int lane = 0; lane < LANES; lane++) \
+    x[lane] = scalar(x[lane])
 #endif
 
 #if IS_REGISTER(LANES * 8)
 #define NATIVE_F64(instruction, scalar) __asm__(instruction : "=v"(x) : "v"(x))
 #else
-#define NATIVE_F64(instruction, scalar) for (int lane = 0; lane < LANES; lane++) x[lane] = scalar(x[lane])
+#define NATIVE_F64(instruction, scalar)      \
+    for (int lane = 0; lane < LANES; lane++) \
+    x[lane] = scalar(x[lane])
 #endif
 
 #ifdef __AVX512F__
@@ -163,12 +167,13 @@ DEVICE f32 max_f32(f32 x, f32 y)
 }
 
 /* The coefficients start with the highest. */
-#define polynomial(x, ...) \
-    ({ \
-        const float coefficients[] = {__VA_ARGS__}; \
-        f32 horner = F32(coefficients[0]); \
-        UNROLL for (unsigned term = 1; term < sizeof coefficients / sizeof(float); term++) horner = fma_f32(horner, x, F32(coefficients[term])); \
-        horner; \
+#define polynomial(x, ...)                                                                          \
+    ({                                                                                              \
+        const float coefficients[] = {__VA_ARGS__};                                                 \
+        f32 horner = F32(coefficients[0]);                                                          \
+        UNROLL for (unsigned term = 1; term < sizeof coefficients / sizeof(float); term++) horner = \
+            fma_f32(horner, x, F32(coefficients[term]));                                            \
+        horner;                                                                                     \
     })
 
 /* Adding this leaves the nearest integer in a float's low bits. */
@@ -198,16 +203,50 @@ DEVICE f32 exp_f32(f32 x)
     return scaled_exp(lesser(F32(89), x), F32(1));
 }
 
-DEVICE f32 log_f32(f32 x)
+DEVICE f32 cosh_f32(f32 x)
+{
+    f32 half = scaled_exp(lesser(F32(90), abs_f32(x)), F32(0.5F));
+    return half + 0.25F / half;
+}
+
+/* 2^n * (e^rest - 1) + (2^n - 1), at half the size so that the greatest power fits. */
+DEVICE f32 expm1_f32(f32 x)
+{
+    f32 bounded = greater(F32(-30), lesser(F32(89), x)), shifted = fma_f32(bounded, F32(1.44269504F), F32(ROUNDER));
+    f32 whole = shifted - ROUNDER, half = (f32)(((i32)shifted - (i32)F32(ROUNDER) + 126) << 23);
+    f32 rest = fma_f32(whole, F32(-1.42860677e-6F), fma_f32(whole, F32(-0.693145752F), bounded));
+    f32 curve = polynomial(rest, 1.0F / 40320, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F);
+    f32 less_one = fma_f32(curve * rest, rest, rest);
+    return choose(whole == 0, copysign_f32(less_one, x), 2 * fma_f32(half, less_one, half - 0.5F));
+}
+
+/* log(x) * (high + low), where the logarithm of 2 comes out as `of_two`. */
+DEVICE f32 scaled_log(f32 x, float of_two, float high, float low)
 {
     i32 tiny = x < 0x1p-126F, bits = (i32)choose(tiny, x * 0x1p23F, x);
     i32 exponent = (bits - 0x3f3504f3) >> 23; /* leaves a fraction between the roots of 1/2 and of 2 */
     f32 near = (f32)(bits - (exponent << 23)) - 1, whole = convert(f32, exponent - (tiny & 23));
     f32 curve = polynomial(near, -7.6219074e-2F, 0.12908173F, -0.13244839F, 0.14181265F, -0.16608757F, 0.20001999F,
                            -0.250016F, 0.33333325F, -0.49999988F);
-    f32 result = fma_f32(whole, F32(0.693147182F), fma_f32(curve * near, near, near));
-    result = choose(x < __builtin_inff(), result, x);
+    f32 part = high == 1 ? fma_f32(curve * near, near, near)
+                         : fma_f32(near, F32(high), near * fma_f32(curve * near, F32(high), F32(low)));
+    f32 result = choose(x < __builtin_inff(), fma_f32(whole, F32(of_two), part), x);
     return (f32)((i32)choose(x == 0, F32(-__builtin_inff()), result) | (x < 0));
+}
+
+DEVICE f32 log_f32(f32 x)
+{
+    return scaled_log(x, 0.693147182F, 1, 0);
+}
+
+DEVICE f32 log2_f32(f32 x)
+{
+    return scaled_log(x, 1, 1.44269502F, 1.92596303e-8F);
+}
+
+DEVICE f32 log10_f32(f32 x)
+{
+    return scaled_log(x, 0.30103001F, 0.434294492F, -1.01030499e-8F);
 }
 
 DEVICE f32 tanh_f32(f32 x)
@@ -222,8 +261,10 @@ DEVICE f32 erf_f32(f32 x)
 {
     f32 size = lesser(F32(4), abs_f32(x)), square = size * size;
     f32 near = polynomial(square, -6.010581e-4F, 4.9973805e-3F, -2.6769746e-2F, 0.11281911F, -0.37612504F, 0.12837915F);
-    f32 far = polynomial(size, -1.1592206e-5F, 3.2635225e-4F, -3.6566108e-3F, 2.3791378e-2F, -0.106270164F, -0.63513166F, -0.12865321F);
-    return copysign_f32(choose(size < 0.921875F, fma_f32(near, size, size), 1 - scaled_exp(fma_f32(far, size, -size), F32(1))), x);
+    f32 far = polynomial(size, -1.1592206e-5F, 3.2635225e-4F, -3.6566108e-3F, 2.3791378e-2F, -0.106270164F,
+                         -0.63513166F, -0.12865321F);
+    return copysign_f32(
+        choose(size < 0.921875F, fma_f32(near, size, size), 1 - scaled_exp(fma_f32(far, size, -size), F32(1))), x);
 }
 
 /* erfc(x) * e^(x^2) * (1 + 2x) is nearly flat, and smooth in (x - 2) / (x + 2) (Shepherd and Laframboise, 1981). The
@@ -270,10 +311,16 @@ DEVICE f32 erfinv_f32(f32 x)
 {
     f32 size = abs_f32(x), depth = -log_f32(fma_f32(-x, x, F32(1)));
     f32 middle = depth - 2.5F, root = sqrt_f32(depth) - 3;
-    f32 near = polynomial(middle, -8.246936e-09F, 2.8138608e-08F, 4.6007315e-07F, -3.5230473e-06F, -4.94393e-06F, 2.1857496e-04F, -1.2527552e-03F, -4.177666e-03F, 2.4664028e-01F, 1.5014094e+00F);
-    f32 far = polynomial(root, 1.3066625e-04F, -3.1646623e-04F, -8.259284e-05F, 1.4928052e-03F, -3.581573e-03F, 5.6847213e-03F, -7.641144e-03F, 9.445346e-03F, 1.0016752e+00F, 2.8329768e+00F);
-    f32 ratio = choose(depth < 5, near, far);
-    return choose(size == 1, x * __builtin_inff(), ratio * x);
+    f32 near = polynomial(middle, -8.246936e-09F, 2.8138608e-08F, 4.6007315e-07F, -3.5230473e-06F, -4.94393e-06F,
+                          2.1857496e-04F, -1.2527552e-03F, -4.177666e-03F, 2.4664028e-01F, 1.5014094e+00F);
+    f32 far = polynomial(root, 1.3066625e-04F, -3.1646623e-04F, -8.259284e-05F, 1.4928052e-03F, -3.581573e-03F,
+                         5.6847213e-03F, -7.641144e-03F, 9.445346e-03F, 1.0016752e+00F, 2.8329768e+00F);
+    /* Near 0 the fit's terms cancel, and the series is better. */
+    f32 square = x * x,
+        series = polynomial(square, 0.04333672F, 0.05177777F, 0.06495962F, 0.08655213F, 0.12755617F, 0.23201367F);
+    f32 ratio = choose(depth < 5, near, far),
+        small = fma_f32(x, F32(0.886226952F), x * fma_f32(series, square, F32(-2.66e-8F)));
+    return choose(size < 0.35F, small, choose(size == 1, x * __builtin_inff(), ratio * x));
 }
 
 float lgammaf_r(float, int *);

@@ -4,28 +4,29 @@
 
 #define RAW_OF(pointer) RAW(ELEMENT_OF(pointer))
 
-#define load(pointer, at) \
-    ({ \
-        RAW_OF(pointer) loaded; \
+#define load(pointer, at)                                           \
+    ({                                                              \
+        RAW_OF(pointer) loaded;                                     \
         __builtin_memcpy(&loaded, (pointer) + (at), sizeof loaded); \
-        loaded; \
+        loaded;                                                     \
     })
 
 /* Lanes `low` to `high` - 1 of `size` bytes each. The empty asm keeps the loop from becoming a call, around which the
  * compiler would have to save every vector register. */
 DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_t high)
 {
-    ROLLED for (int64_t lane = low < 0 ? 0 : low; lane < high && lane < LANES; lane++) {
+    ROLLED for (int64_t lane = low < 0 ? 0 : low; lane < high && lane < LANES; lane++)
+    {
         __builtin_memcpy(to + lane * size, from + lane * size, size);
         __asm__("" : "+r"(lane));
     }
 }
 
-#define load_part(pointer, at, length) \
-    (LIKELY((uindex)(at) < (uindex)((length) < LANES ? 0 : (length) - LANES + 1)) ? load(pointer, at) : ({ \
-        RAW_OF(pointer) part = {0}; \
+#define load_part(pointer, at, length)                                                                          \
+    (LIKELY((uindex)(at) < (uindex)((length) < LANES ? 0 : (length) - LANES + 1)) ? load(pointer, at) : ({      \
+        RAW_OF(pointer) part = {0};                                                                             \
         copy_lanes((char *)&part, (const char *)((pointer) + (at)), sizeof *(pointer), -(at), (length) - (at)); \
-        part; \
+        part;                                                                                                   \
     }))
 
 #define load_one(type, pointer, at) ((__typeof__((type){0}[0]))(pointer)[at] - (type){0})
@@ -38,48 +39,50 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 
 #define pack_f16(value) pack(uint16_t, encode_f16(value))
 
-#define is_run(indices) (!any_lane(convert(boolean, (indices) - (indices)[0] != convert(__typeof__(indices), LANE_NUMBERS))))
+#define is_run(indices) \
+    (!any_lane(convert(boolean, (indices) - (indices)[0] != convert(__typeof__(indices), LANE_NUMBERS))))
 
 #define GATHERED(lane, pointer) (pointer)[places[lane]]
 
 /* Indices that are worked out lane by lane are still mostly consecutive: all but the vectors that cross a row's end. */
-#define gather(type, pointer, indices) \
-    ({ \
-        __auto_type places = (indices); \
+#define gather(type, pointer, indices)                                                             \
+    ({                                                                                             \
+        __auto_type places = (indices);                                                            \
         is_run(places) ? unpack(type, load(pointer, places[0])) : (type){EACH(GATHERED, pointer)}; \
     })
 
-#define store(pointer, at, raw, valid) \
-    ({ \
-        RAW_OF(pointer) stored = (raw); \
-        if (valid) \
+#define store(pointer, at, raw, valid)                                  \
+    ({                                                                  \
+        RAW_OF(pointer) stored = (raw);                                 \
+        if (valid)                                                      \
             __builtin_memcpy((pointer) + (at), &stored, sizeof stored); \
     })
 
-#define store_part(pointer, at, raw, low, high) \
-    ({ \
-        if (LIKELY((low) <= 0 && (high) >= LANES)) { \
-            store(pointer, at, raw, 1); \
-        } else { \
-            RAW_OF(pointer) part = (raw); \
+#define store_part(pointer, at, raw, low, high)                                                        \
+    ({                                                                                                 \
+        if (LIKELY((low) <= 0 && (high) >= LANES)) {                                                   \
+            store(pointer, at, raw, 1);                                                                \
+        } else {                                                                                       \
+            RAW_OF(pointer) part = (raw);                                                              \
             copy_lanes((char *)((pointer) + (at)), (const char *)&part, sizeof *(pointer), low, high); \
-        } \
+        }                                                                                              \
     })
 
-#define store_one(pointer, at, bits, valid) \
-    ({ \
-        if (valid) \
+#define store_one(pointer, at, bits, valid)                        \
+    ({                                                             \
+        if (valid)                                                 \
             (pointer)[at] = (ELEMENT_OF(pointer))first_lane(bits); \
     })
 
-#define scatter(pointer, indices, bits, low, high) \
-    ({ \
-        __auto_type places = (indices); \
-        __auto_type values = pack(ELEMENT_OF(pointer), bits); \
-        if (is_run(places)) \
-            store_part(pointer, places[0], values, low, high); \
-        else \
-            ROLLED for (index lane = (low) < 0 ? 0 : (low); lane < (high) && lane < LANES; lane++)(pointer)[places[lane]] = values[lane]; \
+#define scatter(pointer, indices, bits, low, high)                                         \
+    ({                                                                                     \
+        __auto_type places = (indices);                                                    \
+        __auto_type values = pack(ELEMENT_OF(pointer), bits);                              \
+        if (is_run(places))                                                                \
+            store_part(pointer, places[0], values, low, high);                             \
+        else                                                                               \
+            ROLLED for (index lane = (low) < 0 ? 0 : (low); lane < (high) && lane < LANES; \
+                        lane++)(pointer)[places[lane]] = values[lane];                     \
     })
 
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
@@ -88,20 +91,20 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 
 /* `from` has `rows` rows of `columns`. Weaving each of the first half of a square's vectors with its twin in the second
  * moves one bit of the row number into the column number, so log2(LANES) rounds transpose it. */
-#define transpose(to, from, rows, columns) \
-    ROLLED for (index square = 0; square < (rows) / LANES * ((columns) / LANES); square++) \
-    { \
+#define transpose(to, from, rows, columns)                                                               \
+    ROLLED for (index square = 0; square < (rows) / LANES * ((columns) / LANES); square++)               \
+    {                                                                                                    \
         index row = square / ((columns) / LANES) * LANES, column = square % ((columns) / LANES) * LANES; \
-        RAW_OF(from) vectors[LANES], woven[LANES + 1]; \
-        UNROLL for (int i = 0; i < LANES; i++) vectors[i] = load(from, (row + i) * (columns) + column); \
-        UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) \
-        { \
-            UNROLL for (int i = 0; i < LANES / 2; i++) \
-            { \
-                woven[2 * i] = shuffle(vectors[i], vectors[i + LANES / 2], EACH(WOVEN, 0)); \
-                woven[2 * i + 1] = shuffle(vectors[i], vectors[i + LANES / 2], EACH(WOVEN, 1)); \
-            } \
-            UNROLL for (int i = 0; i < LANES; i++) vectors[i] = woven[i]; \
-        } \
-        UNROLL for (int i = 0; i < LANES; i++) store(to, (column + i) * (rows) + row, vectors[i], 1); \
+        RAW_OF(from) vectors[LANES], woven[LANES + 1];                                                   \
+        UNROLL for (int i = 0; i < LANES; i++) vectors[i] = load(from, (row + i) * (columns) + column);  \
+        UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++)                                \
+        {                                                                                                \
+            UNROLL for (int i = 0; i < LANES / 2; i++)                                                   \
+            {                                                                                            \
+                woven[2 * i] = shuffle(vectors[i], vectors[i + LANES / 2], EACH(WOVEN, 0));              \
+                woven[2 * i + 1] = shuffle(vectors[i], vectors[i + LANES / 2], EACH(WOVEN, 1));          \
+            }                                                                                            \
+            UNROLL for (int i = 0; i < LANES; i++) vectors[i] = woven[i];                                \
+        }                                                                                                \
+        UNROLL for (int i = 0; i < LANES; i++) store(to, (column + i) * (rows) + row, vectors[i], 1);    \
     }

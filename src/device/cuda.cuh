@@ -59,8 +59,10 @@ template <typename T> struct Lanes {
 
 template <typename T, typename Join> DEVICE T fold_lanes(Lanes<T> x, Join join)
 {
-    UNROLL for (int half = LANES / 2; half; half /= 2) {
-        UNROLL for (int lane = 0; lane < LANES / 2; lane++) {
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+    {
+        UNROLL for (int lane = 0; lane < LANES / 2; lane++)
+        {
             if (lane < half)
                 x.at[lane] = join(x.at[lane], x.at[lane + half]);
         }
@@ -206,7 +208,8 @@ DEVICE f32 round_bf16(f32 value)
 DEVICE Lanes<i32> philox_lanes(uint64_t seed, uint64_t counter, index subsequence, int blocks)
 {
     Lanes<i32> words;
-    UNROLL for (int i = 0; i < LANES / 4; i++) {
+    UNROLL for (int i = 0; i < LANES / 4; i++)
+    {
         PhiloxBlock block = philox(seed, counter + i % blocks, (uindex)subsequence + i / blocks);
         UNROLL for (int word = 0; word < 4; word++) words.at[4 * i + word] = (i32)block.word[word];
     }

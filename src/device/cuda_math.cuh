@@ -79,7 +79,8 @@ DEVICE f32 coarse_tanh(f32 x)
 /* A minimax fit of half the logarithm, up to where even bfloat16 underflows. */
 DEVICE f32 coarse_erfc(f32 x)
 {
-    const f32 coefficients[] = {1.1028286e-6F, -2.542001e-5F, 3.3876137e-4F, -2.9246905e-3F, 1.749625e-2F, -7.666975e-2F, -0.458403F, -0.81402916F};
+    const f32 coefficients[] = {1.1028286e-6F, -2.542001e-5F, 3.3876137e-4F, -2.9246905e-3F,
+                                1.749625e-2F,  -7.666975e-2F, -0.458403F,    -0.81402916F};
     f32 size = min_f32(fabsf(x), 10.1F), slope = -2.0899382e-8F;
     UNROLL for (int i = 0; i < 8; i++) slope = fmaf(slope, size, coefficients[i]);
     f32 root = quick_exp2(slope * size);

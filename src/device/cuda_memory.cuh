@@ -26,7 +26,9 @@ template <int BYTES> DEVICE void move_in(u32 *to, const void *from)
 {
 #ifdef __CUDA_ARCH__
     if constexpr (BYTES == 16)
-        asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+        asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                     : "l"(from));
     else if constexpr (BYTES == 8)
         asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
     else if constexpr (BYTES == 4)
@@ -115,16 +117,18 @@ template <typename T> DEVICE Raw<T> raw_of(const T *)
 template <typename T> DEVICE auto load(T *pointer, index at)
 {
     auto raw = raw_of(pointer);
-    UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE) move_in<raw.PIECE>(raw.word + done / 4, pointer + at + done / sizeof(T));
+    UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE)
+        move_in<raw.PIECE>(raw.word + done / 4, pointer + at + done / sizeof(T));
     return raw;
 }
 
-/* An aligned piece that holds a part of the buffer is loaded whole: it cannot lie in another page. A piece wholly outside
- * gives way to the buffer's first. */
+/* An aligned piece that holds a part of the buffer is loaded whole: it cannot lie in another page. A piece wholly
+ * outside gives way to the buffer's first. */
 template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
 {
     auto raw = raw_of(pointer);
-    UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE) {
+    UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE)
+    {
         index start = at + (index)(done / sizeof(T));
         move_in<raw.PIECE>(raw.word + done / 4, pointer + ((uindex)start < (uindex)length ? start : 0));
     }
@@ -138,14 +142,18 @@ template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index leng
     constexpr int PIECE = raw.PIECE < 4 ? 4 : raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
     index before = (index)((uint64_t)pointer % PIECE / sizeof(T));
     u32 shift = (u32)(at + before) * (u32)sizeof(T) % PIECE, words[WORDS + 1] = {};
-    UNROLL for (int done = 0; done < 4 * WORDS; done += PIECE) {
+    UNROLL for (int done = 0; done < 4 * WORDS; done += PIECE)
+    {
         index start = at + before - (index)(shift / sizeof(T)) + (index)(done / sizeof(T));
         move_in<PIECE>(words + done / 4, pointer - before + ((uindex)start < (uindex)(length + before) ? start : 0));
     }
-    UNROLL for (int step = 2; step; step /= 2) {
-        UNROLL for (int i = 0; i + step < WORDS; i++) words[i] = 4 * step < PIECE && shift & 4 * step ? words[i + step] : words[i];
+    UNROLL for (int step = 2; step; step /= 2)
+    {
+        UNROLL for (int i = 0; i + step < WORDS; i++) words[i] =
+            4 * step < PIECE && shift & 4 * step ? words[i + step] : words[i];
     }
-    UNROLL for (int i = 0; i < raw.WORDS; i++) raw.word[i] = sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * shift) : words[i];
+    UNROLL for (int i = 0; i < raw.WORDS; i++) raw.word[i] =
+        sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * shift) : words[i];
     return raw;
 }
 
@@ -185,7 +193,8 @@ template <typename T> DEVICE void store(T *pointer, index at, Raw<T> raw, flag v
     if constexpr (raw.BYTES < 4) {
         *(uint16_t *)(pointer + at) = (uint16_t)raw.word[0];
     } else {
-        UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE) {
+        UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE)
+        {
             Piece<raw.PIECE> piece;
             UNROLL for (int i = 0; i < raw.PIECE / 4; i++) piece.word[i] = raw.word[done / 4 + i];
             *(Piece<raw.PIECE> *)(pointer + at + done / sizeof(T)) = piece;

@@ -23,14 +23,16 @@ typedef struct {
 /* A matrix over GF(2) times the low four bits. */
 DEVICE uint32_t mtgp_mix(const uint32_t *columns, uint32_t bits)
 {
-    return (columns[0] & -(bits & 1)) ^ (columns[1] & -(bits >> 1 & 1)) ^ (columns[2] & -(bits >> 2 & 1)) ^ (columns[3] & -(bits >> 3 & 1));
+    return (columns[0] & -(bits & 1)) ^ (columns[1] & -(bits >> 1 & 1)) ^ (columns[2] & -(bits >> 2 & 1)) ^
+           (columns[3] & -(bits >> 3 & 1));
 }
 
 /* Extends the sequence from place `at`, and gives the tempered word. 256 neighbours can do so at once. */
 DEVICE uint32_t mtgp_word(uint32_t *ring, const MtgpParameters *parameters, uint32_t at)
 {
     uint32_t joined = (ring[at % MTGP_RING] & 0xfff80000U) ^ ring[(at + 1) % MTGP_RING];
-    uint32_t next = joined ^ joined << parameters->left ^ ring[(at + parameters->middle) % MTGP_RING] >> parameters->right;
+    uint32_t next =
+        joined ^ joined << parameters->left ^ ring[(at + parameters->middle) % MTGP_RING] >> parameters->right;
     uint32_t folded = ring[(at + parameters->middle - 1) % MTGP_RING];
     next ^= mtgp_mix(parameters->recurrence, next);
     ring[(at + MTGP_WORDS) % MTGP_RING] = next;

@@ -29,7 +29,8 @@ DEVICE uint64_t wide_product(uint32_t x, uint32_t y) /* in plain C, ptxas adds a
 DEVICE PhiloxBlock philox(uint64_t seed, uint64_t counter, uint64_t subsequence)
 {
     uint32_t key0 = (uint32_t)seed, key1 = (uint32_t)(seed >> 32);
-    PhiloxBlock block = {{(uint32_t)counter, (uint32_t)(counter >> 32), (uint32_t)subsequence, (uint32_t)(subsequence >> 32)}};
+    PhiloxBlock block = {
+        {(uint32_t)counter, (uint32_t)(counter >> 32), (uint32_t)subsequence, (uint32_t)(subsequence >> 32)}};
     UNROLL
     for (int round = 0; round < PHILOX_ROUNDS; round++) {
         uint64_t first = wide_product(block.word[0], PHILOX_MULTIPLIER_0);

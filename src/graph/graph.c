@@ -80,7 +80,9 @@ NodeId graph_load(Graph *graph, DType dtype, int buffer)
 
 NodeId graph_iota(Graph *graph, DType dtype, int64_t count)
 {
-    return count > 1 ? add_device(graph, blank(NODE_IOTA, dtype, count)) : count ? graph_constant(graph, dtype, (Number){0}, TIER_LITERAL) : nothing(graph, dtype);
+    return count > 1 ? add_device(graph, blank(NODE_IOTA, dtype, count))
+           : count   ? graph_constant(graph, dtype, (Number){0}, TIER_LITERAL)
+                     : nothing(graph, dtype);
 }
 
 static NodeId add_pointwise(Graph *graph, Node node)
@@ -135,9 +137,9 @@ NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId
 {
     if (primitive == SELECT && (b == c || graph_note(graph, a)->tier == TIER_LITERAL))
         return graph_note(graph, a)->value.integer ? b : c;
-    DType dtype = is_comparison(primitive) ? BOOL
+    DType dtype = is_comparison(primitive)     ? BOOL
                   : primitive == CAST_UNSIGNED ? F32
-                                           : graph_dtype(graph, primitive == SELECT ? b : a);
+                                               : graph_dtype(graph, primitive == SELECT ? b : a);
     Node node = blank(NODE_POINTWISE, dtype, 1);
     node.primitive = (uint8_t)primitive;
     node.flags = dtype == F32 && PRIMITIVES[primitive].unary ? graph->flags : 0;

@@ -33,10 +33,10 @@ typedef enum Tier {
 } Tier;
 
 enum {
-    COARSE = 1,  /* feeds a 16-bit result alone, so a target may approximate */
+    COARSE = 1,    /* feeds a 16-bit result alone, so a target may approximate */
     INTRINSIC = 2, /* on a GPU, CUDA's fast intrinsic: what cuRAND and PyTorch transform their draws with */
-    ROUNDING = 4, /* the cast that ends an op, which the option `relaxed` looks through */
-    CROSSWISE = 8 /* a reduction in parts whose results lie part by part, not result by result */
+    ROUNDING = 4,  /* the cast that ends an op, which the option `relaxed` looks through */
+    CROSSWISE = 8  /* a reduction in parts whose results lie part by part, not result by result */
 };
 
 typedef struct Node {
@@ -60,7 +60,7 @@ typedef struct Direction {
 /* What is known of a node beside its identity. */
 typedef struct NodeNote {
     Tier tier;
-    Number value; /* in this call, for all tiers but the device's */
+    Number value;  /* in this call, for all tiers but the device's */
     int statement; /* that first made it */
     const char *name;
     bool pinned;   /* its value decided a shape or a branch */

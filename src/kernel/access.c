@@ -33,7 +33,8 @@ Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optio
     if (optional && end > room - room / 8) /* the rest is for exchanges */
         return (Memory){.pointer = NONE};
     if (end > room)
-        fail(lowering->job, BZ_UNSUPPORTED, "the schedule needs more than the %lld bytes of shared memory that a block has", (long long)room);
+        fail(lowering->job, BZ_UNSUPPORTED,
+             "the schedule needs more than the %lld bytes of shared memory that a block has", (long long)room);
     kernel->scratch_bytes = end;
     Value offset = index_argument(lowering, FOR_SCRATCH, start, 0, start);
     return (Memory){PURE(kernel, OP_SCRATCH, POINTER, DTYPES[dtype].size, 0, offset), NONE, dtype, true, true};
@@ -42,7 +43,8 @@ Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optio
 static Value length_of(Lowering *lowering, const Memory *memory)
 {
     int size = DTYPES[memory->dtype].size;
-    return index_argument(lowering, FOR_LENGTH, memory->buffer, size, lowering->graph->buffers.items[memory->buffer].bytes / size);
+    return index_argument(lowering, FOR_LENGTH, memory->buffer, size,
+                          lowering->graph->buffers.items[memory->buffer].bytes / size);
 }
 
 /* A CPU's vectors can start anywhere. */
@@ -56,7 +58,11 @@ static Value read(Lowering *lowering, const Memory *memory, Opcode opcode, Value
 {
     int size = DTYPES[memory->dtype].size;
     bool raw = opcode != OP_LOAD_ONE && opcode != OP_GATHER;
-    Instruction instruction = {(uint8_t)opcode, raw ? RAW : size == 8 ? I64 : I32, (uint8_t)size, .serial = memory->ordered};
+    Instruction instruction = {(uint8_t)opcode,
+                               raw         ? RAW
+                               : size == 8 ? I64
+                                           : I32,
+                               (uint8_t)size, .serial = memory->ordered};
     Value loaded = kernel_add(lowering->kernel, instruction, (Value[]){memory->pointer, index, length, NONE});
     return (raw ? kernel_unpack : kernel_decode)(lowering->kernel, loaded, memory->dtype);
 }
@@ -67,7 +73,8 @@ static Value kept_inside(Lowering *lowering, const Memory *memory, Value index, 
         return index;
     Kernel *kernel = lowering->kernel;
     Value length = kernel_convert(kernel, length_of(lowering, memory), type_at(kernel, index));
-    return kernel_select(kernel, kernel_apply(kernel, LESS_UNSIGNED, index, length), index, kernel_integer(kernel, type_at(kernel, index), 0));
+    return kernel_select(kernel, kernel_apply(kernel, LESS_UNSIGNED, index, length), index,
+                         kernel_integer(kernel, type_at(kernel, index), 0));
 }
 
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot)
@@ -76,15 +83,18 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
     int reach = spot_reach(lowering, spot), lanes = lowering->lanes;
     bool ragged = site && site->high != NONE;
     if (spot->varying == NONE && !reach)
-        return read(lowering, memory, OP_LOAD_ONE, kept_inside(lowering, memory, spot_start(lowering, spot), lowering->schedule->interleaved), NONE);
+        return read(lowering, memory, OP_LOAD_ONE,
+                    kept_inside(lowering, memory, spot_start(lowering, spot), lowering->schedule->interleaved), NONE);
     if (spot->varying != NONE || reach >= 2 * lanes || (memory->buffer == NONE && !spot_is_run(lowering, spot))) {
-        return read(lowering, memory, OP_GATHER, kept_inside(lowering, memory, spot_lanes(lowering, spot), ragged), NONE);
+        return read(lowering, memory, OP_GATHER, kept_inside(lowering, memory, spot_lanes(lowering, spot), ragged),
+                    NONE);
     }
     Value vectors[2];
     for (int i = 0; i <= reach / lanes; i++) {
         bool inside = !ragged && spot_is_run(lowering, spot);
         Opcode opcode = !is_aligned(lowering, memory, spot) ? OP_LOAD_ANYWHERE : inside ? OP_LOAD : OP_LOAD_PART;
-        Value start = kernel_apply(kernel, ADD, spot_start(lowering, spot), index_constant(lowering, (int64_t)i * lanes));
+        Value start =
+            kernel_apply(kernel, ADD, spot_start(lowering, spot), index_constant(lowering, (int64_t)i * lanes));
         vectors[i] = read(lowering, memory, opcode, start, opcode == OP_LOAD ? NONE : length_of(lowering, memory));
     }
     return kernel_shuffle(kernel, vectors[0], vectors[reach / lanes], &spot->table);
@@ -93,7 +103,8 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
 /* On a CPU a stray prefetch is harmless. */
 void prefetch_at(Lowering *lowering, const Memory *memory, Value index)
 {
-    ORDERED(lowering->kernel, OP_PREFETCH, VOID, 0, memory->pointer, kept_inside(lowering, memory, index, lowering->threaded));
+    ORDERED(lowering->kernel, OP_PREFETCH, VOID, 0, memory->pointer,
+            kept_inside(lowering, memory, index, lowering->threaded));
 }
 
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value)
@@ -102,7 +113,8 @@ void store_at(Lowering *lowering, const Site *site, const Memory *memory, const 
     Value valid = site ? site->valid : kernel_integer(kernel, FLAG, 1), start = spot_start(lowering, spot);
     bool ragged = site && site->high != NONE;
     if (spot->varying == NONE && !spot_reach(lowering, spot)) {
-        ORDERED(kernel, OP_STORE_ONE, VOID, 0, memory->pointer, start, kernel_encode(kernel, value, memory->dtype), valid);
+        ORDERED(kernel, OP_STORE_ONE, VOID, 0, memory->pointer, start, kernel_encode(kernel, value, memory->dtype),
+                valid);
     } else if (spot_is_run(lowering, spot) && is_aligned(lowering, memory, spot)) {
         Value raw = kernel_pack(kernel, value, memory->dtype);
         if (ragged)
@@ -111,7 +123,8 @@ void store_at(Lowering *lowering, const Site *site, const Memory *memory, const 
             ORDERED(kernel, OP_STORE, VOID, 0, memory->pointer, start, raw, valid);
     } else {
         Value zero = index_constant(lowering, 0), indices = spot_lanes(lowering, spot);
-        Value high = ragged ? site->high : kernel_select(kernel, valid, index_constant(lowering, lowering->lanes), zero);
+        Value high =
+            ragged ? site->high : kernel_select(kernel, valid, index_constant(lowering, lowering->lanes), zero);
         Value bits = kernel_encode(kernel, value, memory->dtype);
         ORDERED(kernel, OP_SCATTER, VOID, 0, memory->pointer, indices, bits, ragged ? site->low : zero, high);
     }
@@ -123,7 +136,8 @@ void store_pair(Lowering *lowering, const Site *site, const Memory *memory, cons
     int lanes = lowering->lanes;
     for (int half = 0; half < 2; half++) {
         Value skipped = index_constant(lowering, (int64_t)half * lanes);
-        Spot run = spot_at(kernel_apply(kernel, ADD, spot_start(lowering, spot), skipped), common_divisor(spot->align, spot->constant), lanes);
+        Spot run = spot_at(kernel_apply(kernel, ADD, spot_start(lowering, spot), skipped),
+                           common_divisor(spot->align, spot->constant), lanes);
         Table woven = {0};
         for (int i = 0; i < lanes; i++)
             woven.at[i] = (int16_t)(i % 2 * lanes + (half * lanes + i) / 2);

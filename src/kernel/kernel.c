@@ -40,7 +40,8 @@ Value kernel_add(Kernel *kernel, Instruction instruction, const Value *operands)
     Value value = intern(kernel->job, &kernel->instructions, &instruction, sizeof instruction);
     if (value == kernel->notes.count)
         PUSH(kernel->job, kernel->notes,
-             (InstructionNote){kernel->time, depth_of(kernel, instruction.scope), lanes && instruction.opcode != OP_FOLD});
+             (InstructionNote){kernel->time, depth_of(kernel, instruction.scope),
+                               lanes && instruction.opcode != OP_FOLD});
     else if (kernel->notes.items[value].time > kernel->time) /* lowering went back to an earlier loop */
         kernel->notes.items[value].time = kernel->time;
     return value;
@@ -59,7 +60,8 @@ Value kernel_integer(Kernel *kernel, int type, int64_t value)
 Value kernel_argument(Kernel *kernel, int type, int variant, uint8_t flags, Argument argument)
 {
     PUSH(kernel->job, kernel->arguments, argument);
-    Instruction instruction = {OP_ARGUMENT, (uint8_t)type, (uint8_t)variant, flags, .detail = kernel->arguments.count - 1};
+    Instruction instruction = {OP_ARGUMENT, (uint8_t)type, (uint8_t)variant, flags,
+                               .detail = kernel->arguments.count - 1};
     Value value = kernel_add(kernel, instruction, (Value[]){NONE});
     kernel->notes.items[value].time = 0;
     return value;
@@ -73,7 +75,8 @@ int kernel_table(Kernel *kernel, const Table *table)
 static bool is_index(const Kernel *kernel, Value value, int64_t wanted)
 {
     const Instruction *instruction = kernel_at(kernel, value);
-    return instruction->opcode == OP_CONSTANT && (instruction->type == INDEX || instruction->type == FLAG) && instruction->detail == wanted;
+    return instruction->opcode == OP_CONSTANT && (instruction->type == INDEX || instruction->type == FLAG) &&
+           instruction->detail == wanted;
 }
 
 Value kernel_apply(Kernel *kernel, Primitive primitive, Value a, Value b)
@@ -130,7 +133,8 @@ static int bits_type(DType dtype)
 static Value undone(const Kernel *kernel, Value value, Opcode opcode, DType dtype)
 {
     const Instruction *instruction = kernel_at(kernel, value);
-    return instruction->opcode == opcode && instruction->variant == dtype && dtype != BOOL ? instruction->operands[0] : NONE;
+    return instruction->opcode == opcode && instruction->variant == dtype && dtype != BOOL ? instruction->operands[0]
+                                                                                           : NONE;
 }
 
 Value kernel_decode(Kernel *kernel, Value bits, DType dtype)
@@ -176,12 +180,21 @@ Value kernel_round_in_pairs(Kernel *kernel, Value value, DType dtype)
 {
     const Instruction *from = kernel_at(kernel, value);
     Primitive primitive = from->variant;
-    if ((dtype != F16 && dtype != BF16) || from->opcode != OP_PRIMITIVE || primitive < ADD || primitive > MUL || !has_lanes(kernel, value) ||
-        !is_exactly(kernel, from->operands[0], dtype) || !is_exactly(kernel, from->operands[1], dtype))
+    if ((dtype != F16 && dtype != BF16) || from->opcode != OP_PRIMITIVE || primitive < ADD || primitive > MUL ||
+        !has_lanes(kernel, value) || !is_exactly(kernel, from->operands[0], dtype) ||
+        !is_exactly(kernel, from->operands[1], dtype))
         return NONE;
     Value a = kernel_pack(kernel, from->operands[0], dtype), b = kernel_pack(kernel, from->operands[1], dtype);
-    Value third = kernel_pack(kernel, kernel_constant(kernel, F32, (Number){.real = primitive == MUL ? -0.0 : primitive == ADD ? 1 : -1}), dtype);
-    return kernel_unpack(kernel, PURE(kernel, OP_PACKED_FMA, RAW, 2, dtype, b, primitive == MUL ? a : third, primitive == MUL ? third : a), dtype);
+    Value third = kernel_pack(kernel,
+                              kernel_constant(kernel, F32,
+                                              (Number){.real = primitive == MUL   ? -0.0
+                                                               : primitive == ADD ? 1
+                                                                                  : -1}),
+                              dtype);
+    return kernel_unpack(
+        kernel,
+        PURE(kernel, OP_PACKED_FMA, RAW, 2, dtype, b, primitive == MUL ? a : third, primitive == MUL ? third : a),
+        dtype);
 }
 
 void kernel_tick(Kernel *kernel)
@@ -208,7 +221,8 @@ const void *kernel_key(const Kernel *kernel, int32_t device, size_t *size)
 {
     const Interner *parts[] = {&kernel->instructions, &kernel->tables};
     int32_t count = kernel->notes.count;
-    *size = sizeof kernel->shape + sizeof device + sizeof count + (size_t)count * sizeof(Instruction) + (size_t)kernel->tables.entries.count * sizeof(Table);
+    *size = sizeof kernel->shape + sizeof device + sizeof count + (size_t)count * sizeof(Instruction) +
+            (size_t)kernel->tables.entries.count * sizeof(Table);
     char *key = job_allocate(kernel->job, *size, 1), *end = mempcpy(key, &kernel->shape, sizeof kernel->shape);
     end = mempcpy(mempcpy(end, &device, sizeof device), &count, sizeof count);
     for (int i = 0; i < LENGTH(parts); i++)
@@ -236,9 +250,11 @@ IntList *kernel_order(const Kernel *kernel)
     for (Value value = 0; value < count; value++) {
         const Instruction *instruction = kernel_at(kernel, value);
         Turn *turn = &turns[value];
-        *turn = (Turn){kernel->notes.items[value].time, instruction->type == VOID || is_loop(instruction), instruction->serial, .value = value};
+        *turn = (Turn){kernel->notes.items[value].time, instruction->type == VOID || is_loop(instruction),
+                       instruction->serial, .value = value};
         for (int i = 0; i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
-            turn->held = turn->held || (turns[instruction->operands[i]].held && turns[instruction->operands[i]].time == turn->time);
+            turn->held = turn->held ||
+                         (turns[instruction->operands[i]].held && turns[instruction->operands[i]].time == turn->time);
         turn->early = !turn->held && instruction->opcode >= OP_LOAD && instruction->opcode <= OP_GATHER;
     }
     for (Value value = count - 1; value >= 0; value--) {

@@ -2,8 +2,8 @@
  *
  * A value is the same in every lane, or has lanes. Pure instructions are deduplicated, and each lives in the innermost
  * loop that one of its operands needs, so invariants are hoisted as they are built. Ordered ones (stores, barriers,
- * reads of memory that the kernel changes) stay where they were made. Sizes appear only as arguments: two launches whose
- * instructions have the same bytes can share one compiled kernel. */
+ * reads of memory that the kernel changes) stay where they were made. Sizes appear only as arguments: two launches
+ * whose instructions have the same bytes can share one compiled kernel. */
 #pragma once
 
 #include "graph/graph.h"
@@ -135,10 +135,10 @@ static inline bool has_lanes(const Kernel *kernel, Value value)
 }
 
 /* Operands are given as the arguments after `detail`. */
-#define PURE(kernel, opcode, type, variant, detail, ...) \
+#define PURE(kernel, opcode, type, variant, detail, ...)                                                       \
     kernel_add((kernel), (Instruction){(opcode), (uint8_t)(type), (uint8_t)(variant), 0, {0}, 0, 0, (detail)}, \
                (const Value[]){__VA_ARGS__, NONE})
-#define ORDERED(kernel, opcode, type, variant, ...) \
+#define ORDERED(kernel, opcode, type, variant, ...)                                                     \
     kernel_add((kernel), (Instruction){(opcode), (uint8_t)(type), (uint8_t)(variant), 0, {0}, 0, 1, 0}, \
                (const Value[]){__VA_ARGS__, NONE})
 

@@ -8,8 +8,8 @@
 #include "base/intern.h"
 #include "base/text.h"
 
-extern const char DEVICE_PHILOX[], DEVICE_MTGP[], DEVICE_SPECIAL[], DEVICE_COMMON[], DEVICE_CPU[], DEVICE_CPU_MEMORY[], DEVICE_CPU_MATH[],
-    DEVICE_CUDA[], DEVICE_CUDA_MEMORY[], DEVICE_CUDA_MATH[];
+extern const char DEVICE_PHILOX[], DEVICE_MTGP[], DEVICE_SPECIAL[], DEVICE_COMMON[], DEVICE_CPU[], DEVICE_CPU_MEMORY[],
+    DEVICE_CPU_MATH[], DEVICE_CUDA[], DEVICE_CUDA_MEMORY[], DEVICE_CUDA_MATH[];
 
 typedef struct Paragraph {
     const char *start, *end;

@@ -87,8 +87,21 @@ int *cached(Job *job, Cache *cache, int64_t a, int64_t b, int64_t c);
 
 /* What an argument is for. With two more numbers this names it, so that equal sizes never merge by accident. */
 typedef enum Purpose {
-    FOR_EXTENT, FOR_TRIPS, FOR_CHUNK, FOR_COEFFICIENT, FOR_CONSTANT, FOR_DIVISOR, FOR_MULTIPLIER, FOR_SHIFT, FOR_START,
-    FOR_SIZE, FOR_LENGTH, FOR_SCRATCH, FOR_BUFFER, FOR_NODE, FOR_FAULT
+    FOR_EXTENT,
+    FOR_TRIPS,
+    FOR_CHUNK,
+    FOR_COEFFICIENT,
+    FOR_CONSTANT,
+    FOR_DIVISOR,
+    FOR_MULTIPLIER,
+    FOR_SHIFT,
+    FOR_START,
+    FOR_SIZE,
+    FOR_LENGTH,
+    FOR_SCRATCH,
+    FOR_BUFFER,
+    FOR_NODE,
+    FOR_FAULT
 } Purpose;
 
 Value index_argument(Lowering *lowering, Purpose purpose, int64_t first, int64_t second, int64_t value);

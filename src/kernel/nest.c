@@ -19,7 +19,7 @@ enum { NARROW_LIMIT = INT32_MAX - (1 << 25), MAX_ARGUMENT_BYTES = 4096 };
 /* A point in the nest: the sums of the counters so far. */
 typedef struct Cursor {
     Value blocks[AXIS_COUNT], local[AXIS_COUNT];
-    Value turn;    /* counts the serial loops' iterations */
+    Value turn; /* counts the serial loops' iterations */
     int opened;
 } Cursor;
 
@@ -31,7 +31,7 @@ typedef struct Nest {
     Site *rows; /* the instances along OUTER */
     int row_count, piece_count;
     const Loop *first, *end; /* the loops whose serial ones are opened next */
-    Total **cross; /* by position in the group, then by instance along INNER */
+    Total **cross;           /* by position in the group, then by instance along INNER */
 } Nest;
 
 static Value apply(Nest *nest, Primitive primitive, Value a, Value b)
@@ -106,7 +106,8 @@ static Range range_of(Nest *nest, const Site *outer, int axis)
     }
     range.origin = range.first;
     if (axis == INNER && lowering->schedule->phased && outer->axes[OUTER].base != NONE) {
-        Value start = apply(nest, MUL, outer->axes[OUTER].base, index_argument(lowering, FOR_EXTENT, INNER, 0, full_extent(nest, INNER)));
+        Value start = apply(nest, MUL, outer->axes[OUTER].base,
+                            index_argument(lowering, FOR_EXTENT, INNER, 0, full_extent(nest, INNER)));
         range.origin = apply(nest, SUB, range.first, apply_constant(nest, AND, start, lowering->lanes - 1));
     }
     return range;
@@ -117,12 +118,14 @@ static Value trips_of(Nest *nest, const Cursor *cursor, const Site *outer, const
 {
     Lowering *lowering = &nest->lowering;
     if (lowering->threaded)
-        return loop->extent ? index_constant(lowering, loop->extent)
-                            : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
+        return loop->extent
+                   ? index_constant(lowering, loop->extent)
+                   : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
     Range range = range_of(nest, outer, loop->axis);
     int64_t early = loop->axis == INNER && lowering->schedule->phased ? lowering->lanes - 1 : 0;
     Value done = apply(nest, ADD, range.first, apply(nest, ADD, cursor->blocks[loop->axis], cursor->local[loop->axis]));
-    Value left = apply_constant(nest, MAX, apply_constant(nest, ADD, apply(nest, SUB, range.end, done), early + loop->step - 1), 0);
+    Value left = apply_constant(
+        nest, MAX, apply_constant(nest, ADD, apply(nest, SUB, range.end, done), early + loop->step - 1), 0);
     left = apply_constant(nest, DIV, left, loop->step);
     return loop->extent ? apply_constant(nest, MIN, left, loop->extent) : left;
 }
@@ -148,10 +151,13 @@ static Cursor open_loops(Nest *nest, Cursor cursor, const Site *outer, int axis)
         if (binding_of(nest, loop) != SERIAL || (axis != NONE && loop->axis != axis))
             continue;
         Value counter = kernel_open(lowering->kernel, OP_LOOP, trips_of(nest, &cursor, outer, loop));
-        cursor.local[loop->axis] = apply(nest, ADD, cursor.local[loop->axis], apply_constant(nest, MUL, counter, loop->step));
+        cursor.local[loop->axis] =
+            apply(nest, ADD, cursor.local[loop->axis], apply_constant(nest, MUL, counter, loop->step));
         if (cursor.opened++)
-            cursor.turn = apply(nest, MUL, cursor.turn, loop->extent ? index_constant(lowering, loop->extent)
-                                : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(schedule, loop)));
+            cursor.turn = apply(
+                nest, MUL, cursor.turn,
+                loop->extent ? index_constant(lowering, loop->extent)
+                             : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(schedule, loop)));
         cursor.turn = apply(nest, ADD, cursor.turn, counter);
     }
     return cursor;
@@ -179,8 +185,8 @@ static bool never_overshoots(const Nest *nest, int axis)
 
 /* What is known of a site's position along an axis, whatever the block and the thread. */
 typedef struct Margins {
-    bool past_start;  /* of a phased row: no lane lies before it */
-    bool inside;      /* its first lane lies before the end */
+    bool past_start; /* of a phased row: no lane lies before it */
+    bool inside;     /* its first lane lies before the end */
     bool wholly_inside;
 } Margins;
 
@@ -198,14 +204,17 @@ static void place(Nest *nest, Site *site, int axis, Value block, Value local, bo
         position = kernel_select(kernel, inside, position, range.origin);
     }
     bool phased = axis == INNER && schedule->phased, early = phased && !known.past_start;
-    int64_t align = !lanes || phased ? 1 : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
+    int64_t align =
+        !lanes || phased ? 1 : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
     site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
     site->local[axis] = local;
     /* A CPU's pointwise kernel allows for a ragged end at no cost, and so serves every size. */
-    bool uneven = (schedule->style == POINTWISE && !lowering->threaded) || align < lowering->lanes || full_extent(nest, axis) % lowering->lanes;
+    bool uneven = (schedule->style == POINTWISE && !lowering->threaded) || align < lowering->lanes ||
+                  full_extent(nest, axis) % lowering->lanes;
     if (lanes && (early || (uneven && !known.wholly_inside))) {
         site->low = early ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
-        site->high = known.wholly_inside ? index_constant(lowering, lowering->lanes) : apply(nest, SUB, range.end, position);
+        site->high =
+            known.wholly_inside ? index_constant(lowering, lowering->lanes) : apply(nest, SUB, range.end, position);
     }
     if (site->high != NONE)
         site->high = kernel_select(kernel, site->valid, site->high, index_constant(lowering, 0));
@@ -231,11 +240,13 @@ static Site instance(Nest *nest, Site site, const Cursor *cursor, int axis, int6
             number /= loop->extent;
         }
     }
-    Margins known = {offset >= nest->lowering.lanes, never_overshoots(nest, axis), looped && fixed && offset + reach < schedule->extents[axis]};
+    Margins known = {offset >= nest->lowering.lanes, never_overshoots(nest, axis),
+                     looped && fixed && offset + reach < schedule->extents[axis]};
     if (schedule->interleaved && axis == OUTER)
         site.axes[axis] = (Spot){NONE, NONE, nest->lowering.lanes, offset, .form = NONE};
     else if (looped || axis == INNER)
-        place(nest, &site, axis, cursor->blocks[axis], apply_constant(nest, ADD, cursor->local[axis], offset), nest->lane_axis == axis, known);
+        place(nest, &site, axis, cursor->blocks[axis], apply_constant(nest, ADD, cursor->local[axis], offset),
+              nest->lane_axis == axis, known);
     return site;
 }
 
@@ -244,7 +255,8 @@ static void end_at_count(Nest *nest, Site *site)
 {
     Lowering *lowering = &nest->lowering;
     Spot flat = spot_of(lowering, site, nest->flat);
-    Value left = apply(nest, SUB, index_argument(lowering, FOR_EXTENT, NONE, 0, lowering->group->space.count), spot_start(lowering, &flat));
+    Value left = apply(nest, SUB, index_argument(lowering, FOR_EXTENT, NONE, 0, lowering->group->space.count),
+                       spot_start(lowering, &flat));
     site->low = index_constant(lowering, 0);
     site->valid = apply(nest, AND, site->valid, apply(nest, LESS, site->low, left));
     site->high = kernel_select(lowering->kernel, site->valid, left, site->low);
@@ -339,7 +351,8 @@ static void start_cross(Nest *nest)
             continue;
         nest->cross[i] = NEW(lowering->job, Total, nest->piece_count);
         for (int k = 0; k < nest->piece_count; k++)
-            nest->cross[i][k] = total_start(lowering, root_at(nest, i)->node, lowering->lanes > 1, serial_trips(nest, INNER) ? 0 : serial_trips(nest, OUTER));
+            nest->cross[i][k] = total_start(lowering, root_at(nest, i)->node, lowering->lanes > 1,
+                                            serial_trips(nest, INNER) ? 0 : serial_trips(nest, OUTER));
     }
 }
 
@@ -356,8 +369,10 @@ static void carry_cross(Nest *nest, int position, const Site *first_row, Value r
         if (!serial_trips(nest, INNER))
             continue;
         Spot spot = cross_spot(nest, &first_row[k]);
-        Value grown = kernel_apply(kernel, total->primitive, load_at(lowering, &first_row[k], &memory, &spot), total->value);
-        store_at(lowering, &first_row[k], &memory, &spot, kernel_select(kernel, apply_constant(nest, EQUAL, row_turn, 0), total->value, grown));
+        Value grown =
+            kernel_apply(kernel, total->primitive, load_at(lowering, &first_row[k], &memory, &spot), total->value);
+        store_at(lowering, &first_row[k], &memory, &spot,
+                 kernel_select(kernel, apply_constant(nest, EQUAL, row_turn, 0), total->value, grown));
     }
 }
 
@@ -387,7 +402,9 @@ static void prefetch_next_rows(Nest *nest, const Site *site)
         int64_t distance = form_pace(lowering->indices, stream->form, OUTER).stride * nest->row_count;
         Spot spot = spot_of(lowering, site, stream->form);
         if (distance)
-            prefetch_at(lowering, &stream->memory, apply(nest, ADD, spot_start(lowering, &spot), index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance)));
+            prefetch_at(lowering, &stream->memory,
+                        apply(nest, ADD, spot_start(lowering, &spot),
+                              index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance)));
     }
 }
 
@@ -399,7 +416,8 @@ static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Sit
     Site *sites = NEW(lowering->job, Site, count);
     for (int i = 0; i < count; i++) {
         int row = i / nest->piece_count;
-        Site outer = nest->reduces ? nest->rows[row] : instance(nest, instance(nest, nest->rows[0], cursor, PART, 0), cursor, OUTER, row);
+        Site outer = nest->reduces ? nest->rows[row]
+                                   : instance(nest, instance(nest, nest->rows[0], cursor, PART, 0), cursor, OUTER, row);
         sites[i] = instance(nest, outer, cursor, INNER, i % nest->piece_count);
         sites[i].pass = pass;
         if (lowering->schedule->interleaved)
@@ -408,7 +426,8 @@ static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Sit
             continue;
         Value slot = apply_constant(nest, ADD, apply_constant(nest, MUL, cursor->turn, count), i);
         if (lowering->threaded)
-            slot = apply(nest, ADD, apply_constant(nest, MUL, slot, kernel->shape.threads), PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
+            slot = apply(nest, ADD, apply_constant(nest, MUL, slot, kernel->shape.threads),
+                         PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
         sites[i].slot = apply_constant(nest, MUL, slot, lowering->lanes);
         sites[i].earlier = earlier ? &earlier[i] : NULL;
     }
@@ -421,7 +440,8 @@ static void add_to_totals(Nest *nest, const Site *sites, int position, Total *to
     NodeId source = graph_node(lowering->graph, root_at(nest, position)->node)->operands[0];
     for (int i = 0; i < nest->row_count * nest->piece_count; i++) {
         Total *total = totals ? &totals[i / nest->piece_count] : &nest->cross[position][i % nest->piece_count];
-        total_add(lowering, total, &sites[i], evaluate(lowering, &sites[i], source, nest->flat), totals && nest->lane_axis == INNER);
+        total_add(lowering, total, &sites[i], evaluate(lowering, &sites[i], source, nest->flat),
+                  totals && nest->lane_axis == INNER);
     }
     for (int i = 0; totals && i < nest->row_count; i++)
         total_carry(lowering, &totals[i]);
@@ -433,14 +453,16 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
     const Group *group = lowering->group;
     IntList due = {0};
     LIST(Total) totals = {0};
-    bool joins_lanes = nest->lane_axis == INNER, lanes = nest->lane_axis == OUTER || (joins_lanes && !lowering->threaded);
+    bool joins_lanes = nest->lane_axis == INNER,
+         lanes = nest->lane_axis == OUTER || (joins_lanes && !lowering->threaded);
     kernel_tick(lowering->kernel);
     for (int i = 0; i < group->roots.count; i++) {
         if (!root_at(nest, i)->reduces || root_at(nest, i)->pass != pass || nest->cross[i])
             continue;
         PUSH(lowering->job, due, i);
         for (int k = 0; k < nest->row_count; k++)
-            PUSH(lowering->job, totals, total_start(lowering, root_at(nest, i)->node, lanes, serial_trips(nest, INNER)));
+            PUSH(lowering->job, totals,
+                 total_start(lowering, root_at(nest, i)->node, lanes, serial_trips(nest, INNER)));
     }
     Cursor cursor = open_loops(nest, *outer, &nest->rows[0], INNER);
     int count = nest->row_count * nest->piece_count;
@@ -454,14 +476,16 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
         }
     }
     store_roots(nest, sites, count, pass);
-    for (int i = 0; lowering->schedule->prefetched && pass == smaller(!lowering->threaded, group->passes - 1) && i < count; i++)
+    for (int i = 0;
+         lowering->schedule->prefetched && pass == smaller(!lowering->threaded, group->passes - 1) && i < count; i++)
         prefetch_next_rows(nest, &sites[i]);
     close_loops(nest, &cursor);
     for (int i = 0; i < totals.count; i++)
         total_finish(lowering, &totals.items[i], joins_lanes);
     totals_exchange(lowering, totals.items, totals.count, serial_trips(nest, OUTER) || serial_trips(nest, PART));
     for (int i = 0; i < totals.count; i++)
-        *cached(lowering->job, &lowering->totals, root_at(nest, due.items[i / nest->row_count])->node, i % nest->row_count, 0) = totals.items[i].value;
+        *cached(lowering->job, &lowering->totals, root_at(nest, due.items[i / nest->row_count])->node,
+                i % nest->row_count, 0) = totals.items[i].value;
     return sites;
 }
 
@@ -469,7 +493,8 @@ static void lower_reductions(Nest *nest, const Cursor *start, const Site *whole)
 {
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
-    lowering->slots = serial_trips(nest, INNER) * nest->row_count * nest->piece_count * kernel->shape.threads * lowering->lanes;
+    lowering->slots =
+        serial_trips(nest, INNER) * nest->row_count * nest->piece_count * kernel->shape.threads * lowering->lanes;
     Cursor parts = open_loops(nest, *start, whole, PART);
     Site part = instance(nest, *whole, &parts, PART, 0);
     start_cross(nest);
@@ -504,15 +529,18 @@ static void start_tile(Nest *nest, const Cursor *cursor, const Site *whole)
     Kernel *kernel = lowering->kernel;
     for (int axis = OUTER; axis <= INNER; axis++)
         lowering->tile[axis] = schedule_tile(lowering->schedule, axis);
-    int64_t across = lowering->tile[OUTER] / lowering->lanes, turns = across * lowering->tile[INNER] / kernel->shape.threads;
+    int64_t across = lowering->tile[OUTER] / lowering->lanes,
+            turns = across * lowering->tile[INNER] / kernel->shape.threads;
     Site part = instance(nest, *whole, cursor, PART, 0);
-    Value first = lowering->threaded ? PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE) : kernel_open(kernel, OP_LOOP, index_constant(lowering, turns));
+    Value first = lowering->threaded ? PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE)
+                                     : kernel_open(kernel, OP_LOOP, index_constant(lowering, turns));
     for (int64_t turn = 0; turn < (lowering->threaded ? turns : 1); turn++) {
         Site site = part;
         Value number = apply_constant(nest, ADD, first, turn * kernel->shape.threads);
         Value down = apply_constant(nest, MUL, apply_constant(nest, MOD, number, across), lowering->lanes);
         place(nest, &site, OUTER, cursor->blocks[OUTER], down, lowering->lanes > 1, (Margins){0});
-        place(nest, &site, INNER, cursor->blocks[INNER], apply_constant(nest, DIV, number, across), false, (Margins){0});
+        place(nest, &site, INNER, cursor->blocks[INNER], apply_constant(nest, DIV, number, across), false,
+              (Margins){0});
         PUSH(lowering->job, lowering->gatherers, site);
     }
     if (!lowering->threaded)
@@ -573,23 +601,30 @@ Kernel *lower_group(Plan *plan, const Group *group)
     Kernel *kernel = NEW(job, Kernel, 1);
     *kernel = (Kernel){job, shape_of(plan, group), .scope = NONE};
     kernel->blocks = schedule_product(schedule, NONE, BLOCK) * kernel->shape.cluster;
-    Nest nest = {{job, plan, plan->graph, &plan->indices, group, schedule, kernel, kernel->shape.lanes, plan->machine->threaded},
-                 .reduces = group->space.kept != NONE,
-                 .lane_axis = schedule_lane_axis(schedule),
-.first = schedule->loops, .end = schedule->loops + schedule->loop_count,
-                 .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
-                 .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
+    Nest nest = {
+        {job, plan, plan->graph, &plan->indices, group, schedule, kernel, kernel->shape.lanes, plan->machine->threaded},
+        .reduces = group->space.kept != NONE,
+        .lane_axis = schedule_lane_axis(schedule),
+        .first = schedule->loops,
+        .end = schedule->loops + schedule->loop_count,
+        .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
+        .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
     nest.flat = form_constant(&plan->indices, 0);
     for (int axis = 0; axis < AXIS_COUNT; axis++) {
         FormId variable = form_variable(&plan->indices, axis, full_extent(&nest, axis));
-        nest.flat = form_add(&plan->indices, nest.flat, 1, form_through(&plan->indices, variable, &schedule->maps[axis]));
+        nest.flat =
+            form_add(&plan->indices, nest.flat, 1, form_through(&plan->indices, variable, &schedule->maps[axis]));
     }
     nest.row = form_variable(&plan->indices, OUTER, full_extent(&nest, OUTER));
     nest.part = form_variable(&plan->indices, PART, full_extent(&nest, PART));
 
     Value zero = index_constant(&nest.lowering, 0);
     Cursor cursor = {{zero, zero, zero}, {zero, zero, zero}, zero};
-    Site whole = {nest.lowering.site_count++, {spot_at(NONE, 1, 0), spot_at(NONE, 1, 0), spot_at(zero, 1, 0)}, kernel_integer(kernel, FLAG, 1), NONE, NONE};
+    Site whole = {nest.lowering.site_count++,
+                  {spot_at(NONE, 1, 0), spot_at(NONE, 1, 0), spot_at(zero, 1, 0)},
+                  kernel_integer(kernel, FLAG, 1),
+                  NONE,
+                  NONE};
     Value block = kernel_open(kernel, OP_BLOCKS, NONE);
     deal(&nest, deal(&nest, block, CLUSTER, cursor.local), BLOCK, cursor.blocks);
     deal(&nest, PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE), THREAD, cursor.local);
@@ -599,6 +634,7 @@ Kernel *lower_group(Plan *plan, const Group *group)
         lower_elements(&nest, &cursor, &whole);
     kernel_close(kernel);
     if (kernel->arguments.count * 8 > MAX_ARGUMENT_BYTES || (plan->machine->threaded && kernel->blocks > INT32_MAX))
-        fail(job, BZ_UNSUPPORTED, "a kernel needs more %s than a launch can have", kernel->blocks > INT32_MAX ? "blocks" : "arguments");
+        fail(job, BZ_UNSUPPORTED, "a kernel needs more %s than a launch can have",
+             kernel->blocks > INT32_MAX ? "blocks" : "arguments");
     return kernel;
 }

@@ -88,7 +88,11 @@ static const char *const PRIMITIVE_SPELLINGS[PRIMITIVE_COUNT][3] = {
 
 static const char *type_name(int type)
 {
-    return type == INDEX ? "index" : type == FLAG ? "flag" : type == WORD ? "uint64_t" : type == BOOL ? "boolean" : DTYPES[type].short_name;
+    return type == INDEX  ? "index"
+           : type == FLAG ? "flag"
+           : type == WORD ? "uint64_t"
+           : type == BOOL ? "boolean"
+                          : DTYPES[type].short_name;
 }
 
 static bool is_wide(int type)
@@ -99,7 +103,8 @@ static bool is_wide(int type)
 static void print_type(Printer *printer, const Instruction *instruction)
 {
     if (instruction->type == POINTER)
-        text_print(&printer->text, "%suint%d_t *", instruction->flags & READ_ONLY ? "const " : "", 8 * instruction->variant);
+        text_print(&printer->text, "%suint%d_t *", instruction->flags & READ_ONLY ? "const " : "",
+                   8 * instruction->variant);
     else if (instruction->type == RAW)
         text_print(&printer->text, "RAW(uint%d_t)", 8 * instruction->variant);
     else
@@ -123,7 +128,12 @@ static void print_name(Printer *printer, Value value)
 /* What turns a scalar into data of this type. */
 static const char *spreader(int type)
 {
-    return type == F32 ? "F32" : type == F64 ? "F64" : type == I32 ? "I32" : type == I64 ? "I64" : type == BOOL ? "TRUTH" : "";
+    return type == F32    ? "F32"
+           : type == F64  ? "F64"
+           : type == I32  ? "I32"
+           : type == I64  ? "I64"
+           : type == BOOL ? "TRUTH"
+                          : "";
 }
 
 static void print_constant(Printer *printer, int type, Number value)
@@ -133,7 +143,8 @@ static void print_constant(Printer *printer, int type, Number value)
     if (type == INDEX || type == FLAG) {
         text_print(text, value.integer < 0 ? "(%" PRId64 ")" : "%" PRId64, value.integer);
     } else if (real && !isfinite(value.real)) {
-        text_print(text, "decode_%s(%s(0x%" PRIx64 "))", type_name(type), type == F32 ? "I32" : "I64", number_encode(value, (DType)type));
+        text_print(text, "decode_%s(%s(0x%" PRIx64 "))", type_name(type), type == F32 ? "I32" : "I64",
+                   number_encode(value, (DType)type));
     } else {
         text_print(text, "%s(", spreader(type));
         if (real)
@@ -147,7 +158,8 @@ static void print_constant(Printer *printer, int type, Number value)
 static bool is_array(const Printer *printer, Value value)
 {
     int type = type_at(printer->kernel, value);
-    return printer->dialect->threaded && has_lanes(printer->kernel, value) && type != RAW && (!printer->run[value] || printer->escapes[value]);
+    return printer->dialect->threaded && has_lanes(printer->kernel, value) && type != RAW &&
+           (!printer->run[value] || printer->escapes[value]);
 }
 
 static void print_operand(Printer *printer, Value value, bool by_lane)
@@ -187,7 +199,8 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
             text_print(text, is_wide(source) ? "63" : "31");
             break;
         case 'D':
-            text_print(text, "%s", DTYPES[instruction->type == RAW ? instruction->detail : instruction->variant].short_name);
+            text_print(text, "%s",
+                       DTYPES[instruction->type == RAW ? instruction->detail : instruction->variant].short_name);
             break;
         case 'E':
             text_print(text, "uint%d_t", 8 * instruction->variant);
@@ -227,13 +240,16 @@ static const char *primitive_pattern(const Printer *printer, Primitive primitive
     if (primitive == CAST)
         return cast_pattern(printer, from, to);
     if (primitive == SELECT)
-        return from == FLAG || !masks ? "$0 ? $1 : $2" : is_wide(to) ? "choose(convert(i64, $0), $1, $2)" : "choose($0, $1, $2)";
+        return from == FLAG || !masks ? "$0 ? $1 : $2"
+               : is_wide(to)          ? "choose(convert(i64, $0), $1, $2)"
+                                      : "choose($0, $1, $2)";
     if (primitive == NOT && from == BOOL)
         return masks ? "~$0" : "!$0";
     const char *pattern = PRIMITIVE_SPELLINGS[primitive][from > NO_DTYPE ? 2 : !is_floating((DType)from)];
     if (!pattern)
         return math_pattern(printer, primitive, to, flags);
-    return masks && is_comparison(primitive) && is_wide(from) ? format(printer->job, "convert(boolean, %s)", pattern) : pattern;
+    return masks && is_comparison(primitive) && is_wide(from) ? format(printer->job, "convert(boolean, %s)", pattern)
+                                                              : pattern;
 }
 
 static void start_line(Printer *printer)
@@ -252,7 +268,8 @@ static void print_table(Printer *printer, const Instruction *instruction)
         text_print(&printer->text, "%s", i ? ", " : "");
         if (threaded && shuffles)
             print_operand(printer, instruction->operands[table->at[i] / lanes], false);
-        text_print(&printer->text, threaded && shuffles ? ".at[%d]" : "%d", threaded && shuffles ? table->at[i] % lanes : table->at[i]);
+        text_print(&printer->text, threaded && shuffles ? ".at[%d]" : "%d",
+                   threaded && shuffles ? table->at[i] % lanes : table->at[i]);
     }
     text_print(&printer->text, threaded ? "}}" : shuffles ? ")" : "}");
 }
@@ -299,7 +316,11 @@ static void print_statement(Printer *printer, Value value)
     else if (instruction->opcode == OP_FOLD)
         print_fold(printer, instruction);
     else if (instruction->opcode == OP_PRIMITIVE)
-        print_pattern(printer, instruction, primitive_pattern(printer, instruction->variant, type_at(printer->kernel, instruction->operands[0]), instruction->type, instruction->flags), by_lane);
+        print_pattern(printer, instruction,
+                      primitive_pattern(printer, instruction->variant,
+                                        type_at(printer->kernel, instruction->operands[0]), instruction->type,
+                                        instruction->flags),
+                      by_lane);
     else
         print_pattern(printer, instruction, SPELLINGS[instruction->opcode].pattern, by_lane);
     text_print(&printer->text, ";\n");
@@ -370,7 +391,8 @@ static void print_loop(Printer *printer, Value loop)
     if (bare) {
         text_print(&printer->text, "index v%d = block_index();\n", loop);
     } else {
-        text_print(&printer->text, "%sfor (index v%d = %s; v%d < ", blocks ? "" : "ROLLED ", loop, blocks ? "(index)first" : "0", loop);
+        text_print(&printer->text, "%sfor (index v%d = %s; v%d < ", blocks ? "" : "ROLLED ", loop,
+                   blocks ? "(index)first" : "0", loop);
         print_pattern(printer, instruction, blocks ? "last" : "$0", false);
         text_print(&printer->text, "; v%d++) {\n", loop);
     }
@@ -429,8 +451,15 @@ const char *kernel_name(Job *job, const KernelShape *shape)
 const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *dialect)
 {
     Job *job = kernel->job;
-    Printer printer = {job, kernel, library, dialect, kernel_order(kernel), {.job = job}, 1,
-                       NEW(job, int, kernel->notes.count), NEW(job, bool, kernel->notes.count)};
+    Printer printer = {job,
+                       kernel,
+                       library,
+                       dialect,
+                       kernel_order(kernel),
+                       {.job = job},
+                       1,
+                       NEW(job, int, kernel->notes.count),
+                       NEW(job, bool, kernel->notes.count)};
     if (dialect->threaded)
         find_runs(&printer);
     print_arguments(&printer);
@@ -438,7 +467,8 @@ const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *
     print_body(&printer, NONE);
     text_print(&printer.text, "}\n");
     Text source = {.job = job};
-    text_print(&source, "#define LANES %d\n#define INDEX_BITS %d\n\n", kernel->shape.lanes, 8 * DTYPES[kernel->shape.index_type].size);
+    text_print(&source, "#define LANES %d\n#define INDEX_BITS %d\n\n", kernel->shape.lanes,
+               8 * DTYPES[kernel->shape.index_type].size);
     library_take(library, printer.text.bytes, &source);
     text_add(&source, printer.text.bytes, printer.text.length);
     return source.bytes;

@@ -49,7 +49,8 @@ void total_add(Lowering *lowering, Total *total, const Site *site, Value value, 
         value = mask_at(lowering, site, value, identity);
     if (joins_lanes && lowering->threaded)
         value = fold(kernel, total, value);
-    total->value = join(kernel, total, total->value, partial ? value : kernel_select(kernel, site->valid, value, identity));
+    total->value =
+        join(kernel, total, total->value, partial ? value : kernel_select(kernel, site->valid, value, identity));
 }
 
 static Value read_variable(Kernel *kernel, Value variable)
@@ -65,7 +66,8 @@ void total_carry(Lowering *lowering, Total *total)
     Value before = read_variable(kernel, total->variable), after = join(kernel, total, before, total->value);
     if (total->error != NONE) {
         Value lost = kernel_apply(kernel, ADD, kernel_apply(kernel, SUB, before, after), total->value);
-        ORDERED(kernel, OP_ASSIGN, VOID, 0, total->error, kernel_apply(kernel, ADD, read_variable(kernel, total->error), lost));
+        ORDERED(kernel, OP_ASSIGN, VOID, 0, total->error,
+                kernel_apply(kernel, ADD, read_variable(kernel, total->error), lost));
     }
     ORDERED(kernel, OP_ASSIGN, VOID, 0, total->variable, after);
 }
@@ -78,7 +80,8 @@ void total_finish(Lowering *lowering, Total *total, bool joins_lanes)
     if (total->error != NONE) {
         Value infinity = kernel_constant(kernel, type_at(kernel, total->value), (Number){.real = INFINITY});
         Value finite = kernel_apply(kernel, LESS, kernel_apply(kernel, ABS, total->value, NONE), infinity);
-        total->value = kernel_select(kernel, finite, kernel_apply(kernel, ADD, total->value, read_variable(kernel, total->error)), total->value);
+        total->value = kernel_select(
+            kernel, finite, kernel_apply(kernel, ADD, total->value, read_variable(kernel, total->error)), total->value);
     }
     if (joins_lanes && !lowering->threaded)
         total->value = fold(kernel, total, total->value);
@@ -89,7 +92,8 @@ static void butterfly(Lowering *lowering, Total *total, int64_t first, int64_t e
 {
     Kernel *kernel = lowering->kernel;
     for (int64_t bit = first; bit < smaller(end, WARP); bit *= 2) {
-        Value other = ORDERED(kernel, OP_EXCHANGE, type_at(kernel, total->value), 0, total->value, index_constant(lowering, bit));
+        Value other =
+            ORDERED(kernel, OP_EXCHANGE, type_at(kernel, total->value), 0, total->value, index_constant(lowering, bit));
         total->value = join(kernel, total, total->value, other);
     }
 }
@@ -109,7 +113,8 @@ static Memory *post(Lowering *lowering, const Total *totals, int count, Opcode b
     Memory *boxes = NEW(lowering->job, Memory, count);
     for (int i = 0; i < count; i++) {
         int64_t lanes = has_lanes(kernel, totals[i].value) ? lowering->lanes : 1;
-        boxes[i] = scratch_memory(lowering, (DType)type_at(kernel, totals[i].value), lanes * kernel->shape.threads, false);
+        boxes[i] =
+            scratch_memory(lowering, (DType)type_at(kernel, totals[i].value), lanes * kernel->shape.threads, false);
         Spot own = mailbox(lowering, &totals[i], PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
         store_at(lowering, NULL, &boxes[i], &own, totals[i].value);
     }
@@ -135,7 +140,8 @@ static void across_threads(Lowering *lowering, Total *totals, int count, int64_t
         for (int64_t warp = 0; warp < (shares ? 1 : warps); warp++) {
             Value offset = index_constant(lowering, warp * apart);
             if (shares) /* warp k's copy at position k, so that no two share a bank */
-                offset = kernel_apply(kernel, MUL, kernel_apply(kernel, AND, thread, index_constant(lowering, stride * (warps - 1))),
+                offset = kernel_apply(kernel, MUL,
+                                      kernel_apply(kernel, AND, thread, index_constant(lowering, stride * (warps - 1))),
                                       index_constant(lowering, apart / stride + 1));
             Spot spot = mailbox(lowering, &totals[i], kernel_apply(kernel, ADD, leader, offset));
             joined = join(kernel, &totals[i], joined, load_at(lowering, NULL, &boxes[i], &spot));
@@ -155,7 +161,8 @@ static void across_cluster(Lowering *lowering, Total *totals, int count, int64_t
         Spot spot = mailbox(lowering, &totals[i], leader);
         Value index = spot_reach(lowering, &spot) ? spot_lanes(lowering, &spot) : leader, joined = NONE;
         for (int block = 0; block < kernel->shape.cluster; block++) {
-            Value bits = ORDERED(kernel, OP_LOAD_REMOTE, DTYPES[boxes[i].dtype].size == 8 ? I64 : I32, 0, boxes[i].pointer, index, index_constant(lowering, block));
+            Value bits = ORDERED(kernel, OP_LOAD_REMOTE, DTYPES[boxes[i].dtype].size == 8 ? I64 : I32, 0,
+                                 boxes[i].pointer, index, index_constant(lowering, block));
             joined = join(kernel, &totals[i], joined, kernel_decode(kernel, bits, boxes[i].dtype));
         }
         totals[i].value = joined;

@@ -1,5 +1,6 @@
-/* Turns index forms into instructions. As long as it can, a spot stays one scalar plus offsets that are known now, since
- * that is what a vector access needs. Only a division or a window that cuts through a vector is done lane by lane. */
+/* Turns index forms into instructions. As long as it can, a spot stays one scalar plus offsets that are known now,
+ * since that is what a vector access needs. Only a division or a window that cuts through a vector is done lane by
+ * lane. */
 #include <stdlib.h>
 
 #include "base/integer.h"
@@ -41,7 +42,8 @@ void divide_index(Lowering *lowering, Value value, int64_t divisor, int64_t owne
     Kernel *kernel = lowering->kernel;
     int shift = ceil_log2(divisor), bits = kernel->shape.index_type == I32 ? 31 : 63;
     __extension__ unsigned __int128 power = (unsigned __int128)1 << (bits + shift);
-    Value multiplier = index_argument(lowering, FOR_MULTIPLIER, owner, divisor, (int64_t)((power - 1) / (uint64_t)divisor + 1));
+    Value multiplier =
+        index_argument(lowering, FOR_MULTIPLIER, owner, divisor, (int64_t)((power - 1) / (uint64_t)divisor + 1));
     Value distance = index_argument(lowering, FOR_SHIFT, owner, divisor, shift);
     *quotient = PURE(kernel, OP_QUOTIENT, type_at(kernel, value), 0, 0, value, multiplier, distance);
     if (!remainder)
@@ -86,7 +88,8 @@ static Value plus(Kernel *kernel, Value a, Value b)
 
 Value spot_start(Lowering *lowering, const Spot *spot)
 {
-    Value constant = spot->constant ? index_argument(lowering, FOR_CONSTANT, spot->form, spot->constant, spot->constant) : NONE;
+    Value constant =
+        spot->constant ? index_argument(lowering, FOR_CONSTANT, spot->form, spot->constant, spot->constant) : NONE;
     Value start = plus(lowering->kernel, spot->base, constant);
     return start == NONE ? index_constant(lowering, 0) : start;
 }
@@ -94,7 +97,9 @@ Value spot_start(Lowering *lowering, const Spot *spot)
 static Value table_lanes(Lowering *lowering, const Spot *spot)
 {
     Kernel *kernel = lowering->kernel;
-    return spot_reach(lowering, spot) ? PURE(kernel, OP_TABLE, kernel->shape.index_type, 0, kernel_table(kernel, &spot->table), NONE) : NONE;
+    return spot_reach(lowering, spot)
+               ? PURE(kernel, OP_TABLE, kernel->shape.index_type, 0, kernel_table(kernel, &spot->table), NONE)
+               : NONE;
 }
 
 Value spot_lanes(Lowering *lowering, const Spot *spot)
@@ -109,7 +114,8 @@ Value spot_lanes(Lowering *lowering, const Spot *spot)
 /* Whether every lane lies in the same stretch, however the index is cut into stretches of this size. */
 static bool stays_within(const Lowering *lowering, const Spot *spot, int64_t size)
 {
-    return spot->varying == NONE && common_divisor(common_divisor(spot->align, spot->constant), size) > spot_reach(lowering, spot);
+    return spot->varying == NONE &&
+           common_divisor(common_divisor(spot->align, spot->constant), size) > spot_reach(lowering, spot);
 }
 
 static Spot spot_divide(Lowering *lowering, const Spot *spot, int64_t divisor, int64_t owner, bool remainder)
@@ -118,17 +124,21 @@ static Spot spot_divide(Lowering *lowering, const Spot *spot, int64_t divisor, i
     int64_t align = common_divisor(spot->align, spot->constant);
     Value parts[2];
     if (spot->base == NONE && spot->varying == NONE && !spot_reach(lowering, spot) && lowering->schedule->interleaved)
-        return (Spot){NONE, NONE, lowering->lanes, remainder ? spot->constant % divisor : spot->constant / divisor, .form = NONE};
+        return (Spot){NONE, NONE, lowering->lanes, remainder ? spot->constant % divisor : spot->constant / divisor,
+                      .form = NONE};
     if (spot->varying == NONE && align % divisor == 0) {
         Spot result = spot_at(NONE, lowering->lanes, 0);
         if (!remainder)
-            result = spot_at(kernel_apply(kernel, SHIFT_RIGHT, spot_start(lowering, spot), index_constant(lowering, ceil_log2(divisor))), align / divisor, 0);
+            result = spot_at(kernel_apply(kernel, SHIFT_RIGHT, spot_start(lowering, spot),
+                                          index_constant(lowering, ceil_log2(divisor))),
+                             align / divisor, 0);
         for (int i = 0; i < lowering->lanes; i++)
             result.table.at[i] = (int16_t)(remainder ? spot->table.at[i] % divisor : spot->table.at[i] / divisor);
         return result;
     }
     bool together = stays_within(lowering, spot, divisor);
-    divide_index(lowering, together ? spot_start(lowering, spot) : spot_lanes(lowering, spot), divisor, owner, &parts[0], remainder ? &parts[1] : NULL);
+    divide_index(lowering, together ? spot_start(lowering, spot) : spot_lanes(lowering, spot), divisor, owner,
+                 &parts[0], remainder ? &parts[1] : NULL);
     if (!together)
         return spot_varying(parts[remainder]);
     if (!remainder)
@@ -163,10 +173,12 @@ static Spot window_spot(Lowering *lowering, const Site *site, const Term *term)
     Bound bound = {term->base, term->detail, term->extent};
     Spot spot = spot_of(lowering, site, term->base);
     Value offset = from_start(lowering, &spot, bound);
-    offset = kernel_select(kernel, within(lowering, offset, bound), offset, kernel_integer(kernel, type_at(kernel, offset), 0));
+    offset = kernel_select(kernel, within(lowering, offset, bound), offset,
+                           kernel_integer(kernel, type_at(kernel, offset), 0));
     if (type_at(kernel, offset) != INDEX)
         return spot_varying(offset);
-    return (Spot){offset, NONE, common_divisor(common_divisor(spot.align, spot.constant), bound.start), 0, spot.table, NONE};
+    return (Spot){offset, NONE,       common_divisor(common_divisor(spot.align, spot.constant), bound.start),
+                  0,      spot.table, NONE};
 }
 
 static Spot data_spot(Lowering *lowering, const Site *site, const Term *term)
@@ -198,9 +210,9 @@ static void add_summand(Lowering *lowering, Spot *sum, const Spot *term, Summand
 {
     Kernel *kernel = lowering->kernel;
     bool patterned = spot_reach(lowering, term), small = patterned && llabs(summand.coefficient) <= LONGEST_LANE_STRIDE;
-    Value factor = small || summand.coefficient == 1
-                       ? index_constant(lowering, summand.coefficient)
-                       : index_argument(lowering, FOR_COEFFICIENT, summand.term, summand.coefficient, summand.coefficient);
+    Value factor = small || summand.coefficient == 1 ? index_constant(lowering, summand.coefficient)
+                                                     : index_argument(lowering, FOR_COEFFICIENT, summand.term,
+                                                                      summand.coefficient, summand.coefficient);
     sum->constant += term->constant * summand.coefficient;
     if (term->base != NONE)
         sum->base = plus(kernel, sum->base, kernel_apply(kernel, MUL, term->base, factor));

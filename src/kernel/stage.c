@@ -42,7 +42,8 @@ static const Site *stager_of(Lowering *lowering, const Site *site, NodeId id, Fo
         if ((wanted || !lowering->threaded || !earlier->pass) && known_at(lowering, earlier, id, form))
             source = earlier;
     const Known *known = source && !wanted ? known_at(lowering, source, id, form) : NULL;
-    bool cheap = known && ((!lowering->threaded && known->work < WORTH_KEEPING) || (lowering->lanes > 1 && !has_lanes(lowering->kernel, known->value)));
+    bool cheap = known && ((!lowering->threaded && known->work < WORTH_KEEPING) ||
+                           (lowering->lanes > 1 && !has_lanes(lowering->kernel, known->value)));
     return cheap ? NULL : source;
 }
 
@@ -57,7 +58,9 @@ static Value from_earlier_pass(Lowering *lowering, const Site *site, NodeId id, 
     Known *known = known_at(lowering, source, id, node->count == 1 ? form_constant(lowering->indices, 0) : form);
     Value *pointer = cached(lowering->job, &lowering->stages, id, form, 0);
     if (*pointer == NONE)
-        *pointer = scratch_memory(lowering, node->dtype, lowering->slots, graph_note(lowering->graph, id)->placement != STAGED).pointer;
+        *pointer =
+            scratch_memory(lowering, node->dtype, lowering->slots, graph_note(lowering->graph, id)->placement != STAGED)
+                .pointer;
     Memory memory = memory_at(*pointer, node->dtype);
     Spot spot = spot_at(source->slot, lowering->lanes, lowering->lanes);
     if (memory.pointer != NONE && !known->staged)
@@ -104,11 +107,13 @@ static Value fill_tile(Lowering *lowering, NodeId id, FormId form, DType dtype)
         return NONE;
     Place here = move_to(kernel, (Place){lowering->gatherers.items[0].scope, lowering->gatherers.items[0].time});
     Memory memory = scratch_memory(lowering, dtype, count, false);
-    for (const Site *site = lowering->gatherers.items; site < lowering->gatherers.items + lowering->gatherers.count; site++) {
+    for (const Site *site = lowering->gatherers.items; site < lowering->gatherers.items + lowering->gatherers.count;
+         site++) {
         Value value = evaluate(lowering, site, id, form);
         Spot spot = lowering->threaded ? tile_spot(lowering, site->local[OUTER], width + 1, site->local[INNER], true)
                                        : tile_spot(lowering, site->local[INNER], height, site->local[OUTER], false);
-        store_at(lowering, NULL, &memory, &spot, type_at(kernel, value) == BOOL ? kernel_encode(kernel, value, BOOL) : value);
+        store_at(lowering, NULL, &memory, &spot,
+                 type_at(kernel, value) == BOOL ? kernel_encode(kernel, value, BOOL) : value);
     }
     if (!lowering->threaded) {
         move_to(kernel, (Place){lowering->tile_scope, lowering->tile_time});
@@ -133,7 +138,8 @@ static Value from_tile(Lowering *lowering, const Site *site, NodeId id, FormId f
     if (pointer == NONE)
         return NONE;
     Memory memory = memory_at(pointer, dtype);
-    Spot spot = tile_spot(lowering, site->local[OUTER], lowering->tile[INNER] + lowering->threaded, site->local[INNER], false);
+    Spot spot =
+        tile_spot(lowering, site->local[OUTER], lowering->tile[INNER] + lowering->threaded, site->local[INNER], false);
     if (lowering->threaded && lowering->lanes > 1)
         spot = (Spot){NONE, spot_lanes(lowering, &spot), 1, .form = NONE};
     Value value = load_at(lowering, NULL, &memory, &spot);

@@ -27,7 +27,9 @@ static Value host_value(Lowering *lowering, NodeId id)
         return kernel_constant(kernel, wide, note->value);
     Value *value = cached(lowering->job, &lowering->arguments, FOR_NODE, id, 0);
     if (*value == NONE) {
-        Argument argument = note->tier == TIER_HOST ? (Argument){ARGUMENT_NODE, id} : (Argument){ARGUMENT_BITS, (int64_t)number_encode(note->value, wide)};
+        Argument argument = note->tier == TIER_HOST
+                                ? (Argument){ARGUMENT_NODE, id}
+                                : (Argument){ARGUMENT_BITS, (int64_t)number_encode(note->value, wide)};
         *value = kernel_argument(kernel, wide == BOOL ? I32 : (int)wide, 0, 0, argument);
         kernel->notes.items[*value].name = note->name;
     }
@@ -39,10 +41,13 @@ static Value to_integer(Kernel *kernel, Value value, DType to)
 {
     int from = type_at(kernel, value);
     double limit = ldexp(1, 8 * DTYPES[to].size - 1);
-    Value fits = kernel_apply(kernel, LESS, kernel_apply(kernel, ABS, value, NONE), kernel_constant(kernel, from, (Number){.real = limit}));
+    Value fits = kernel_apply(kernel, LESS, kernel_apply(kernel, ABS, value, NONE),
+                              kernel_constant(kernel, from, (Number){.real = limit}));
     Value zero = kernel_integer(kernel, from, 0), end = kernel_integer(kernel, to, 0);
-    end = kernel_select(kernel, kernel_apply(kernel, LESS, value, zero), kernel_integer(kernel, to, dtype_lowest_integer(to)), end);
-    end = kernel_select(kernel, kernel_apply(kernel, LESS, zero, value), kernel_integer(kernel, to, dtype_highest_integer(to)), end);
+    end = kernel_select(kernel, kernel_apply(kernel, LESS, value, zero),
+                        kernel_integer(kernel, to, dtype_lowest_integer(to)), end);
+    end = kernel_select(kernel, kernel_apply(kernel, LESS, zero, value),
+                        kernel_integer(kernel, to, dtype_highest_integer(to)), end);
     return kernel_select(kernel, fits, kernel_convert(kernel, kernel_select(kernel, fits, value, zero), to), end);
 }
 
@@ -50,9 +55,12 @@ static Value cast_value(Kernel *kernel, Value value, DType to)
 {
     DType from = (DType)type_at(kernel, value), wide = DTYPES[to].wide;
     if (from == BOOL && to != BOOL)
-        return kernel_select(kernel, value, kernel_constant(kernel, wide, number_convert((Number){1}, I64, wide)), kernel_integer(kernel, wide, 0));
+        return kernel_select(kernel, value, kernel_constant(kernel, wide, number_convert((Number){1}, I64, wide)),
+                             kernel_integer(kernel, wide, 0));
     if (from != wide)
-        value = to == BOOL ? truth_of(kernel, value) : is_floating(from) && !is_floating(to) ? to_integer(kernel, value, wide) : kernel_convert(kernel, value, wide);
+        value = to == BOOL                              ? truth_of(kernel, value)
+                : is_floating(from) && !is_floating(to) ? to_integer(kernel, value, wide)
+                                                        : kernel_convert(kernel, value, wide);
     return to == wide ? value : PURE(kernel, OP_ROUND, wide, to, 0, value);
 }
 
@@ -68,13 +76,16 @@ static void report(Lowering *lowering, const Site *site, Value bad, int64_t faul
     ORDERED(kernel, OP_FAULT, VOID, 0, pointer, masked, index_constant(lowering, fault));
 }
 
-/* Compares int32 lanes with one int64 in 32 bits, as a position is compared with a row's label. NONE for other values. */
+/* Compares int32 lanes with one int64 in 32 bits, as a position is compared with a row's label. NONE for other values.
+ */
 static Value narrow_equality(Kernel *kernel, Value lanes, Value one)
 {
     const Instruction *cast = kernel_at(kernel, lanes);
-    if (cast->opcode != OP_PRIMITIVE || cast->variant != CAST || cast->type != I64 || type_at(kernel, cast->operands[0]) != I32 || has_lanes(kernel, one))
+    if (cast->opcode != OP_PRIMITIVE || cast->variant != CAST || cast->type != I64 ||
+        type_at(kernel, cast->operands[0]) != I32 || has_lanes(kernel, one))
         return NONE;
-    Value low = kernel_convert(kernel, one, I32), fits = kernel_apply(kernel, EQUAL, kernel_convert(kernel, low, I64), one);
+    Value low = kernel_convert(kernel, one, I32),
+          fits = kernel_apply(kernel, EQUAL, kernel_convert(kernel, low, I64), one);
     return kernel_apply(kernel, AND, kernel_apply(kernel, EQUAL, cast->operands[0], low), fits);
 }
 
@@ -84,7 +95,8 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
     Primitive primitive = node->primitive;
     DType from = graph_dtype(lowering->graph, node->operands[0]);
     if (primitive == CAST) {
-        Value paired = lowering->threaded && from == F32 ? kernel_round_in_pairs(kernel, operands[0], node->dtype) : NONE;
+        Value paired =
+            lowering->threaded && from == F32 ? kernel_round_in_pairs(kernel, operands[0], node->dtype) : NONE;
         return paired != NONE ? paired : cast_value(kernel, operands[0], node->dtype);
     }
     if (primitive == BITCAST)
@@ -98,7 +110,8 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
         if (narrow != NONE)
             return narrow;
     }
-    bool as_numbers = from == BOOL && primitive != SELECT && primitive != AND && primitive != OR && primitive != XOR && primitive != NOT;
+    bool as_numbers = from == BOOL && primitive != SELECT && primitive != AND && primitive != OR && primitive != XOR &&
+                      primitive != NOT;
     for (int i = 0; as_numbers && operands[i] != NONE; i++)
         operands[i] = cast_value(kernel, operands[i], I32);
     DType type = as_numbers && !is_comparison(primitive) ? I32 : DTYPES[node->dtype].wide;
@@ -109,13 +122,16 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
 
 /* Where each lane's word lies among consecutive blocks, with `blocks` of them from each subsequence. False if the
  * lanes need more than four vectors of words. */
-static bool word_pattern(const Lowering *lowering, const Spot *subsequence, const Spot *block, const Spot *word, int64_t blocks, Table *picks)
+static bool word_pattern(const Lowering *lowering, const Spot *subsequence, const Spot *block, const Spot *word,
+                         int64_t blocks, Table *picks)
 {
-    if (lowering->lanes < 4 || subsequence->varying != NONE || block->varying != NONE || word->varying != NONE || word->base != NONE)
+    if (lowering->lanes < 4 || subsequence->varying != NONE || block->varying != NONE || word->varying != NONE ||
+        word->base != NONE)
         return false;
     bool differ = false;
     for (int i = 0; i < lowering->lanes; i++) {
-        int64_t pick = 4 * (subsequence->table.at[i] * blocks + block->table.at[i]) + word->table.at[i] + word->constant;
+        int64_t pick =
+            4 * (subsequence->table.at[i] * blocks + block->table.at[i]) + word->table.at[i] + word->constant;
         if (pick >= 4 * (int64_t)lowering->lanes)
             return false;
         picks->at[i] = (int16_t)pick;
@@ -130,7 +146,8 @@ static Value random_value(Lowering *lowering, const Site *site, const Node *node
     FormId forms[3];
     form_divide(lowering->indices, form, node->detail, &forms[0], &forms[1]);
     form_divide(lowering->indices, forms[1], 4, &forms[1], &forms[2]);
-    Spot subsequence = spot_of(lowering, site, forms[0]), block = spot_of(lowering, site, forms[1]), word = spot_of(lowering, site, forms[2]);
+    Spot subsequence = spot_of(lowering, site, forms[0]), block = spot_of(lowering, site, forms[1]),
+         word = spot_of(lowering, site, forms[2]);
     Value seed = kernel_convert(kernel, operands[0], WORD), counter = kernel_convert(kernel, operands[1], WORD);
     int64_t blocks = ceil_power_of_two(spot_reach(lowering, &block) + 1);
     Table picks = {0};
@@ -143,9 +160,12 @@ static Value random_value(Lowering *lowering, const Site *site, const Node *node
     Value picked = NONE;
     for (int i = 0, lanes = lowering->lanes; i <= spot_reach(lowering, &(Spot){.table = picks}) / lanes; i++) {
         int64_t skipped = i * lanes / 4;
-        Value first_block = kernel_apply(kernel, ADD, spot_start(lowering, &block), index_constant(lowering, skipped % blocks));
-        Value first = kernel_apply(kernel, ADD, spot_start(lowering, &subsequence), index_constant(lowering, skipped / blocks));
-        Value words = PURE(kernel, OP_PHILOX, I32, 0, 0, seed, counter, first_block, first, index_constant(lowering, blocks));
+        Value first_block =
+            kernel_apply(kernel, ADD, spot_start(lowering, &block), index_constant(lowering, skipped % blocks));
+        Value first =
+            kernel_apply(kernel, ADD, spot_start(lowering, &subsequence), index_constant(lowering, skipped / blocks));
+        Value words =
+            PURE(kernel, OP_PHILOX, I32, 0, 0, seed, counter, first_block, first, index_constant(lowering, blocks));
         Table merged = {0};
         for (int lane = 0; lane < lanes; lane++)
             merged.at[lane] = (int16_t)(picks.at[lane] / lanes == i ? picks.at[lane] % lanes + (i ? lanes : 0) : lane);
@@ -178,7 +198,8 @@ static Value ready_value(Lowering *lowering, const Site *site, NodeId id, FormId
         return staged;
     const Root *home = plan->homes[id] == NONE ? NULL : &plan->roots.items[plan->homes[id]];
     if (home && &plan->groups.items[home->group] != lowering->group)
-        return loaded_value(lowering, site, home->buffer, node->dtype, form_through(lowering->indices, form, graph_map(lowering->graph, home->map)));
+        return loaded_value(lowering, site, home->buffer, node->dtype,
+                            form_through(lowering->indices, form, graph_map(lowering->graph, home->map)));
     if (node->kind == NODE_REDUCE) /* planning saw to it that the form is this row */
         return *cached(lowering->job, &lowering->totals, id, site->row, 0);
     if (node->kind == NODE_LOAD)
@@ -189,7 +210,8 @@ static Value ready_value(Lowering *lowering, const Site *site, NodeId id, FormId
     return cast_value(lowering->kernel, spot_lanes(lowering, &spot), node->dtype);
 }
 
-static Value computed_value(Lowering *lowering, const Site *site, const Node *node, FormId form, const Reads *reads, Value *operands)
+static Value computed_value(Lowering *lowering, const Site *site, const Node *node, FormId form, const Reads *reads,
+                            Value *operands)
 {
     if (node->kind == NODE_POINTWISE)
         return pointwise_value(lowering, site, node, operands);
@@ -242,7 +264,8 @@ Value evaluate(Lowering *lowering, const Site *site, NodeId wanted, FormId at)
         Value operands[4] = {NONE, NONE, NONE, NONE};
         known.work = node_work(node);
         for (int i = 0; i < 3; i++) {
-            const Known *operand = reads.at[i] == NONE ? NULL : known_at(lowering, site, node->operands[i], reads.at[i]);
+            const Known *operand =
+                reads.at[i] == NONE ? NULL : known_at(lowering, site, node->operands[i], reads.at[i]);
             operands[i] = operand ? operand->value : NONE;
             if (operand && has_lanes(lowering->kernel, operand->value))
                 known.work = (int)smaller(known.work + operand->work, MOST_WORK);

@@ -206,7 +206,8 @@ static Expr op_gelu_backward(const Operands *in)
 {
     Expr x = in->x[1], gate = gelu_gate(in->call, x), slope;
     if (uses_tanh(in->call))
-        slope = mul(mul_add(neg(gate), gate, gate), mul_add(square(x), number(x, 3 * GELU_CUBIC), number(x, GELU_LINEAR)));
+        slope =
+            mul(mul_add(neg(gate), gate, gate), mul_add(square(x), number(x, 3 * GELU_CUBIC), number(x, GELU_LINEAR)));
     else
         slope = scale(unary(EXP, scale(square(x), -0.5)), 0.5 * M_SQRT1_2 * M_2_SQRTPI);
     return mul(in->x[0], mul_add(x, slope, gate));
@@ -296,7 +297,8 @@ static const Op OPS[] = {
     {"sigmoid_backward", "Tensor grad_output, Tensor output", FLOATS, bind_pointwise, op_sigmoid_backward},
     {"tanh_backward", "Tensor grad_output, Tensor output", FLOATS, bind_pointwise, op_tanh_backward},
     {"logit_backward", BACKWARD ", float? eps=None", FLOATS, bind_pointwise, op_logit_backward},
-    {"native_dropout_backward", "Tensor grad_output, Mask mask, float scale", FLOATS, bind_pointwise, op_dropout_backward},
+    {"native_dropout_backward", "Tensor grad_output, Mask mask, float scale", FLOATS, bind_pointwise,
+     op_dropout_backward},
     {"glu", FORWARD ", int dim=-1", FLOATS, bind_glu, .detail = 0},
     {"glu_backward", BACKWARD ", int dim", FLOATS, bind_glu, .detail = 1},
 };

@@ -184,7 +184,8 @@ static Expr op_sign(const Operands *in)
 static Complex op_sign_complex(const Operands *in)
 {
     Expr size = complex_abs(in->z[0]);
-    return complex_choose(is_zero(size), complex_real(size), (Complex){divide(in->z[0].re, size), divide(in->z[0].im, size)});
+    return complex_choose(is_zero(size), complex_real(size),
+                          (Complex){divide(in->z[0].re, size), divide(in->z[0].im, size)});
 }
 
 static Expr op_angle(const Operands *in)
@@ -245,7 +246,8 @@ static Expr op_next_after(const Operands *in)
     Expr bits = cast(bitcast(cast(start, in->dtype), bits_type), wide);
     Expr outward = either(is_zero(x), binary(XOR, less(toward, x), above(x, 0)));
     Expr next = bitcast(cast(add(bits, choose(outward, number(bits, 1), number(bits, -1))), bits_type), in->dtype);
-    return choose(either(is_nan(x), is_nan(toward)), add(x, toward), choose(equal(x, toward), toward, cast(next, type_of(x))));
+    return choose(either(is_nan(x), is_nan(toward)), add(x, toward),
+                  choose(equal(x, toward), toward, cast(next, type_of(x))));
 }
 
 static Expr finite_or(const Operands *in, Expr x)
@@ -276,7 +278,8 @@ static Value bind_make_complex(const Call *call)
     if (dtype != operands[1]->dtype || (dtype != F16 && dtype != F32 && dtype != F64))
         refuse(call, "both operands must be float16, float32 or float64, and of one type");
     Frame frame = frame_of(2, operands);
-    Complex z = {frame_read(&frame, operands[0], DTYPES[dtype].wide), frame_read(&frame, operands[1], DTYPES[dtype].wide)};
+    Complex z = {frame_read(&frame, operands[0], DTYPES[dtype].wide),
+                 frame_read(&frame, operands[1], DTYPES[dtype].wide)};
     if (call->op->detail)
         z = (Complex){mul(z.re, unary(COS, z.im)), mul(z.re, unary(SIN, z.im))};
     return tensor_value(frame_result_complex(&frame, z, promote(call->job, dtype, C32)));
@@ -292,7 +295,8 @@ static const Op OPS[] = {
     {"rsub", TWO ", Scalar alpha=1", NUMBERS | ALPHA | NO_BOOL, bind_pointwise, op_sub, op_sub_complex, 1},
     {"mul multiply", TWO, ALL, bind_pointwise, NULL, op_mul_complex, MUL},
     {"div divide", TWO ", str rounding_mode", SIGNED, bind_pointwise, op_div_rounded},
-    {"div divide true_divide", TWO ", None? rounding_mode=None", INEXACT | TO_FLOAT, bind_pointwise, NULL, op_div_complex, DIV},
+    {"div divide true_divide", TWO ", None? rounding_mode=None", INEXACT | TO_FLOAT, bind_pointwise, NULL,
+     op_div_complex, DIV},
     {"floor_divide", TWO, SIGNED, bind_pointwise, op_floor_divide},
     {"remainder", TWO, SIGNED, bind_pointwise, op_remainder},
     {"fmod", TWO, SIGNED, bind_pointwise, op_fmod},

@@ -7,8 +7,8 @@
 
 typedef struct Ends {
     Binder binder;
-    Value *slots;    /* the value of each */
-    int next;        /* the next slot to hand out */
+    Value *slots; /* the value of each */
+    int next;     /* the next slot to hand out */
     BoundProgram bound;
 } Ends;
 
@@ -57,7 +57,8 @@ static void make_storage(Ends *ends, int first)
     }
     int misalignment = (int)((request->slots[first].misalignment + start) & 15);
     int buffer = graph_add_buffer(graph, (Buffer){BUFFER_INPUT, first, start, end - start, !misalignment});
-    Storage *storage = storage_create(graph, dtype, (end - start) / DTYPES[dtype].size, graph_load(graph, dtype, buffer));
+    Storage *storage =
+        storage_create(graph, dtype, (end - start) / DTYPES[dtype].size, graph_load(graph, dtype, buffer));
     storage->buffer = buffer;
     storage->misalignment = misalignment;
     for (int i = first; i <= last; i++) {
@@ -66,7 +67,8 @@ static void make_storage(Ends *ends, int first)
             continue;
         int64_t from_start = request->slots[i].distance - start;
         if (from_start % DTYPES[tensor->dtype].size)
-            fail(graph->job, BZ_UNSUPPORTED, "input %d overlaps another by a part of an element", request->slots[i].input);
+            fail(graph->job, BZ_UNSUPPORTED, "input %d overlaps another by a part of an element",
+                 request->slots[i].input);
         tensor->storage = storage;
         tensor->offset = from_start / DTYPES[tensor->dtype].size;
     }
@@ -102,7 +104,8 @@ static Value slot_value(const Ends *ends, int slot)
         return (Value){VALUE_TENSOR, .tensor = COPY(job, &tensor, 1)};
     }
     default:
-        return (Value){VALUE_SCALAR, scalar_types[argument->kind], slot_scalar(ends, slot, scalar_types[argument->kind])};
+        return (Value){VALUE_SCALAR, scalar_types[argument->kind],
+                       slot_scalar(ends, slot, scalar_types[argument->kind])};
     }
 }
 
@@ -143,7 +146,8 @@ static Value take_input(Ends *ends, const Type *type, const char *name)
         value = scalar_value(cast(value.parts.re, F64));
     if (value.kind == VALUE_SCALAR && value.dtype == F64 && inner->kind == TYPE_COMPLEX)
         value = (Value){VALUE_SCALAR, C128, {value.parts.re, number(value.parts.re, 0)}};
-    static const TypeKind kinds[] = {[VALUE_NONE] = TYPE_NONE, [VALUE_TENSOR] = TYPE_TENSOR, [VALUE_STRING] = TYPE_STRING, [VALUE_LIST] = TYPE_LIST};
+    static const TypeKind kinds[] = {
+        [VALUE_NONE] = TYPE_NONE, [VALUE_TENSOR] = TYPE_TENSOR, [VALUE_STRING] = TYPE_STRING, [VALUE_LIST] = TYPE_LIST};
     static const TypeKind scalars[] = {TYPE_BOOL, TYPE_INT, TYPE_FLOAT, TYPE_COMPLEX};
     TypeKind kind = value.kind == VALUE_SCALAR ? scalars[DTYPES[value.dtype].category] : kinds[value.kind];
     if (inner->kind != TYPE_OTHER && (kind != inner->kind || (value.tensor && !tensor_has_type(value.tensor, inner))))
@@ -245,14 +249,21 @@ static BoundResult tensor_result(Ends *ends, const Tensor *tensor, int index)
     Graph *graph = ends->binder.graph;
     Storage *storage = tensor->storage;
     if (storage->buffer == NONE) {
-        Buffer buffer = {BUFFER_OUTPUT, index, 0, storage->count * DTYPES[storage->dtype].size, true,
+        Buffer buffer = {BUFFER_OUTPUT,
+                         index,
+                         0,
+                         storage->count * DTYPES[storage->dtype].size,
+                         true,
                          format(graph->job, "out%d", index)};
         storage->buffer = graph_add_buffer(graph, buffer);
         storage_finish(storage);
     }
     const Buffer *buffer = &graph->buffers.items[storage->buffer];
     int input = buffer->kind == BUFFER_INPUT ? ends->binder.request->slots[buffer->slot].input : NONE;
-    BoundResult result = {BZ_TENSOR, tensor->dtype, tensor->shape.rank, .buffer = storage->buffer,
+    BoundResult result = {BZ_TENSOR,
+                          tensor->dtype,
+                          tensor->shape.rank,
+                          .buffer = storage->buffer,
                           .input = input < ends->binder.request->input_count ? input : NONE,
                           .byte_offset = tensor_count(tensor) ? tensor->offset * DTYPES[tensor->dtype].size : 0};
     memcpy(result.sizes, tensor->shape.sizes, sizeof result.sizes);
@@ -267,7 +278,8 @@ static BoundResult scalar_result(const Ends *ends, const Value *value)
                           .parts = {value->parts.re.id, is_complex(value->dtype) ? value->parts.im.id : NONE}};
     for (int part = 0; part < 2 && result.parts[part] != NONE; part++)
         if (graph_note(ends->binder.graph, result.parts[part])->tier == TIER_DEVICE)
-            fail(ends->binder.job, BZ_UNSUPPORTED, "a scalar result cannot come from a tensor's data; return the tensor");
+            fail(ends->binder.job, BZ_UNSUPPORTED,
+                 "a scalar result cannot come from a tensor's data; return the tensor");
     return result;
 }
 
@@ -280,7 +292,8 @@ static void finish_inputs(Ends *ends)
         if (!tensor)
             continue;
         if (request->slots[i].on_host) {
-            if (storage_read(tensor->storage, tensor->storage->dtype).id != slot_value(ends, i).tensor->storage->contents)
+            if (storage_read(tensor->storage, tensor->storage->dtype).id !=
+                slot_value(ends, i).tensor->storage->contents)
                 fail(ends->binder.job, BZ_UNSUPPORTED, "a GPU program cannot write to input %d, which is on the CPU",
                      request->slots[i].input);
             continue;
@@ -307,7 +320,9 @@ static void give_results(Ends *ends)
         const Value *value = &results.items[i];
         BoundResult none = {BZ_NONE, .buffer = NONE, .input = NONE};
         PUSH(binder->job, ends->bound.results,
-             value->tensor ? tensor_result(ends, value->tensor, i) : value->kind ? scalar_result(ends, value) : none);
+             value->tensor ? tensor_result(ends, value->tensor, i)
+             : value->kind ? scalar_result(ends, value)
+                           : none);
     }
 }
 

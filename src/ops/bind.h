@@ -49,7 +49,7 @@ typedef struct BoundResult {
     int rank;
     int64_t sizes[BZ_MAX_RANK], strides[BZ_MAX_RANK];
     int buffer;
-    int input;  /* that it is a view of, or NONE */
+    int input; /* that it is a view of, or NONE */
     int64_t byte_offset;
     NodeId parts[2]; /* a scalar's */
 } BoundResult;

@@ -8,7 +8,8 @@ Frame factory_frame(const Call *call, int options, DType *dtype)
 {
     const Tensor *model = tensor_at(call, 0);
     *dtype = dtype_at(call, options, model ? model->dtype : *dtype);
-    if (given(call, options + 1) && (call->arguments[options + 1].kind != VALUE_SCALAR || integer_at(call, options + 1)))
+    if (given(call, options + 1) &&
+        (call->arguments[options + 1].kind != VALUE_SCALAR || integer_at(call, options + 1)))
         fail(call->job, BZ_UNSUPPORTED, "only the strided layout is supported");
     for (int i = 0; i < options; i++) {
         if (call->arguments[i].list) {
@@ -78,7 +79,10 @@ static Value bind_arange(const Call *call)
     Frame frame = frame_contiguous(call->graph, &shape);
     Expr position = cast(frame_position(&frame, 1, shape.sizes[0] > INT32_MAX ? I64 : I32), wide);
     Expr first = cast(bounds[0].parts.re, wide), stride = cast(bounds[2].parts.re, wide);
-    return tensor_value(frame_result(&frame, wide == I64 && is_literal(first, 0) && is_literal(stride, 1) ? position : add(first, mul(stride, position)), dtype));
+    return tensor_value(frame_result(
+        &frame,
+        wide == I64 && is_literal(first, 0) && is_literal(stride, 1) ? position : add(first, mul(stride, position)),
+        dtype));
 }
 
 /* Each half counts from its own end, so both ends are exact. */

@@ -79,7 +79,7 @@ static Tensor take(const Tensor *source, AxisSet indexed, int place, const Frame
     for (int i = 0; i < own->shape.rank; i++)
         fixed = tensor_unsqueeze(&fixed, place);
     for (int i = 0; i < fixed.shape.rank; i++) {
-        bool new = i >= place && i < place + own->shape.rank;
+        bool new = i >= place &&i < place + own->shape.rank;
         shape_append(tensor_job(source), &shape, new ? own->shape.sizes[i - place] : fixed.shape.sizes[i]);
     }
     Frame frame = frame_contiguous(own->graph, &shape), padded = frame_contiguous(own->graph, &around);
@@ -170,7 +170,10 @@ static Value bind_one_hot(const Call *call)
 static Value bind_subscript(const Call *call)
 {
     bool gathers = tensor_at(call, 1);
-    Value arguments[] = {call->arguments[0], gathers ? sequence_value(call->job, VALUE_LIST, 1, &call->arguments[1]) : integer_value(call->graph, 0), call->arguments[1]};
+    Value arguments[] = {call->arguments[0],
+                         gathers ? sequence_value(call->job, VALUE_LIST, 1, &call->arguments[1])
+                                 : integer_value(call->graph, 0),
+                         call->arguments[1]};
     Call same = *call;
     same.arguments = arguments;
     same.count = LENGTH(arguments);

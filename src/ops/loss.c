@@ -144,7 +144,8 @@ static Classes start_classes(const Call *call, int first)
     Classes classes = {frame_contiguous(call->graph, &input->shape), .axis = input->shape.rank > 1,
                        .wide = DTYPES[input->dtype].wide, .reduction = reduction_at(call, first + 3)};
     classes.samples = frame_without(&classes.frame, 1U << classes.axis);
-    if (given(call, first + 2) && !shape_equal(&tensor_at(call, first + 2)->shape, &(Shape){1, {input->shape.sizes[classes.axis]}}))
+    if (given(call, first + 2) &&
+        !shape_equal(&tensor_at(call, first + 2)->shape, &(Shape){1, {input->shape.sizes[classes.axis]}}))
         refuse(call, "the weight needs one element for each class");
     return classes;
 }
@@ -162,7 +163,8 @@ static void read_targets(const Call *call, Classes *classes, int first)
     const Tensor *given_target = tensor_at(call, first + 1);
     Tensor expected = tensor_drop(tensor_at(call, first), 1U << classes->axis);
     bool single = !expected.shape.rank && tensor_count(given_target) == 1;
-    if ((given_target->dtype != I64 && given_target->dtype != U8) || (!single && !shape_equal(&given_target->shape, &expected.shape)))
+    if ((given_target->dtype != I64 && given_target->dtype != U8) ||
+        (!single && !shape_equal(&given_target->shape, &expected.shape)))
         refuse(call, "the target must be int64 with sizes %s", shape_text(call->job, &expected.shape));
     Tensor shaped = tensor_reshape(given_target, &classes->samples.shape);
     Expr target = frame_read(&classes->samples, &shaped, I64);
@@ -219,8 +221,10 @@ static Value bind_nll_backward(const Call *call)
         gradient = divide(gradient, scalar_at(call, 6, classes.wide));
     gradient = only_if(classes.counted, neg(mul(gradient, classes.weight)));
     DType index = frame_extent(&classes.frame, axes) > INT32_MAX ? I64 : I32;
-    Expr hit = equal(frame_position(&classes.frame, axes, index), frame_spread(&classes.frame, axes, cast(classes.target, index)));
-    return tensor_value(frame_result(&classes.frame, only_if(hit, frame_spread(&classes.frame, axes, gradient)), tensor_at(call, 1)->dtype));
+    Expr hit = equal(frame_position(&classes.frame, axes, index),
+                     frame_spread(&classes.frame, axes, cast(classes.target, index)));
+    return tensor_value(frame_result(&classes.frame, only_if(hit, frame_spread(&classes.frame, axes, gradient)),
+                                     tensor_at(call, 1)->dtype));
 }
 
 /* The target holds class numbers, or, if it has the input's sizes, probabilities. */
@@ -230,7 +234,8 @@ static Value bind_cross_entropy(const Call *call)
     Classes classes = start_classes(call, 0);
     AxisSet axes = 1U << classes.axis;
     allow_coarse(call, input->dtype);
-    Expr log_p = log_softmax_over(&classes.frame, axes, frame_read(&classes.frame, input, classes.wide)), surprise = neg(log_p);
+    Expr log_p = log_softmax_over(&classes.frame, axes, frame_read(&classes.frame, input, classes.wide)),
+         surprise = neg(log_p);
     if (given(call, 2)) {
         Tensor weights = class_weights(call, &classes, 2);
         surprise = mul(surprise, frame_read(&classes.frame, &weights, classes.wide));
@@ -244,14 +249,17 @@ static Value bind_cross_entropy(const Call *call)
         Expr target = mul_add(frame_read(&classes.frame, tensor_at(call, 1), classes.wide), kept, even);
         Expr samples = known_integer(call->graph, classes.wide, shape_count(&classes.samples.shape));
         Expr loss = frame_reduce(&classes.frame, axes, ADD, mul(surprise, target));
-        return tensor_value(finish_classes(&classes, loss, samples, promote(call->job, input->dtype, tensor_at(call, 1)->dtype)));
+        return tensor_value(
+            finish_classes(&classes, loss, samples, promote(call->job, input->dtype, tensor_at(call, 1)->dtype)));
     }
     read_targets(call, &classes, 0);
     Tensor held = frame_result(&classes.frame, log_p, classes.wide);
     Expr loss = picked_loss(&classes, &held);
     if (smoothing > 0)
-        loss = mul_add(loss, kept, only_if(classes.counted, mul(even, frame_reduce(&classes.frame, axes, ADD, surprise))));
-    return tensor_value(finish_classes(&classes, loss, frame_reduce(&classes.samples, ~0U, ADD, classes.weight), input->dtype));
+        loss =
+            mul_add(loss, kept, only_if(classes.counted, mul(even, frame_reduce(&classes.frame, axes, ADD, surprise))));
+    return tensor_value(
+        finish_classes(&classes, loss, frame_reduce(&classes.samples, ~0U, ADD, classes.weight), input->dtype));
 }
 
 #define FORWARD "Tensor self, Tensor target"
@@ -263,21 +271,23 @@ static const Op OPS[] = {
     {"mse_loss_backward", BACKWARD ", int reduction", FLOATS, bind_loss, op_squared_error_backward, .detail = 3},
     {"l1_loss", FORWARD ", int reduction=1", FLOATS, bind_loss, op_absolute_error, .detail = 2},
     {"smooth_l1_loss", FORWARD ", int reduction=1, float beta=1", FLOATS, bind_loss, op_smooth_l1, .detail = 2},
-    {"smooth_l1_loss_backward", BACKWARD ", int reduction, float beta", FLOATS, bind_loss, op_smooth_l1_backward, .detail = 3},
+    {"smooth_l1_loss_backward", BACKWARD ", int reduction, float beta", FLOATS, bind_loss, op_smooth_l1_backward,
+     .detail = 3},
     {"huber_loss", FORWARD ", int reduction=1, float delta=1", FLOATS, bind_loss, op_huber, .detail = 2},
     {"huber_loss_backward", BACKWARD ", int reduction, float delta", FLOATS, bind_loss, op_huber_backward, .detail = 3},
     {"soft_margin_loss", FORWARD ", int reduction=1", FLOATS, bind_loss, op_soft_margin, .detail = 2},
     {"soft_margin_loss_backward", BACKWARD ", int reduction", FLOATS, bind_loss, op_soft_margin_backward, .detail = 3},
-    {"binary_cross_entropy", FORWARD ", Tensor? weight=None, int reduction=1", FLOATS, bind_loss, op_binary_entropy, .detail = 3},
+    {"binary_cross_entropy", FORWARD ", Tensor? weight=None, int reduction=1", FLOATS, bind_loss, op_binary_entropy,
+     .detail = 3},
     {"binary_cross_entropy_backward", BACKWARD ", Tensor? weight=None, int reduction=1", FLOATS, bind_loss,
      op_binary_entropy_backward, .detail = 4},
-    {"binary_cross_entropy_with_logits", FORWARD ", Tensor? weight=None, Tensor? pos_weight=None, int reduction=1", FLOATS,
-     bind_loss, op_binary_entropy_of_logits, .detail = 4},
+    {"binary_cross_entropy_with_logits", FORWARD ", Tensor? weight=None, Tensor? pos_weight=None, int reduction=1",
+     FLOATS, bind_loss, op_binary_entropy_of_logits, .detail = 4},
     {"kl_div", FORWARD ", int reduction=1, bool log_target=False", FLOATS, bind_loss, op_divergence, .detail = 2},
     {"nll_loss nll_loss_nd nll_loss2d", FORWARD CLASSES, FLOATS, bind_nll, .detail = false},
     {"nll_loss_forward nll_loss2d_forward", FORWARD CLASSES, FLOATS, bind_nll, .detail = true},
-    {"nll_loss_backward nll_loss2d_backward", BACKWARD ", Tensor? weight, int reduction, int ignore_index, Tensor total_weight",
-     FLOATS, bind_nll_backward},
+    {"nll_loss_backward nll_loss2d_backward",
+     BACKWARD ", Tensor? weight, int reduction, int ignore_index, Tensor total_weight", FLOATS, bind_nll_backward},
     {"cross_entropy_loss", FORWARD CLASSES ", float label_smoothing=0", FLOATS, bind_cross_entropy},
 };
 

@@ -13,8 +13,10 @@ static Product product_of(const Call *call, Tensor a, Tensor b)
     if (a.dtype != b.dtype)
         refuse(call, "the operands are %s and %s, but must have one type", DTYPES[a.dtype].name, DTYPES[b.dtype].name);
     bool row = a.shape.rank == 1, column = b.shape.rank == 1;
-    if (!a.shape.rank || !b.shape.rank || a.shape.sizes[a.shape.rank - 1] != b.shape.sizes[column ? 0 : b.shape.rank - 2])
-        refuse(call, "sizes %s and %s cannot be multiplied", shape_text(call->job, &a.shape), shape_text(call->job, &b.shape));
+    if (!a.shape.rank || !b.shape.rank ||
+        a.shape.sizes[a.shape.rank - 1] != b.shape.sizes[column ? 0 : b.shape.rank - 2])
+        refuse(call, "sizes %s and %s cannot be multiplied", shape_text(call->job, &a.shape),
+               shape_text(call->job, &b.shape));
     a = row ? tensor_unsqueeze(&a, 0) : a;
     b = column ? tensor_unsqueeze(&b, 1) : b;
     a = tensor_unsqueeze(&a, a.shape.rank);     /* ..., rows, inner, 1 */
@@ -31,9 +33,10 @@ static Product product_of(const Call *call, Tensor a, Tensor b)
     Complex terms = is_complex(a.dtype) ? complex_mul(x, y) : complex_real(mul(x.re, y.re));
     Tensor sized = {.shape = shape};
     sized = tensor_drop(&sized, 1U << inner | (AxisSet)row << (inner - 1) | (AxisSet)column << (inner + 1));
-    return (Product){frame_contiguous(call->graph, &sized.shape),
-                     {frame_reduce(&frame, 1U << inner, ADD, terms.re), frame_reduce(&frame, 1U << inner, ADD, terms.im)},
-                     a.dtype};
+    return (Product){
+        frame_contiguous(call->graph, &sized.shape),
+        {frame_reduce(&frame, 1U << inner, ADD, terms.re), frame_reduce(&frame, 1U << inner, ADD, terms.im)},
+        a.dtype};
 }
 
 static Value finish(const Product *product, Complex value)
@@ -43,7 +46,9 @@ static Value finish(const Product *product, Complex value)
 
 static Complex read_addend(const Call *call, const Product *product, int index)
 {
-    Tensor tensor = value_as_tensor(call, &call->arguments[index], promote(call->job, type_of(product->value.re), is_complex(product->dtype) ? C32 : BOOL));
+    Tensor tensor =
+        value_as_tensor(call, &call->arguments[index],
+                        promote(call->job, type_of(product->value.re), is_complex(product->dtype) ? C32 : BOOL));
     return frame_read_complex(&product->frame, &tensor, type_of(product->value.re));
 }
 
@@ -69,8 +74,10 @@ static Value bind_linear(const Call *call)
     const Tensor *weight = tensor_at(call, 1);
     if (weight->shape.rank > 2)
         refuse(call, "the weight has two dimensions at most");
-    Product product = product_of(call, *tensor_at(call, 0), weight->shape.rank == 2 ? tensor_transpose(weight, 0, 1) : *weight);
-    return finish(&product, given(call, 2) ? complex_add(product.value, read_addend(call, &product, 2)) : product.value);
+    Product product =
+        product_of(call, *tensor_at(call, 0), weight->shape.rank == 2 ? tensor_transpose(weight, 0, 1) : *weight);
+    return finish(&product,
+                  given(call, 2) ? complex_add(product.value, read_addend(call, &product, 2)) : product.value);
 }
 
 static Complex scaled(const Call *call, const Product *product, Complex value, int factor)
@@ -92,7 +99,8 @@ static const Op OPS[] = {
     {"matmul mm bmm mv dot", "Tensor self, Tensor other", NUMBERS, bind_matmul},
     {"outer", "Tensor self, Tensor vec2", NUMBERS, bind_outer},
     {"linear", "Tensor input, Tensor weight, Tensor? bias=None", NUMBERS, bind_linear},
-    {"addmm addmv baddbmm", "Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1", NUMBERS, bind_add_product},
+    {"addmm addmv baddbmm", "Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1", NUMBERS,
+     bind_add_product},
 };
 
 FAMILY(MATMUL_OPS, "Matrix products (not tuned)", OPS);

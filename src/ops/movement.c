@@ -23,7 +23,8 @@ static Value bind_to(const Call *call)
     DType dtype = model ? model->dtype : dtype_at(call, call->op->detail, self->dtype);
     bool full = call->count > 2;
     Frame frame = format_at(call, full ? call->count - 1 : call->count, self);
-    bool laid_out = !full || !given(call, call->count - 1) || integer_at(call, call->count - 1) == 1 || tensor_fills(self, &frame);
+    bool laid_out =
+        !full || !given(call, call->count - 1) || integer_at(call, call->count - 1) == 1 || tensor_fills(self, &frame);
     if (dtype == self->dtype && laid_out && !(full && flag_at(call, call->count - 2)))
         return call->arguments[0];
     return tensor_value(frame_clone(&frame, self, dtype));
@@ -161,7 +162,8 @@ static Value bind_repeat(const Call *call)
 static Value bind_repeat_interleave(const Call *call)
 {
     const Tensor *self = tensor_at(call, 0);
-    Tensor tensor = given(call, 2) && self->shape.rank ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
+    Tensor tensor =
+        given(call, 2) && self->shape.rank ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
     tensor = repeated(&tensor, given(call, 2) ? axis_at(call, 2, tensor.shape.rank) : 0, integer_at(call, 1), true);
     return fresh(call, &tensor);
 }
@@ -172,7 +174,7 @@ typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR, P
 static Tensor border(const Call *call, const Tensor *tensor, int axis, int side, int64_t width, PadMode mode)
 {
     int64_t size = tensor->shape.sizes[axis];
-    if (width > (mode == PAD_REFLECT ? size - 1 : size) && (mode != PAD_REPLICATE || !size))
+    if (width && width > (mode == PAD_REFLECT ? size - 1 : size) && (mode != PAD_REPLICATE || !size))
         refuse(call, "a padding of %" PRId64 " is too wide for a dimension of size %" PRId64, width, size);
     if (mode == PAD_CIRCULAR || !width)
         return tensor_narrow(tensor, axis, side ? 0 : size - width, width);
@@ -208,7 +210,8 @@ static Value bind_pad(const Call *call)
     Shape padded = {0};
     for (int axis = 0; axis < rank; axis++) {
         const int64_t *pair = 2 * (rank - 1 - axis) < count ? &widths[2 * (rank - 1 - axis)] : (int64_t[]){0, 0};
-        int64_t before = clamped(pair[0], INT64_MIN / 4, INT64_MAX / 4), after = clamped(pair[1], INT64_MIN / 4, INT64_MAX / 4);
+        int64_t before = clamped(pair[0], INT64_MIN / 4, INT64_MAX / 4),
+                after = clamped(pair[1], INT64_MIN / 4, INT64_MAX / 4);
         int64_t size = tensor.shape.sizes[axis];
         shape_append(call->job, &padded, size + before + after);
         if (mode == PAD_REFLECT || mode == PAD_REPLICATE || (mode == PAD_CIRCULAR && before >= 0 && after >= 0)) {
@@ -226,7 +229,8 @@ static Value bind_pad(const Call *call)
     if (mode != PAD_CONSTANT)
         return tensor_value(frame_clone(&frame, &tensor, tensor.dtype));
     Value zero = scalar_value(literal_integer(call->graph, I64, 0));
-    Tensor fill = value_as_tensor(call, given(call, call->count - 1) ? &call->arguments[call->count - 1] : &zero, tensor.dtype);
+    Tensor fill =
+        value_as_tensor(call, given(call, call->count - 1) ? &call->arguments[call->count - 1] : &zero, tensor.dtype);
     Tensor result = frame_clone(&frame, &fill, tensor.dtype), inside = result;
     for (int i = 0; i < count; i += 2)
         inside = tensor_narrow(&inside, rank - 1 - i / 2, larger(widths[i], 0), tensor.shape.sizes[rank - 1 - i / 2]);
@@ -281,7 +285,8 @@ static Value bind_triangle(const Call *call)
     diagonal = cast(clamp(diagonal, neg(limit), limit), index);
     Expr kept = call->op->detail ? at_most(diagonal, past) : at_most(past, diagonal);
     Complex value = frame_read_complex(&frame, self, DTYPES[self->dtype].part);
-    return tensor_value(frame_result_complex(&frame, (Complex){only_if(kept, value.re), only_if(kept, value.im)}, self->dtype));
+    return tensor_value(
+        frame_result_complex(&frame, (Complex){only_if(kept, value.re), only_if(kept, value.im)}, self->dtype));
 }
 
 #define TO_OPTIONS "bool non_blocking=False, bool copy=False, int? memory_format=None"
@@ -295,7 +300,8 @@ static const Op OPS[] = {
     {"to", "Tensor self, " TENSOR_OPTIONS ", " TO_OPTIONS, ALL, bind_to, .detail = 1},
     {"type_as", "Tensor self, Tensor other", ALL, bind_to, .detail = 1},
     {"prims::convert_element_type", "Tensor self, int dtype", ALL, bind_to, .detail = 1},
-    {"_to_copy", "Tensor self, " TENSOR_OPTIONS ", bool non_blocking=False, int? memory_format=None", ALL, bind_to_copy},
+    {"_to_copy", "Tensor self, " TENSOR_OPTIONS ", bool non_blocking=False, int? memory_format=None", ALL,
+     bind_to_copy},
     {"copy", "Tensor self, Operand src, bool non_blocking=False", ALL, bind_copy},
     {"fill", "Tensor self, Operand value", ALL, bind_copy},
     {"zero", "Tensor self, Scalar value=0", ALL, bind_copy},
@@ -305,17 +311,20 @@ static const Op OPS[] = {
     {"roll", "Tensor self, int[] shifts, int[]? dims=None", ALL, bind_roll},
     {"repeat", "Tensor self, int[] repeats", ALL, bind_repeat, .detail = false},
     {"tile", "Tensor self, int[] dims", ALL, bind_repeat, .detail = true},
-    {"repeat_interleave", "Tensor self, int repeats, int? dim=None, int? output_size=None", ALL, bind_repeat_interleave},
+    {"repeat_interleave", "Tensor self, int repeats, int? dim=None, int? output_size=None", ALL,
+     bind_repeat_interleave},
     {"pad", "Tensor self, int[] pad, str mode='constant', float? value=None", ALL, bind_pad, .detail = PAD_BY_NAME},
     {"constant_pad_nd", "Tensor self, int[] pad, Scalar value=0", ALL, bind_pad, .detail = PAD_CONSTANT},
-    {"reflection_pad1d reflection_pad2d reflection_pad3d", "Tensor self, int[] padding", ALL, bind_pad, .detail = PAD_REFLECT},
+    {"reflection_pad1d reflection_pad2d reflection_pad3d", "Tensor self, int[] padding", ALL, bind_pad,
+     .detail = PAD_REFLECT},
     {"replication_pad1d replication_pad2d replication_pad3d", "Tensor self, int[] padding", ALL, bind_pad,
      .detail = PAD_REPLICATE},
     {"slice_scatter", "Tensor self, Tensor src, " SLICE_OPERANDS, ALL, bind_scatter, .detail = SLICE},
     {"select_scatter", "Tensor self, Tensor src, " SELECT_OPERANDS, ALL, bind_scatter, .detail = SELECTION},
     {"diagonal_scatter", "Tensor self, Tensor src, " DIAGONAL_OPERANDS, ALL, bind_scatter, .detail = DIAGONAL},
     {"as_strided_scatter", "Tensor self, Tensor src, " STRIDED_OPERANDS, ALL, bind_scatter, .detail = STRIDED},
-    {"slice_backward", "Tensor grad_output, int[] input_sizes, " SLICE_OPERANDS, ALL, bind_window_backward, .detail = SLICE},
+    {"slice_backward", "Tensor grad_output, int[] input_sizes, " SLICE_OPERANDS, ALL, bind_window_backward,
+     .detail = SLICE},
     {"select_backward", "Tensor grad_output, int[] input_sizes, " SELECT_OPERANDS, ALL, bind_window_backward,
      .detail = SELECTION},
     {"diagonal_backward", "Tensor grad_output, int[] input_sizes, " DIAGONAL_OPERANDS, ALL, bind_window_backward,

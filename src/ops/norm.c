@@ -129,7 +129,8 @@ static Value normalised(const Norm *norm, Expr centered, Expr factor, int weight
     Expr y = mul(centered, spread(norm, factor));
     bool shifted = bias != NONE && given(norm->call, bias);
     if (given(norm->call, weight))
-        y = shifted ? mul_add(y, read_feature(norm, weight), read_feature(norm, bias)) : mul(y, read_feature(norm, weight));
+        y = shifted ? mul_add(y, read_feature(norm, weight), read_feature(norm, bias))
+                    : mul(y, read_feature(norm, weight));
     else if (shifted)
         y = add(y, read_feature(norm, bias));
     return whole_result(norm, y);
@@ -159,9 +160,9 @@ static Value feature_gradient(const Norm *norm, Expr value, int parameter)
 
 typedef struct Backward {
     Expr centered, factor;
-    int weight, bias;     /* operands */
-    bool through_mean;    /* the mean came from the input */
-    bool through_factor;  /* so did the deviation */
+    int weight, bias;    /* operands */
+    bool through_mean;   /* the mean came from the input */
+    bool through_factor; /* so did the deviation */
 } Backward;
 
 /* The gradients of the input, the weight and the bias; None where the last operand, a list of bools, says so. */
@@ -171,7 +172,8 @@ static Value gradients(const Norm *norm, Backward from)
     Tensor shaped = tensor_reshape(tensor_at(call, 0), &norm->frame.shape);
     Expr gradient = frame_read(&norm->frame, &shaped, norm->wide), factor = spread(norm, from.factor);
     Expr unit = mul(from.centered, factor);
-    Expr weighted = given(call, from.weight) ? mul(gradient, read_feature(norm, from.weight)) : gradient, rest = weighted;
+    Expr weighted = given(call, from.weight) ? mul(gradient, read_feature(norm, from.weight)) : gradient,
+         rest = weighted;
     if (from.through_mean)
         rest = sub(rest, spread(norm, share_over(&norm->frame, norm->axes, weighted)));
     if (from.through_factor)
@@ -225,7 +227,8 @@ static Value bind_layer_norm_backward(const Call *call)
 static Value bind_rms_norm(const Call *call)
 {
     Norm norm = start_trailing(call, 0);
-    Expr epsilon = given(call, 3) ? scalar_at(call, 3, norm.wide) : number(norm.x, ldexp(1, -DTYPES[norm.wide].fraction_bits));
+    Expr epsilon =
+        given(call, 3) ? scalar_at(call, 3, norm.wide) : number(norm.x, ldexp(1, -DTYPES[norm.wide].fraction_bits));
     Expr factor = inverse_deviation(share_over(&norm.frame, norm.axes, square(norm.x)), epsilon);
     Value result = normalised(&norm, norm.x, factor, 2, NONE);
     if (!call->op->detail)
@@ -266,7 +269,8 @@ static Value bind_group_norm(const Call *call)
     if (!native)
         return result;
     DType dtype = (given(call, weight) ? tensor_at(call, weight) : norm.input)->dtype;
-    return triple(call, result, tensor_value(reduction_result(&norm.frame, norm.axes, false, (Complex){found.mean}, dtype)),
+    return triple(call, result,
+                  tensor_value(reduction_result(&norm.frame, norm.axes, false, (Complex){found.mean}, dtype)),
                   tensor_value(reduction_result(&norm.frame, norm.axes, false, (Complex){factor}, dtype)));
 }
 
@@ -303,7 +307,8 @@ static Tensor updated(const Norm *norm, int index, Expr statistic, Expr momentum
 static Value bind_batch_norm(const Call *call)
 {
     int kind = call->op->detail, momentum = kind == NO_STATISTICS ? 4 : kind == NO_TRAINING ? 5 : 6;
-    bool training = kind != NO_TRAINING && flag_at(call, momentum - 1), running = kind != NO_STATISTICS && given(call, 3);
+    bool training = kind != NO_TRAINING && flag_at(call, momentum - 1),
+         running = kind != NO_STATISTICS && given(call, 3);
     Norm norm = start_channels(call, tensor_at(call, 0), kind == INSTANCE && training ? ~3U : ~2U);
     Moments found = moments(&norm.frame, norm.axes, norm.x, count_of(&norm));
     if (!training && !running)
@@ -318,7 +323,8 @@ static Value bind_batch_norm(const Call *call)
     for (int i = 0; i < 2; i++) {
         results[1 + i] = statistic_result(&norm, i ? factor : found.mean, false, parameter);
         if (!training && !call->on_gpu)
-            results[1 + i] = tensor_value(frame_undefined(&(Frame){call->graph, {1, {0}}, {0}}, results[1 + i].tensor->dtype));
+            results[1 + i] =
+                tensor_value(frame_undefined(&(Frame){call->graph, {1, {0}}, {0}}, results[1 + i].tensor->dtype));
         if (!running)
             continue;
         Expr count = count_of(&norm), unbiased = mul(found.variance, divide(count, offset_by(count, -1)));
@@ -336,7 +342,8 @@ static Value bind_batch_norm_backward(const Call *call)
     Norm norm = start_channels(call, tensor_at(call, 1), ~2U);
     bool training = flag_at(call, 7);
     Expr centered = sub(norm.x, spread(&norm, read_statistic(&norm, training ? 5 : 3)));
-    Expr factor = training ? read_statistic(&norm, 6) : inverse_deviation(read_statistic(&norm, 4), scalar_at(call, 8, norm.wide));
+    Expr factor = training ? read_statistic(&norm, 6)
+                           : inverse_deviation(read_statistic(&norm, 4), scalar_at(call, 8, norm.wide));
     return gradients(&norm, (Backward){centered, factor, 2, 2, training, training});
 }
 
@@ -348,7 +355,8 @@ static Value bind_batch_norm_backward(const Call *call)
 
 static const Op OPS[] = {
     {"softmax special_softmax", "Tensor self, int dim, int? dtype=None", FLOATS, bind_softmax, .detail = SOFTMAX},
-    {"log_softmax special_log_softmax", "Tensor self, int dim, int? dtype=None", FLOATS, bind_softmax, .detail = LOG_SOFTMAX},
+    {"log_softmax special_log_softmax", "Tensor self, int dim, int? dtype=None", FLOATS, bind_softmax,
+     .detail = LOG_SOFTMAX},
     {"_safe_softmax", "Tensor self, int dim, int? dtype=None", FLOATS, bind_softmax, .detail = SAFE_SOFTMAX},
     {"_softmax", "Tensor self, int dim, bool half_to_float", FLOATS, bind_softmax, .detail = SOFTMAX},
     {"_log_softmax", "Tensor self, int dim, bool half_to_float", FLOATS, bind_softmax, .detail = LOG_SOFTMAX},
@@ -356,7 +364,8 @@ static const Op OPS[] = {
     {"_log_softmax_backward_data", SOFTMAX_BACKWARD, FLOATS, bind_softmax_backward, .detail = LOG_SOFTMAX},
     {"layer_norm", TRAILING ", Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enable=True", FLOATS,
      bind_layer_norm, .detail = false},
-    {"native_layer_norm", TRAILING ", Tensor? weight, Tensor? bias, float eps", FLOATS, bind_layer_norm, .detail = true},
+    {"native_layer_norm", TRAILING ", Tensor? weight, Tensor? bias, float eps", FLOATS, bind_layer_norm,
+     .detail = true},
     {"native_layer_norm_backward",
      "Tensor grad_out, " TRAILING ", Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, list output_mask", FLOATS,
      bind_layer_norm_backward},
@@ -364,14 +373,18 @@ static const Op OPS[] = {
     {"_fused_rms_norm", TRAILING ", Tensor? weight, float? eps", FLOATS, bind_rms_norm, .detail = true},
     {"_fused_rms_norm_backward", "Tensor grad_out, " TRAILING ", Tensor rstd, Tensor? weight, list output_mask", FLOATS,
      bind_rms_norm_backward},
-    {"group_norm", "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enabled=True",
+    {"group_norm",
+     "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enabled=True",
      FLOATS, bind_group_norm, .detail = false},
-    {"native_group_norm", AFFINE ", int N, int C, int HxW, int group, float eps", FLOATS, bind_group_norm, .detail = true},
+    {"native_group_norm", AFFINE ", int N, int C, int HxW, int group, float eps", FLOATS, bind_group_norm,
+     .detail = true},
     {"native_group_norm_backward",
-     "Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, int N, int C, int HxW, int group, list output_mask",
+     "Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, int N, int C, int HxW, int group, list "
+     "output_mask",
      FLOATS, bind_group_norm_backward},
     {"batch_norm", RUNNING UPDATE ", bool cudnn_enabled=True", FLOATS | MUTATES, bind_batch_norm, .detail = BATCH},
-    {"instance_norm", RUNNING UPDATE ", bool cudnn_enabled=True", FLOATS | MUTATES, bind_batch_norm, .detail = INSTANCE},
+    {"instance_norm", RUNNING UPDATE ", bool cudnn_enabled=True", FLOATS | MUTATES, bind_batch_norm,
+     .detail = INSTANCE},
     {"native_batch_norm _native_batch_norm_legit", RUNNING UPDATE, FLOATS | MUTATES, bind_batch_norm, .detail = NATIVE},
     {"_native_batch_norm_legit", AFFINE UPDATE, FLOATS, bind_batch_norm, .detail = NO_STATISTICS},
     {"_native_batch_norm_legit_functional", AFFINE ", Tensor running_mean, Tensor running_var" UPDATE, FLOATS,

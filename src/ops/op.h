@@ -66,18 +66,18 @@ enum {
 
 /* The rules of a row, beside its categories. */
 enum {
-    TO_FLOAT = 1 << 4,     /* integers and bools promote to float32 */
-    PREDICATE = 1 << 5,    /* the result is bool, and scalars are rounded to the operands' type */
-    LOGICAL = 1 << 6,      /* each operand is taken as a truth value */
-    NATIVE_BOOL = 1 << 7,  /* the formula takes bools as they are, not as int32 */
-    REAL_RESULT = 1 << 8,  /* complex operands give a real result */
-    ALPHA = 1 << 9,        /* a Scalar may not be of a higher category than the result */
-    NO_BOOL = 1 << 10,     /* no operand may be bool */
-    MUST_FIT = 1 << 11,    /* a scalar must lie in the range of the result's type */
-    SELF_TYPE = 1 << 12,   /* the first operand alone decides the type */
-    EXACT = 1 << 13,       /* terms cancel, so 16-bit results may not use approximate functions */
-    IS_VIEW = 1 << 14,     /* its in-place form changes sizes and strides, not elements */
-    MUTATES = 1 << 15      /* writes to an operand, whatever its name */
+    TO_FLOAT = 1 << 4,    /* integers and bools promote to float32 */
+    PREDICATE = 1 << 5,   /* the result is bool, and scalars are rounded to the operands' type */
+    LOGICAL = 1 << 6,     /* each operand is taken as a truth value */
+    NATIVE_BOOL = 1 << 7, /* the formula takes bools as they are, not as int32 */
+    REAL_RESULT = 1 << 8, /* complex operands give a real result */
+    ALPHA = 1 << 9,       /* a Scalar may not be of a higher category than the result */
+    NO_BOOL = 1 << 10,    /* no operand may be bool */
+    MUST_FIT = 1 << 11,   /* a scalar must lie in the range of the result's type */
+    SELF_TYPE = 1 << 12,  /* the first operand alone decides the type */
+    EXACT = 1 << 13,      /* terms cancel, so 16-bit results may not use approximate functions */
+    IS_VIEW = 1 << 14,    /* its in-place form changes sizes and strides, not elements */
+    MUTATES = 1 << 15     /* writes to an operand, whatever its name */
 };
 
 /* What a pointwise formula is given: one value for each operand of the row, in the computing type. */
@@ -91,7 +91,8 @@ typedef struct Operands {
 struct Op {
     const char *names; /* the name, then its aliases, separated by spaces */
     /* "Tensor self, Scalar alpha=1". The types: Tensor, Mask (a bool tensor), Operand (a tensor or a scalar, which
-     * takes part in promotion), Scalar, float, int, bool, str, int[], Tensor[], Tensor?[], list, any. `?` allows None. */
+     * takes part in promotion), Scalar, float, int, bool, str, int[], Tensor[], Tensor?[], list, any. `?` allows None.
+     */
     const char *operands;
     unsigned rules;
     Value (*bind)(const Call *call);

@@ -155,7 +155,9 @@ Value bind_pointwise(const Call *call)
                                    : read_operand(call, &frame, value, in.dtype, computing);
         in.x[i] = in.z[i].re;
     }
-    DType result = op->rules & (PREDICATE | LOGICAL) ? BOOL : op->rules & REAL_RESULT ? DTYPES[in.dtype].part : in.dtype;
+    DType result = op->rules & (PREDICATE | LOGICAL) ? BOOL
+                   : op->rules & REAL_RESULT         ? DTYPES[in.dtype].part
+                                                     : in.dtype;
     allow_coarse(call, result);
     if (is_complex(in.dtype) && op->complex)
         return tensor_value(frame_result_complex(&frame, op->complex(&in), result));

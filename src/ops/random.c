@@ -85,19 +85,21 @@ static Expr normal32(Expr words, int64_t count)
 static Expr normal64(Expr words, int64_t count)
 {
     Expr half_turns = spaced64(every(words, count, 4, 2, 2), every(words, count, 4, 3, 2), 0x1p-52);
-    return box_muller(spaced64(every(words, count, 4, 0, 2), every(words, count, 4, 1, 2), 0x1p-53), scale(half_turns, M_PI),
-                      count / 2);
+    return box_muller(spaced64(every(words, count, 4, 0, 2), every(words, count, 4, 1, 2), 0x1p-53),
+                      scale(half_turns, M_PI), count / 2);
 }
 
 /* In (0, 1], in the computing type of `dtype`. */
 static Expr draw_uniform(const Call *call, const Frame *frame, DType dtype)
 {
-    return draw(call, frame, (Draw){dtype == F64 ? 2 : 1, dtype == F64 ? uniform64 : uniform32, DISTRIBUTION, DTYPES[dtype].size});
+    return draw(call, frame,
+                (Draw){dtype == F64 ? 2 : 1, dtype == F64 ? uniform64 : uniform32, DISTRIBUTION, DTYPES[dtype].size});
 }
 
 static Expr draw_normal(const Call *call, const Frame *frame, DType dtype)
 {
-    return draw(call, frame, (Draw){dtype == F64 ? 2 : 1, dtype == F64 ? normal64 : normal32, DISTRIBUTION, DTYPES[dtype].size});
+    return draw(call, frame,
+                (Draw){dtype == F64 ? 2 : 1, dtype == F64 ? normal64 : normal32, DISTRIBUTION, DTYPES[dtype].size});
 }
 
 static void require_default_generator(const Call *call, int index)
@@ -153,14 +155,17 @@ static Expr distribution(const Call *call, const Frame *frame, DType dtype)
     case UNIFORM:
         return between(draw_uniform(call, frame, dtype), scalar_at(call, 1, dtype), scalar_at(call, 2, dtype), dtype);
     case NORMAL:
-        return mul_add(draw_normal(call, frame, dtype), parameter_at(call, 2, dtype, negative), scalar_at(call, 1, wide));
+        return mul_add(draw_normal(call, frame, dtype), parameter_at(call, 2, dtype, negative),
+                       scalar_at(call, 1, wide));
     case LOG_NORMAL: {
-        Expr normal = mul_add(draw_normal(call, frame, dtype), parameter_at(call, 2, dtype, not_positive), scalar_at(call, 1, wide));
+        Expr normal = mul_add(draw_normal(call, frame, dtype), parameter_at(call, 2, dtype, not_positive),
+                              scalar_at(call, 1, wide));
         return kept_finite(intrinsic(EXP, normal), dtype);
     }
     case EXPONENTIAL: { /* the logarithm stays below zero, so no draw is 0 */
         Expr uniform = draw_uniform(call, frame, dtype), rate = parameter_at(call, 1, dtype, not_positive);
-        Expr logarithm = choose(below(uniform, 1 - epsilon / 2), intrinsic(LOG, uniform), number(uniform, -epsilon / 2));
+        Expr logarithm =
+            choose(below(uniform, 1 - epsilon / 2), intrinsic(LOG, uniform), number(uniform, -epsilon / 2));
         return kept_finite(mul(divide(number(rate, -1), rate), logarithm), dtype);
     }
     default: {
@@ -219,7 +224,8 @@ static Value bind_sized_normal(const Call *call)
     require_default_generator(call, 3);
     Frame frame = factory_frame(call, 4, &dtype);
     require_dtype(call, dtype);
-    Expr value = mul_add(draw_normal(call, &frame, dtype), parameter_at(call, 1, dtype, negative), scalar_at(call, 0, DTYPES[dtype].wide));
+    Expr value = mul_add(draw_normal(call, &frame, dtype), parameter_at(call, 1, dtype, negative),
+                         scalar_at(call, 0, DTYPES[dtype].wide));
     return tensor_value(frame_result(&frame, value, dtype));
 }
 
@@ -239,7 +245,8 @@ static Value bind_bernoulli(const Call *call)
     require_default_generator(call, call->count - 1);
     Frame frame = call->op->detail ? frame_like(self) : frame_contiguous(call->graph, &self->shape);
     if (!given_probability)
-        return tensor_value(frame_result(&frame, bernoulli(call, &frame, scalar_at(call, 1, F64), self->dtype), self->dtype));
+        return tensor_value(
+            frame_result(&frame, bernoulli(call, &frame, scalar_at(call, 1, F64), self->dtype), self->dtype));
     if (!is_floating(given_probability->dtype))
         refuse(call, "the probabilities must be floating");
     Expr probability = frame_read(&frame, given_probability, self->dtype == F64 ? F64 : F32);
@@ -253,7 +260,8 @@ static Expr unsigned_remainder(Expr value, Expr range, bool huge)
 {
     Expr one = number(value, 1);
     if (!huge)
-        value = either(binary(SHIFT_LEFT, binary(MOD, binary(SHIFT_RIGHT_UNSIGNED, value, one), range), one), both(value, one));
+        value = either(binary(SHIFT_LEFT, binary(MOD, binary(SHIFT_RIGHT_UNSIGNED, value, one), range), one),
+                       both(value, one));
     return choose(binary(LESS_UNSIGNED, value, range), value, sub(value, range));
 }
 
@@ -265,7 +273,8 @@ static Value bind_randint(const Call *call)
     bool bounded = upper > (tensor_at(call, 0) ? 1 : 0), fills = call->count == 4;
     int64_t low = bounded ? integer_at(call, upper - 1) : 0, high = integer_at(call, upper);
     DType dtype = fills ? tensor_at(call, 0)->dtype : I64;
-    Frame frame = fills ? frame_like(tensor_at(call, 0)) : factory_frame(call, upper + (tensor_at(call, 0) ? 1 : 2), &dtype);
+    Frame frame =
+        fills ? frame_like(tensor_at(call, 0)) : factory_frame(call, upper + (tensor_at(call, 0) ? 1 : 2), &dtype);
     require_dtype(call, dtype);
     if (fills)
         require_default_generator(call, 3);
@@ -275,7 +284,8 @@ static Value bind_randint(const Call *call)
         refuse(call, "the bounds do not fit in %s", DTYPES[dtype].name);
     uint64_t range = (uint64_t)high - (uint64_t)low;
     bool small = range < SMALL_RANGE;
-    Expr bits = draw(call, &frame, (Draw){small ? 1 : 2, small ? raw_words : raw_pairs, DISTRIBUTION, DTYPES[dtype].size});
+    Expr bits =
+        draw(call, &frame, (Draw){small ? 1 : 2, small ? raw_words : raw_pairs, DISTRIBUTION, DTYPES[dtype].size});
     Expr value = unsigned_remainder(bits, known_integer(call->graph, type_of(bits), (int64_t)range), range > INT64_MAX);
     return tensor_value(frame_result(&frame, add(cast(value, I64), known_integer(call->graph, I64, low)), dtype));
 }
@@ -339,7 +349,8 @@ static Value bind_dropout(const Call *call)
 /* cuRAND's normal for a generator that has no pairs: the inverse of the distribution function, from the nearer end. */
 static Expr inverse_normal(Expr word, DType wide)
 {
-    Expr whole = as_unsigned(word), upper = above(whole, 0x1p31), mirrored = cast(choose(upper, sub(number(whole, UINT32_MAX), whole), whole), wide);
+    Expr whole = as_unsigned(word), upper = above(whole, 0x1p31),
+         mirrored = cast(choose(upper, sub(number(whole, UINT32_MAX), whole), whole), wide);
     Expr tail = cast(mul_add(mirrored, number(mirrored, 0x1p-31), number(mirrored, 0x1p-32)), F64);
     Expr size = cast(scale(unary(ERFINV, one_minus(tail)), M_SQRT2), wide);
     return choose(upper, size, neg(size));
@@ -357,11 +368,15 @@ static Value bind_from_words(const Call *call)
     Expr uniform = wide == F32 ? spaced32(word, 0x1p-32F) : scale(offset_by(cast(as_unsigned(word), F64), 1), 0x1p-32);
     switch (integer_at(call, 4)) {
     case BZ_UNIFORM: {
-        Expr start = cast(cast(a, dtype), wide), end = cast(scalar_at(call, 3, dtype), wide), range = cast(cast(sub(end, start), dtype), wide);
+        Expr start = cast(cast(a, dtype), wide), end = cast(scalar_at(call, 3, dtype), wide),
+             range = cast(cast(sub(end, start), dtype), wide);
         check(range, either(less(end, start), unary(NOT, is_finite(range))), FAULT_DISTRIBUTION);
         uniform = cast(cast(uniform, dtype), wide);
         uniform = only_if(below(uniform, 1), uniform);
-        value = cast(cast(dtype == F16 ? add(cast(cast(mul(uniform, range), F16), F32), start) : mul_add(uniform, range, start), dtype), wide);
+        value = cast(
+            cast(dtype == F16 ? add(cast(cast(mul(uniform, range), F16), F32), start) : mul_add(uniform, range, start),
+                 dtype),
+            wide);
         value = choose(less(value, end), value, start);
         break;
     }
@@ -372,7 +387,8 @@ static Value bind_from_words(const Call *call)
         value = divide(sub(number(a, 0), unary(LOG, uniform)), parameter_at(call, 2, dtype, not_positive));
         break;
     default:
-        value = mul_add(parameter_at(call, 3, dtype, not_positive), cast(unary(TAN, scale(offset_by(cast(uniform, F64), -0.5), M_PI)), wide), a);
+        value = mul_add(parameter_at(call, 3, dtype, not_positive),
+                        cast(unary(TAN, scale(offset_by(cast(uniform, F64), -0.5), M_PI)), wide), a);
     }
     return tensor_value(frame_result(&frame, kept_finite(value, dtype), dtype));
 }
@@ -390,7 +406,8 @@ static const Op OPS[] = {
     {"randn_like", "Tensor self, " LIKE_OPTIONS, FLOATS, bind_standard, .detail = NORMAL},
     {"randn_like", "Tensor self" KEYED ", int? memory_format", FLOATS, bind_standard, .detail = NORMAL},
     {"uniform", "Tensor self, float from=0, float to=1" GENERATOR, FLOATS, bind_distribution, .detail = UNIFORM},
-    {"normal_ normal_functional", "Tensor self, float mean=0, float std=1" GENERATOR, FLOATS, bind_distribution, .detail = NORMAL},
+    {"normal_ normal_functional", "Tensor self, float mean=0, float std=1" GENERATOR, FLOATS, bind_distribution,
+     .detail = NORMAL},
     {"normal", "Tensor mean, Operand std=1" GENERATOR, FLOATS, bind_normal},
     {"normal", "float mean, Tensor std" GENERATOR, FLOATS, bind_normal},
     {"normal", "float mean, float std, int[] size" GENERATOR ", " TENSOR_OPTIONS, FLOATS, bind_sized_normal},
@@ -402,8 +419,8 @@ static const Op OPS[] = {
     {"bernoulli_", "Tensor self, Operand p=0.5" GENERATOR, REALS, bind_bernoulli, .detail = 1},
     {"randint", "int low, int high, list size, " TENSOR_OPTIONS, REALS, bind_randint, .detail = 1},
     {"randint", "int high, list size, " TENSOR_OPTIONS, REALS, bind_randint, .detail = 0},
-    {"randint_like", "Tensor self, int high, int? dtype, any layout, any device, any pin_memory, int? memory_format", REALS,
-     bind_randint, .detail = 1},
+    {"randint_like", "Tensor self, int high, int? dtype, any layout, any device, any pin_memory, int? memory_format",
+     REALS, bind_randint, .detail = 1},
     {"randint_like", "Tensor self, int low, int high, " LIKE_OPTIONS, REALS, bind_randint, .detail = 2},
     {"random", "Tensor self, int from, int to" GENERATOR, REALS, bind_randint, .detail = 2},
     {"braze::from_words", "Tensor self, Tensor words, float a, float b, int distribution", FLOATS, bind_from_words},

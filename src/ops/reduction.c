@@ -62,7 +62,8 @@ Expr mean_over(const Frame *frame, AxisSet axes, Expr x)
 
 Expr share_over(const Frame *frame, AxisSet axes, Expr x)
 {
-    return mul(frame_reduce(frame, axes, ADD, x), known_real(x.graph, type_of(x), 1 / (double)frame_extent(frame, axes)));
+    return mul(frame_reduce(frame, axes, ADD, x),
+               known_real(x.graph, type_of(x), 1 / (double)frame_extent(frame, axes)));
 }
 
 /* The mean is taken of the distances from the first element: a constant row then has exactly its own mean, however
@@ -94,7 +95,8 @@ static Value bind_total(const Call *call)
     int dims = call->count == 2 ? call->count : 1;
     Reduction reduction = start(call, dims, dims + 1, dtype_at(call, call->count - 1, widens ? I64 : own));
     if (own == BOOL && reduction.dtype == I64 && call->op->detail == SUM)
-        return tensor_value(finish(&reduction, count_true(&reduction, frame_read(&reduction.frame, tensor_at(call, 0), BOOL)), I64));
+        return tensor_value(
+            finish(&reduction, count_true(&reduction, frame_read(&reduction.frame, tensor_at(call, 0), BOOL)), I64));
     Expr parts[2] = {reduction.x.re, reduction.x.im};
     for (int i = 0; i <= is_complex(reduction.dtype); i++) {
         if (call->op->detail == NAN_SUM)
@@ -125,7 +127,8 @@ static Expr rank_of(const Reduction *reduction, Primitive primitive, int *spare)
         return binary(SHIFT_LEFT, primitive == MAX ? x : unary(NOT, x), number(x, *spare));
     }
     *spare = DTYPES[F32].fraction_bits - type->fraction_bits;
-    Expr bits = bitcast(x, I32), size = binary(MIN, both(bits, number(bits, INT32_MAX)), number(bits, 0x7f800000 + (1 << *spare)));
+    Expr bits = bitcast(x, I32),
+         size = binary(MIN, both(bits, number(bits, INT32_MAX)), number(bits, 0x7f800000 + (1 << *spare)));
     return choose(primitive == MAX ? below(x, 0) : above(x, 0), neg(size), size);
 }
 
@@ -137,7 +140,8 @@ static Expr position_of(const Reduction *reduction, Primitive primitive, Expr ex
     Expr x = reduction->x.re, position = frame_position(&reduction->frame, reduction->axes, index);
     if (index == I64 || DTYPES[reduction->dtype].size > 4) {
         Expr found = either(equal(x, spread(reduction, extreme)), is_nan(x));
-        return over(reduction, MIN, choose(found, position, literal_integer(x.graph, index, dtype_highest_integer(index))));
+        return over(reduction, MIN,
+                    choose(found, position, literal_integer(x.graph, index, dtype_highest_integer(index))));
     }
     int spare;
     Expr rank = rank_of(reduction, primitive, &spare);
@@ -155,14 +159,16 @@ static Expr position_of(const Reduction *reduction, Primitive primitive, Expr ex
 static Value bind_extreme(const Call *call)
 {
     Reduction reduction = start_extreme(call);
-    return tensor_value(finish(&reduction, over(&reduction, (Primitive)call->op->detail, reduction.x.re), reduction.dtype));
+    return tensor_value(
+        finish(&reduction, over(&reduction, (Primitive)call->op->detail, reduction.x.re), reduction.dtype));
 }
 
 static Value bind_extreme_with_index(const Call *call)
 {
     Reduction reduction = start_extreme(call);
     Expr extreme = over(&reduction, (Primitive)call->op->detail, reduction.x.re);
-    return pair_value(finish(&reduction, extreme, reduction.dtype), finish(&reduction, position_of(&reduction, (Primitive)call->op->detail, extreme), I64));
+    return pair_value(finish(&reduction, extreme, reduction.dtype),
+                      finish(&reduction, position_of(&reduction, (Primitive)call->op->detail, extreme), I64));
 }
 
 static Value bind_index_of_extreme(const Call *call)
@@ -253,9 +259,12 @@ static Value bind_norm(const Call *call)
 #define WHOLE "Tensor self, int? dtype=None"
 #define ALONG "Tensor self, int[]? dim, bool keepdim=False, int? dtype=None"
 #define AXES "Tensor self, int[]? dim=None, bool keepdim=False"
-#define VARIANCE(name, kind) \
-    {name, "Tensor self, bool unbiased", INEXACT, bind_variance, .detail = (kind)}, \
-    {name, "Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False", INEXACT, bind_variance, .detail = (kind)}
+#define VARIANCE(name, kind)                                                                                       \
+    {name, "Tensor self, bool unbiased", INEXACT, bind_variance, .detail = (kind)},                                \
+    {                                                                                                              \
+        name, "Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False", INEXACT, bind_variance, \
+            .detail = (kind)                                                                                       \
+    }
 
 /* With two operands the second is a dtype, as in TorchScript: sum(x, dim) needs a list, or keepdim too. */
 static const Op OPS[] = {
@@ -284,8 +293,8 @@ static const Op OPS[] = {
     VARIANCE("std_mean", ROOT | WITH_MEAN),
     {"logsumexp special_logsumexp", "Tensor self, int[] dim, bool keepdim=False", FLOATS | TO_FLOAT, bind_log_sum_exp},
     {"norm", "Tensor self, Scalar? p=2, int? dtype=None", INEXACT, bind_norm},
-    {"linalg_vector_norm norm", "Tensor self, Scalar? ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None", INEXACT,
-     bind_norm},
+    {"linalg_vector_norm norm", "Tensor self, Scalar? ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None",
+     INEXACT, bind_norm},
 };
 
 FAMILY(REDUCTION_OPS, "Reductions", OPS);

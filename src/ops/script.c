@@ -190,7 +190,19 @@ static Value bind_derive_index(const Call *call)
     return scalar_value(mul_add(scalar_at(call, 0, I64), scalar_at(call, 2, I64), scalar_at(call, 1, I64)));
 }
 
-enum { SIZES, STRIDES, RANK, ELEMENTS, LENGTH_OF, DTYPE_OF, DEVICE_OF, IS_FLOATING, IS_COMPLEX, IS_CONTIGUOUS, IS_CUDA };
+enum {
+    SIZES,
+    STRIDES,
+    RANK,
+    ELEMENTS,
+    LENGTH_OF,
+    DTYPE_OF,
+    DEVICE_OF,
+    IS_FLOATING,
+    IS_COMPLEX,
+    IS_CONTIGUOUS,
+    IS_CUDA
+};
 
 static Value bind_extents(const Call *call)
 {

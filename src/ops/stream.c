@@ -81,7 +81,8 @@ static Frame whole_frame(const Call *call, const Frame *frame, int *axis)
     const RandomSetting *setting = call->stream->setting;
     int64_t wanted = setting->shard_axis + (setting->shard_axis < 0 ? frame->shape.rank : 0);
     *axis = NONE;
-    if (!setting->shard_total || wanted < 0 || wanted >= frame->shape.rank || frame->shape.sizes[wanted] != setting->shard_size)
+    if (!setting->shard_total || wanted < 0 || wanted >= frame->shape.rank ||
+        frame->shape.sizes[wanted] != setting->shard_size)
         return *frame;
     *axis = (int)wanted;
     Frame whole = *frame;
@@ -100,8 +101,8 @@ Expr draw(const Call *call, const Frame *frame, Draw what)
     int run = what.kind == DROPOUT ? dropout_run(what.input, count) : 1;
     if (!setting->torch_threads || (what.kind == DROPOUT && run == 1))
         whole = logical;
-    Expr values = !setting->torch_threads        ? consecutive(call, what, count, BLOCK_WORDS)
-                  : !count                       ? consecutive(call, what, count, 0)
+    Expr values = !setting->torch_threads         ? consecutive(call, what, count, BLOCK_WORDS)
+                  : !count                        ? consecutive(call, what, count, 0)
                   : what.kind == TENSOR_BERNOULLI ? consecutive(call, what, count, TENSOR_BERNOULLI_ADVANCE)
                   : what.kind == DROPOUT          ? dealt(call, what, count, run)
                                                   : dealt_in_halves(call, what, count, what.element_size);

@@ -15,10 +15,22 @@ enum { MAX_OPERANDS = 12 };
 
 bool op_table_row(size_t index, bz_op_info *info)
 {
-    static const char *const categories[] = {
-        "",        "bool",         "int",         "bool int",         "float",         "bool float",
-        "int float", "bool int float", "complex", "bool complex", "int complex", "bool int complex",
-        "float complex", "bool float complex", "int float complex", "bool int float complex"};
+    static const char *const categories[] = {"",
+                                             "bool",
+                                             "int",
+                                             "bool int",
+                                             "float",
+                                             "bool float",
+                                             "int float",
+                                             "bool int float",
+                                             "complex",
+                                             "bool complex",
+                                             "int complex",
+                                             "bool int complex",
+                                             "float complex",
+                                             "bool float complex",
+                                             "int float complex",
+                                             "bool int float complex"};
     for (int i = 0; i < LENGTH(FAMILIES); i++) {
         if (index < (size_t)FAMILIES[i]->count) {
             const Op *op = &FAMILIES[i]->ops[index];
@@ -125,8 +137,9 @@ static bool items_fit(const Value *value, const Parameter *parameter)
 {
     for (int i = 0; value->list && i < value->list->count; i++) {
         const Value *item = &value->list->items[i];
-        bool fits = parameter_is(parameter, "int[]") ? is_integer_value(item)
-                                                     : item->tensor || (parameter_is(parameter, "Tensor?[]") && !item->kind);
+        bool fits = parameter_is(parameter, "int[]")
+                        ? is_integer_value(item)
+                        : item->tensor || (parameter_is(parameter, "Tensor?[]") && !item->kind);
         if (!fits)
             return false;
     }
@@ -148,8 +161,9 @@ static bool fits(const Value *value, const Parameter *parameter)
             return true;
         if (parameter_is(parameter, "float"))
             return !is_complex(value->dtype);
-        return value->dtype == BOOL ? parameter_is(parameter, "bool")
-                                    : value->dtype == I64 && (parameter_is(parameter, "int") || parameter_is(parameter, "int[]"));
+        return value->dtype == BOOL
+                   ? parameter_is(parameter, "bool")
+                   : value->dtype == I64 && (parameter_is(parameter, "int") || parameter_is(parameter, "int[]"));
     case VALUE_STRING:
         return parameter_is(parameter, "str");
     case VALUE_LIST:
@@ -228,8 +242,8 @@ static Value write_back(const Call *call, const Value *result)
         refuse(call, "a result of sizes %s cannot be written to a tensor of sizes %s",
                shape_text(call->job, &result->tensor->shape), shape_text(call->job, &self->shape));
     if (DTYPES[result->tensor->dtype].category > DTYPES[self->dtype].category)
-        refuse(call, "a result of type %s cannot be written to a tensor of type %s",
-               DTYPES[result->tensor->dtype].name, DTYPES[self->dtype].name);
+        refuse(call, "a result of type %s cannot be written to a tensor of type %s", DTYPES[result->tensor->dtype].name,
+               DTYPES[self->dtype].name);
     if (result->tensor != self)
         tensor_copy(self, result->tensor);
     return call->arguments[0];

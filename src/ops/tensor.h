@@ -26,10 +26,10 @@ struct Storage {
     Graph *graph;
     DType dtype; /* real: a complex element is two of these */
     int64_t count;
-    NodeId contents; /* NONE while undefined */
-    int buffer;      /* an input's or output's; else NONE */
-    int misalignment; /* of an input's lowest address, in bytes past a multiple of 16 */
-    bool assembled;  /* the contents are overlays that do not overlap and leave no gap */
+    NodeId contents;      /* NONE while undefined */
+    int buffer;           /* an input's or output's; else NONE */
+    int misalignment;     /* of an input's lowest address, in bytes past a multiple of 16 */
+    bool assembled;       /* the contents are overlays that do not overlap and leave no gap */
     LIST(Tensor) written; /* real views of an input */
 };
 

@@ -185,8 +185,9 @@ void require_fit(const Call *call, const Value *scalar, DType dtype)
         bad = both(above(size, dtype_largest(DTYPES[dtype].part)), is_finite(size));
     } else { /* PyTorch lets a negative integer wrap into uint8 */
         int64_t low = dtype == U8 && scalar->dtype == I64 ? -UINT8_MAX : dtype_lowest_integer(dtype);
-        bad = unary(NOT, both(at_most(literal_integer(call->graph, type_of(value), low), value),
-                              at_most(value, literal_integer(call->graph, type_of(value), dtype_highest_integer(dtype)))));
+        bad = unary(NOT,
+                    both(at_most(literal_integer(call->graph, type_of(value), low), value),
+                         at_most(value, literal_integer(call->graph, type_of(value), dtype_highest_integer(dtype)))));
     }
     if (is_complex(scalar->dtype) && !is_complex(dtype))
         bad = either(bad, unary(NOT, is_zero(scalar->parts.im)));

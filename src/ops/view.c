@@ -40,7 +40,8 @@ static Value bind_view(const Call *call)
     Shape shape = inferred_shape(call, 1, tensor_count(tensor_at(call, 0)));
     Tensor result;
     if (!tensor_view(tensor_at(call, 0), &shape, &result))
-        refuse(call, "the tensor's strides do not allow a view of sizes %s; use reshape", shape_text(call->job, &shape));
+        refuse(call, "the tensor's strides do not allow a view of sizes %s; use reshape",
+               shape_text(call->job, &shape));
     return tensor_value(result);
 }
 
@@ -91,7 +92,8 @@ static Tensor retyped(const Call *call, Tensor tensor, DType dtype)
     tensor.dtype = dtype;
     if (from == to)
         return tensor;
-    bool fits = last >= 0 && tensor.strides[last] == 1 && !(tensor.offset * from % to) && !(tensor.shape.sizes[last] * from % to);
+    bool fits = last >= 0 && tensor.strides[last] == 1 && !(tensor.offset * from % to) &&
+                !(tensor.shape.sizes[last] * from % to);
     for (int i = 0; fits && i < last; i++) {
         fits = !(tensor.strides[i] * from % to);
         tensor.strides[i] = tensor.strides[i] * from / to;
@@ -256,7 +258,8 @@ static Tensor select_at(const Call *call, const Tensor *tensor, int first)
 {
     int axis = axis_at(call, first, tensor->shape.rank);
     int64_t index = integer_at(call, first + 1);
-    Tensor one = tensor_narrow(tensor, axis, index < 0 && tensor->shape.rank ? index + tensor->shape.sizes[axis] : index, 1);
+    Tensor one =
+        tensor_narrow(tensor, axis, index < 0 && tensor->shape.rank ? index + tensor->shape.sizes[axis] : index, 1);
     return tensor_drop(&one, 1U << axis);
 }
 
@@ -289,7 +292,8 @@ static Tensor strided_at(const Call *call, const Tensor *tensor, int first)
     for (int i = 0; i < result.shape.rank; i++) {
         if (strides[i] < 0)
             refuse(call, "a stride is negative");
-        result.strides[i] = result.shape.sizes[i] > 1 && tensor_count(&result) ? strides[i] : smaller(strides[i], INT32_MAX);
+        result.strides[i] =
+            result.shape.sizes[i] > 1 && tensor_count(&result) ? strides[i] : smaller(strides[i], INT32_MAX);
         last += (double)strides[i] * (double)(result.shape.sizes[i] - 1);
     }
     if (result.offset < 0 || (tensor_count(&result) && last >= (double)room))

@@ -58,9 +58,10 @@ static Value literal_value(const Call *call, const Literal *literal, const Type 
     case LITERAL_FLOAT:
         return scalar_value(literal_real(call->graph, F64, literal->number.real));
     case LITERAL_COMPLEX:
-        return (Value){VALUE_SCALAR, C128,
-                       {literal_real(call->graph, F64, literal->number.real),
-                        literal_real(call->graph, F64, literal->imaginary)}};
+        return (Value){
+            VALUE_SCALAR,
+            C128,
+            {literal_real(call->graph, F64, literal->number.real), literal_real(call->graph, F64, literal->imaginary)}};
     case LITERAL_STRING:
         return (Value){VALUE_STRING, .string = literal->string};
     case LITERAL_LIST:
@@ -235,7 +236,8 @@ static Value direct(Binder *binder, const Call *call)
     for (int i = frame.shape.rank - 1; i >= 0 && across.size == 1; i--)
         *(across.stride == 1 ? &across.stride : &across.size) = frame.shape.sizes[frame.order[i]];
     if (tensor->storage->contents != NONE)
-        PUSH(binder->job, binder->graph->directions, (Direction){tensor->storage->contents, binder->graph->statement, text->string, across});
+        PUSH(binder->job, binder->graph->directions,
+             (Direction){tensor->storage->contents, binder->graph->statement, text->string, across});
     return none_value();
 }
 
@@ -290,8 +292,15 @@ static Value apply(Binder *binder, int id)
     for (int i = 0; i < statement->operands.count; i++)
         arguments[i] = binder->values[statement->operands.items[i]];
     const OpChoice *choice = binder->resolved->choices[id];
-    Call call = {binder->job, binder->graph, &binder->stream, NULL, statement, arguments, statement->operands.count,
-                 choice && choice->in_place, binder->request->on_gpu};
+    Call call = {binder->job,
+                 binder->graph,
+                 &binder->stream,
+                 NULL,
+                 statement,
+                 arguments,
+                 statement->operands.count,
+                 choice && choice->in_place,
+                 binder->request->on_gpu};
     if (choice) {
         Value result = call_op(call, choice);
         return constants_were_tensors(binder, &call, arguments, &result) ? call_op(call, choice) : result;

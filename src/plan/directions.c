@@ -41,7 +41,8 @@ static int accept_one(Reader *reader, const char *const *words, int count)
 
 static noreturn void expected(const Reader *reader, const char *what)
 {
-    refuse(reader, format(reader->plan->job, *reader->at ? "expected %s at \"%.20s\"" : "expected %s at its end%s", what, reader->at));
+    refuse(reader, format(reader->plan->job, *reader->at ? "expected %s at \"%.20s\"" : "expected %s at its end%s",
+                          what, reader->at));
 }
 
 /* NONE if no number is next. */
@@ -65,7 +66,8 @@ static int read_loop(Reader *reader, const Schedule *schedule)
 {
     int64_t loop = accept_number(reader);
     if (loop < 0 || loop >= schedule->loop_count)
-        expected(reader, format(reader->plan->job, "a loop, counted from 0, of \"%s\"", schedule_text(reader->plan->job, schedule)));
+        expected(reader, format(reader->plan->job, "a loop, counted from 0, of \"%s\"",
+                                schedule_text(reader->plan->job, schedule)));
     return (int)loop;
 }
 
@@ -85,7 +87,8 @@ static bool next_step(Reader *reader)
 
 /* ---- Before planning: placements ---- */
 
-static const char *const PLACEMENT_NAMES[] = {[CUT - 1] = "cut", [INLINED - 1] = "inline", [STAGED - 1] = "stage", [STAGED] = "compute_at"};
+static const char *const PLACEMENT_NAMES[] = {
+    [CUT - 1] = "cut", [INLINED - 1] = "inline", [STAGED - 1] = "stage", [STAGED] = "compute_at"};
 
 /* A schedule that picks a family and has no parts is for reductions that are whole. */
 static void keep_whole(Graph *graph, NodeId from)
@@ -103,10 +106,12 @@ static void keep_whole(Graph *graph, NodeId from)
 void read_placements(Plan *plan)
 {
     Graph *graph = plan->graph;
-    for (const Direction *direction = graph->directions.items; direction < graph->directions.items + graph->directions.count; direction++) {
+    for (const Direction *direction = graph->directions.items;
+         direction < graph->directions.items + graph->directions.count; direction++) {
         NodeNote *note = graph_note(graph, direction->node);
         note->directed = true;
-        for (Reader reader = {plan, direction, direction->text}; next_step(&reader); reader.at += strcspn(reader.at, ";\n")) {
+        for (Reader reader = {plan, direction, direction->text}; next_step(&reader);
+             reader.at += strcspn(reader.at, ";\n")) {
             int placement = accept_one(&reader, PLACEMENT_NAMES, LENGTH(PLACEMENT_NAMES));
             if (placement != NONE)
                 note->placement = (Placement)smaller(placement + 1, STAGED);
@@ -125,7 +130,8 @@ static void insert_loop(const Reader *reader, Schedule *schedule, int position, 
 {
     if (schedule->loop_count == MAX_LOOPS)
         refuse(reader, format(reader->plan->job, "a kernel has %d loops at most", MAX_LOOPS));
-    memmove(schedule->loops + position + 1, schedule->loops + position, (size_t)(schedule->loop_count++ - position) * sizeof loop);
+    memmove(schedule->loops + position + 1, schedule->loops + position,
+            (size_t)(schedule->loop_count++ - position) * sizeof loop);
     schedule->loops[position] = loop;
 }
 
@@ -146,7 +152,8 @@ static void read_loops(Reader *reader, Schedule *schedule)
         seen[axis] = true;
         for (Loop *outer = schedule->loops; outer < schedule->loops + schedule->loop_count; outer++)
             if (outer->axis == axis && (outer->step *= loop.extent) > LARGEST_NUMBER)
-                refuse(reader, format(reader->plan->job, "an axis's inner loops may cover %d elements at most", LARGEST_NUMBER));
+                refuse(reader, format(reader->plan->job, "an axis's inner loops may cover %d elements at most",
+                                      LARGEST_NUMBER));
         insert_loop(reader, schedule, schedule->loop_count, loop);
     } while (accept(reader, ","));
 }
@@ -188,7 +195,8 @@ static void merge(Reader *reader, Schedule *schedule)
     int position = read_loop(reader, schedule);
     Loop *loop = &schedule->loops[position], *next = loop + 1;
     if (position + 1 == schedule->loop_count || next->axis != loop->axis || next->step * next->extent != loop->step)
-        refuse(reader, format(reader->plan->job, "loop %d and the next are not neighbouring pieces of one axis", position));
+        refuse(reader,
+               format(reader->plan->job, "loop %d and the next are not neighbouring pieces of one axis", position));
     loop->extent *= next->extent;
     loop->step = next->step;
     memmove(next, next + 1, (size_t)(--schedule->loop_count - position - 1) * sizeof *next);
@@ -265,7 +273,8 @@ void follow_directions(Plan *plan, Group *group)
     const Graph *graph = plan->graph;
     Reader reader = {plan};
     for (int staging = false; staging <= true; staging++) {
-        for (const Direction *direction = graph->directions.items; direction < graph->directions.items + graph->directions.count; direction++) {
+        for (const Direction *direction = graph->directions.items;
+             direction < graph->directions.items + graph->directions.count; direction++) {
             if (!computes(plan, group, direction->node))
                 continue;
             reader = (Reader){plan, direction, direction->text};
@@ -275,7 +284,8 @@ void follow_directions(Plan *plan, Group *group)
                 read_step(&reader, group, &group->schedule);
             const char *refusal = staging ? NULL : schedule_settle(plan, group, &group->schedule);
             if (refusal)
-                refuse(&reader, format(plan->job, "%s, in \"%s\"", refusal, schedule_text(plan->job, &group->schedule)));
+                refuse(&reader,
+                       format(plan->job, "%s, in \"%s\"", refusal, schedule_text(plan->job, &group->schedule)));
         }
     }
 }

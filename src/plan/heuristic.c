@@ -7,20 +7,20 @@
 #include "plan/plan.h"
 
 enum {
-    BYTES_IN_FLIGHT = 32,   /* for each GPU thread: what it takes to cover the latency of memory */
-    BLOCK_THREADS = 128,    /* small blocks start and finish out of step, which keeps memory busy */
-    ROW_REGISTERS = 32,     /* elements of a row that a thread keeps between passes */
-    ROW_THREADS = 256,      /* the most for a row in registers: several such blocks fit on a processor */
-    CROSS_THREADS = 512,    /* the same, where the columns' sums are kept too */
-    STAGE_BYTES = 44 << 10, /* of a row for each block: five such blocks fit on a processor */
-    STAGE_SHARE = 192,      /* bytes of that for each thread */
-    CPU_BLOCK = 4096,       /* elements: small enough to share out evenly, large enough to hide a block's start */
+    BYTES_IN_FLIGHT = 32,    /* for each GPU thread: what it takes to cover the latency of memory */
+    BLOCK_THREADS = 128,     /* small blocks start and finish out of step, which keeps memory busy */
+    ROW_REGISTERS = 32,      /* elements of a row that a thread keeps between passes */
+    ROW_THREADS = 256,       /* the most for a row in registers: several such blocks fit on a processor */
+    CROSS_THREADS = 512,     /* the same, where the columns' sums are kept too */
+    STAGE_BYTES = 44 << 10,  /* of a row for each block: five such blocks fit on a processor */
+    STAGE_SHARE = 192,       /* bytes of that for each thread */
+    CPU_BLOCK = 4096,        /* elements: small enough to share out evenly, large enough to hide a block's start */
     NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
-    LANELESS_COST = 8,      /* of an element, in bytes moved */
+    LANELESS_COST = 8,       /* of an element, in bytes moved */
     ROUND_SIZE = 32,
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
-    TRIFLING_ROW = 128,     /* one warp runs through this many in no time */
+    TRIFLING_ROW = 128, /* one warp runs through this many in no time */
     SHORTEST_TILE = 8
 };
 
@@ -44,8 +44,8 @@ typedef struct Facts {
 static void add_stream(Facts *facts, NodeId id, int buffer, FormId form, bool store)
 {
     const Plan *plan = facts->plan;
-    Stream stream = {form, DTYPES[graph_dtype(plan->graph, id)].size, buffer == NONE || plan->graph->buffers.items[buffer].aligned,
-                     store, buffer == NONE};
+    Stream stream = {form, DTYPES[graph_dtype(plan->graph, id)].size,
+                     buffer == NONE || plan->graph->buffers.items[buffer].aligned, store, buffer == NONE};
     facts->random = facts->random || stream.random;
     if (form_spread(&plan->indices, form) * 2 <= facts->group->space.count) {
         facts->along_rows = facts->along_rows || form_pace(&plan->indices, form, ROOT_VARIABLE).stride == 1;
@@ -68,8 +68,10 @@ static Facts gather_facts(Plan *plan, const Group *group)
         facts.grain = common_divisor(facts.grain, root->grain);
         FormId own = form_variable(&plan->indices, ROOT_VARIABLE, root->domain);
         if (root->buffer != NONE && !root->reduces)
-            add_stream(&facts, root->node, root->buffer, form_through(&plan->indices, own, graph_map(plan->graph, root->map)), true);
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++) {
+            add_stream(&facts, root->node, root->buffer,
+                       form_through(&plan->indices, own, graph_map(plan->graph, root->map)), true);
+        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
+             access++) {
             const Node *node = graph_node(plan->graph, access->node);
             const Root *producer = access->producer == NONE ? NULL : &plan->roots.items[access->producer];
             int known = seen.entries.count;
@@ -80,7 +82,8 @@ static Facts gather_facts(Plan *plan, const Group *group)
                 add_stream(&facts, access->node, producer->buffer,
                            form_through(&plan->indices, access->form, graph_map(plan->graph, producer->map)), false);
             else
-                add_stream(&facts, access->node, node->kind == NODE_LOAD ? (int)node->detail : NONE, access->form, false);
+                add_stream(&facts, access->node, node->kind == NODE_LOAD ? (int)node->detail : NONE, access->form,
+                           false);
         }
     }
     return facts;
@@ -125,11 +128,12 @@ static int64_t unroll_for(const Facts *facts, int lanes, int bytes)
     return clamped(bytes / (lanes * (facts->load_bytes ? facts->load_bytes : 4)), 1, most);
 }
 
-/* Each way of cutting vectors into rows needs a kernel of its own. Work that takes less time than its launch cannot repay
- * that, so it does without lanes unless its rows are a round size. */
+/* Each way of cutting vectors into rows needs a kernel of its own. Work that takes less time than its launch cannot
+ * repay that, so it does without lanes unless its rows are a round size. */
 static bool is_trifling(const Facts *facts, int64_t row_size)
 {
-    return row_size % ROUND_SIZE && !facts->plan->options.batch_invariant && (double)facts->group->space.count * LANELESS_COST < facts->plan->machine->launch_time;
+    return row_size % ROUND_SIZE && !facts->plan->options.batch_invariant &&
+           (double)facts->group->space.count * LANELESS_COST < facts->plan->machine->launch_time;
 }
 
 static Schedule pointwise(const Facts *facts)
@@ -140,9 +144,11 @@ static Schedule pointwise(const Facts *facts)
     lanes = is_trifling(facts, facts->grain) ? 1 : lanes;
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     if (facts->plan->machine->threaded) {
-        /* A full processor has enough in flight with one vector a thread; a draw's keys are worth sharing between two. */
+        /* A full processor has enough in flight with one vector a thread; a draw's keys are worth sharing between two.
+         */
         schedule_wrap(&schedule, INNER, THREAD, facts->random ? BLOCK_THREADS : 2 * BLOCK_THREADS);
-        schedule_wrap(&schedule, INNER, UNROLLED, unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
+        schedule_wrap(&schedule, INNER, UNROLLED,
+                      unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
     } else {
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes);
     }
@@ -159,8 +165,8 @@ static int64_t draw_period(const Facts *facts)
         const Form *form = index_form(indices, stream->form);
         for (int i = 0; stream->random && i < form->count; i++) {
             const Term *term = index_term(indices, form->summands[i].term);
-            if (term->kind == TERM_DIGIT && term->detail == 1 && !index_form(indices, term->base)->depth && term->extent % 256 == 0 &&
-                term->extent < NARROW_PERIOD && form->summands[i].coefficient % 4 == 0)
+            if (term->kind == TERM_DIGIT && term->detail == 1 && !index_form(indices, term->base)->depth &&
+                term->extent % 256 == 0 && term->extent < NARROW_PERIOD && form->summands[i].coefficient % 4 == 0)
                 return term->extent;
         }
     }
@@ -170,7 +176,10 @@ static int64_t draw_period(const Facts *facts)
 static Schedule interleaved(const Facts *facts, int64_t period)
 {
     int64_t rounds = ceil_divide(facts->group->space.count, 4 * period);
-    Schedule schedule = {POINTWISE, {4, period, rounds}, {map_line(4, period, 0), map_line(period, 1, 0), map_line(rounds, 4 * period, 0)}, .interleaved = true};
+    Schedule schedule = {POINTWISE,
+                         {4, period, rounds},
+                         {map_line(4, period, 0), map_line(period, 1, 0), map_line(rounds, 4 * period, 0)},
+                         .interleaved = true};
     schedule_wrap(&schedule, INNER, VECTOR, 4);
     schedule_wrap(&schedule, INNER, THREAD, BLOCK_THREADS);
     schedule_wrap(&schedule, OUTER, UNROLLED, 4);
@@ -187,10 +196,12 @@ static MapAxis transposed_axis(const Facts *facts)
         const Form *form = index_form(indices, stream->form);
         for (int i = 0; !stream->store && i < form->count; i++) {
             const Term *term = index_term(indices, form->summands[i].term);
-            if (llabs(form->summands[i].coefficient) > 2 || term->kind != TERM_DIGIT || index_form(indices, term->base)->depth ||
+            if (llabs(form->summands[i].coefficient) > 2 || term->kind != TERM_DIGIT ||
+                index_form(indices, term->base)->depth ||
                 llabs(form_pace(indices, stream->form, ROOT_VARIABLE).stride) < SHORTEST_TILE)
                 continue;
-            if (term->detail >= SHORTEST_TILE && term->extent >= SHORTEST_TILE && facts->group->space.count % (term->detail * term->extent) == 0)
+            if (term->detail >= SHORTEST_TILE && term->extent >= SHORTEST_TILE &&
+                facts->group->space.count % (term->detail * term->extent) == 0)
                 return (MapAxis){term->extent, term->detail};
         }
     }
@@ -201,8 +212,10 @@ static MapAxis transposed_axis(const Facts *facts)
 static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
 {
     int64_t area = across.size * across.stride, batches = facts->group->space.count / area;
-    Schedule schedule = {TILE, {across.size, across.stride, batches},
-                         {map_line(across.size, across.stride, 0), map_line(across.stride, 1, 0), map_line(batches, area, 0)}};
+    Schedule schedule = {
+        TILE,
+        {across.size, across.stride, batches},
+        {map_line(across.size, across.stride, 0), map_line(across.stride, 1, 0), map_line(batches, area, 0)}};
     int lanes = full_lanes(facts);
     if (sides[OUTER]) {
         lanes = (int)common_divisor(lanes, common_divisor(sides[OUTER], sides[INNER]));
@@ -235,8 +248,10 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
 /* Lays a row over threads, and their registers. Returns the threads. */
 static int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t most_unroll)
 {
-    /* Eight threads fill a cache line; without lanes, 16 fill a sector. One vector more than the most is better than threads that are half idle. */
-    int64_t threads = ceil_power_of_two(larger(smaller(vectors, vectors > 40 && most_unroll > 8 ? 16 : 8), ceil_divide(vectors, most_unroll + most_unroll / 4)));
+    /* Eight threads fill a cache line; without lanes, 16 fill a sector. One vector more than the most is better than
+     * threads that are half idle. */
+    int64_t threads = ceil_power_of_two(larger(smaller(vectors, vectors > 40 && most_unroll > 8 ? 16 : 8),
+                                               ceil_divide(vectors, most_unroll + most_unroll / 4)));
     int64_t unroll = ceil_divide(vectors, threads);
     schedule_wrap(schedule, INNER, THREAD, threads);
     schedule_wrap(schedule, INNER, UNROLLED, unroll > 5 ? round_up(unroll, 2) : unroll);
@@ -248,7 +263,8 @@ static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
 {
     const Plan *plan = facts->plan;
     const Machine *machine = plan->machine;
-    int64_t bytes = schedule->extents[INNER] * facts->load_bytes, rows = schedule->extents[OUTER] * schedule->extents[PART];
+    int64_t bytes = schedule->extents[INNER] * facts->load_bytes,
+            rows = schedule->extents[OUTER] * schedule->extents[PART];
     int64_t cluster = facts->group->passes > 1 ? ceil_power_of_two(ceil_divide(bytes, STAGE_BYTES)) : 1;
     if (!plan->options.batch_invariant && rows < machine->processors && !facts->group->space.chunk)
         cluster = machine->cluster;
@@ -265,7 +281,8 @@ static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
 /* Rows of an uneven size that are over within a few launches' time. One looping kernel serves all of those sizes. */
 static bool is_brief(const Facts *facts, const Schedule *schedule)
 {
-    return schedule->extents[INNER] % ROUND_SIZE && schedule->extents[INNER] <= BRIEF_ROW && !facts->plan->options.batch_invariant &&
+    return schedule->extents[INNER] % ROUND_SIZE && schedule->extents[INNER] <= BRIEF_ROW &&
+           !facts->plan->options.batch_invariant &&
            (double)facts->group->space.count <= 2 * facts->plan->machine->launch_time;
 }
 
@@ -279,12 +296,16 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
                        map_count(reduced) % lanes;
     lanes = invariant ? (threaded ? 4 : lanes) : usable_lanes(facts, flat, INNER, schedule->phased);
     /* A short phased row has too many ragged vectors, and what lies along it must be shifted into place at each use. */
-    if (threaded && schedule->phased && !facts->random && !is_brief(facts, schedule) && schedule->extents[INNER] < (facts->along_rows ? UNPHASED_ROW : TRIFLING_ROW))
+    if (threaded && schedule->phased && !facts->random && !is_brief(facts, schedule) &&
+        schedule->extents[INNER] < (facts->along_rows ? UNPHASED_ROW : TRIFLING_ROW))
         lanes = 1;
     schedule->phased = schedule->phased && map_count(reduced) % lanes;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     int64_t vectors = ceil_divide(schedule->extents[INNER] + (schedule->phased ? lanes - 1 : 0), lanes);
-    int64_t most_unroll = invariant ? 8 : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
+    int64_t most_unroll =
+        invariant
+            ? 8
+            : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
     most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 12 : most_unroll;
     if (!threaded) {
         schedule->staged = schedule->prefetched = facts->group->passes > 1;
@@ -305,7 +326,9 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     } else {
         int64_t threads = row_in_registers(schedule, vectors, most_unroll);
         schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
-        schedule_wrap(schedule, OUTER, UNROLLED, vectors <= threads * (lanes == 1 ? 8 : 1) ? smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), 2) : 1);
+        schedule_wrap(schedule, OUTER, UNROLLED,
+                      vectors <= threads * (lanes == 1 ? 8 : 1) ? smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), 2)
+                                                                : 1);
     }
     if (facts->group->space.chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);
@@ -317,11 +340,13 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
 {
     const Machine *machine = facts->plan->machine;
     int lanes = usable_lanes(facts, flat, OUTER, false);
-    bool few = machine->threaded && schedule->extents[INNER] >= 128 && schedule->extents[OUTER] < (int64_t)machine->processors * WARP;
+    bool few = machine->threaded && schedule->extents[INNER] >= 128 &&
+               schedule->extents[OUTER] < (int64_t)machine->processors * WARP;
     lanes = few && !facts->random ? 1 : lanes;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     if (machine->threaded) {
-        bool shared = schedule->extents[INNER] >= 32 && schedule->extents[OUTER] / lanes < (int64_t)machine->processors * 512;
+        bool shared =
+            schedule->extents[INNER] >= 32 && schedule->extents[OUTER] / lanes < (int64_t)machine->processors * 512;
         schedule_wrap(schedule, OUTER, THREAD, shared ? 8 : BLOCK_THREADS);
         schedule_wrap(schedule, INNER, THREAD, few ? 64 : shared ? 32 : 1);
         schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), few ? 8 : 4));
@@ -364,7 +389,8 @@ static Schedule reduction(const Facts *facts, Style wanted)
 {
     Plan *plan = facts->plan;
     const Space *space = &facts->group->space;
-    Schedule schedule = {.maps = {graph_map_copy(plan->graph, space->kept), graph_map_copy(plan->graph, space->reduced)}};
+    Schedule schedule = {
+        .maps = {graph_map_copy(plan->graph, space->kept), graph_map_copy(plan->graph, space->reduced)}};
     int64_t rows = map_count(&schedule.maps[OUTER]), length = map_count(&schedule.maps[INNER]);
     schedule.extents[OUTER] = space->cross_chunk ? space->cross_chunk : rows;
     schedule.extents[INNER] = space->chunk ? space->chunk : length;
@@ -379,7 +405,8 @@ static Schedule reduction(const Facts *facts, Style wanted)
         schedule_wrap(&schedule, INNER, SERIAL, 0);
         schedule_wrap(&schedule, OUTER, THREAD, plan->machine->threaded ? BLOCK_THREADS / WARP : 1);
         schedule_wrap(&schedule, OUTER, BLOCK, 0);
-    } else if (wanted == ROW || (wanted != COLUMN && reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]))) {
+    } else if (wanted == ROW ||
+               (wanted != COLUMN && reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]))) {
         schedule.style = ROW;
         row(facts, &schedule, flat);
     } else {
@@ -398,7 +425,9 @@ Schedule choose_schedule(Plan *plan, const Group *group)
     if (period)
         return interleaved(&facts, period);
     MapAxis across = transposed_axis(&facts);
-    return across.size && !is_trifling(&facts, common_divisor(across.size, across.stride)) ? tile(&facts, across, (int64_t[]){0, 0}) : pointwise(&facts);
+    return across.size && !is_trifling(&facts, common_divisor(across.size, across.stride))
+               ? tile(&facts, across, (int64_t[]){0, 0})
+               : pointwise(&facts);
 }
 
 const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule)
@@ -408,7 +437,9 @@ const char *schedule_in_family(Plan *plan, const Group *group, Family family, Sc
         return family.style >= ROW ? "the kernel has no reduction" : "the kernel has a reduction";
     if (family.style >= ROW) {
         *schedule = reduction(&facts, family.style);
-        return schedule->style == family.style ? NULL : format(plan->job, "the kernel's reductions need the family %s", STYLE_NAMES[schedule->style]);
+        return schedule->style == family.style
+                   ? NULL
+                   : format(plan->job, "the kernel's reductions need the family %s", STYLE_NAMES[schedule->style]);
     }
     MapAxis across = transposed_axis(&facts).size ? transposed_axis(&facts) : family.across;
     if (family.style == TILE && (!across.size || !across.stride || group->space.count % (across.size * across.stride)))

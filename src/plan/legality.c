@@ -24,9 +24,11 @@ static const char *check_loop(const Group *group, const Schedule *schedule, cons
         return "blocks cannot share the axis that is reduced";
     if (space->cross_chunk && loop->axis == OUTER && loop->binding != SERIAL && loop->binding != UNROLLED)
         return "a column's sum runs along outer, which must be serial or unrolled";
-    if (schedule->style == TILE && (loop->axis == PART ? loop->binding != BLOCK : loop->binding == BLOCK && loop->extent))
+    if (schedule->style == TILE &&
+        (loop->axis == PART ? loop->binding != BLOCK : loop->binding == BLOCK && loop->extent))
         return "in a tile, blocks take all of part and the outermost piece of each other axis";
-    return schedule->style == TILE && loop->binding == VECTOR && loop->axis != INNER ? "a tile's lanes lie along inner" : NULL;
+    return schedule->style == TILE && loop->binding == VECTOR && loop->axis != INNER ? "a tile's lanes lie along inner"
+                                                                                     : NULL;
 }
 
 /* Drops loops of one trip, and gives an extent to a loop that takes the rest of an axis but needs one. */
@@ -37,7 +39,8 @@ static void tidy(Schedule *schedule)
         Loop loop = schedule->loops[i];
         if (!loop.extent && loop.binding != SERIAL && loop.binding != BLOCK) {
             loop.extent = ceil_divide(schedule->extents[loop.axis], loop.step);
-            loop.extent = schedule->style >= ROW || loop.binding == VECTOR ? ceil_power_of_two(loop.extent) : loop.extent;
+            loop.extent =
+                schedule->style >= ROW || loop.binding == VECTOR ? ceil_power_of_two(loop.extent) : loop.extent;
         }
         if (loop.extent != 1)
             schedule->loops[kept++] = loop;
@@ -77,7 +80,8 @@ static const char *check_totals(const Machine *machine, const Schedule *schedule
         return "there are too many blocks";
     if (schedule->style == TILE && schedule_tile(schedule, OUTER) % (int64_t)products[VECTOR])
         return "a tile's height must be a multiple of its lanes";
-    if (schedule->style == TILE && products[SERIAL] * products[UNROLLED] > (machine->threaded ? MOST_TILE_TURNS : LARGEST_TILE / MAX_THREADS))
+    if (schedule->style == TILE &&
+        products[SERIAL] * products[UNROLLED] > (machine->threaded ? MOST_TILE_TURNS : LARGEST_TILE / MAX_THREADS))
         return "the tile is too large for its threads";
     return NULL;
 }
@@ -91,13 +95,15 @@ const char *schedule_settle(const Plan *plan, const Group *group, Schedule *sche
     refusal = refusal ? refusal : check_totals(plan->machine, schedule);
     for (int axis = 0; !refusal && axis < AXIS_COUNT; axis++)
         if (reach(schedule, axis) < schedule->extents[axis])
-            refusal = format(plan->job, "the loops do not cover the %lld elements of %s", (long long)schedule->extents[axis], AXIS_NAMES[axis]);
+            refusal = format(plan->job, "the loops do not cover the %lld elements of %s",
+                             (long long)schedule->extents[axis], AXIS_NAMES[axis]);
     if (refusal)
         return refusal;
     /* These only ever change the speed, so they are dropped where they cannot apply. */
     int64_t lanes = schedule_product(schedule, INNER, VECTOR);
     schedule->phased = schedule->phased && schedule->style == ROW && lanes > 1 && schedule->maps[OUTER].rank == 1 &&
-                       map_is_identity(&schedule->maps[INNER]) && reach(schedule, INNER) >= schedule->extents[INNER] + lanes - 1;
+                       map_is_identity(&schedule->maps[INNER]) &&
+                       reach(schedule, INNER) >= schedule->extents[INNER] + lanes - 1;
     schedule->staged = schedule->staged && group->passes > 1;
     schedule->prefetched = schedule->prefetched && schedule->style >= ROW;
     return NULL;

@@ -38,7 +38,8 @@ void place_temporaries(Plan *plan)
     int *last_reader = NEW(plan->job, int, plan->roots.count);
     for (int i = 0; i < plan->roots.count; i++) {
         const Root *root = &plan->roots.items[i];
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++)
+        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
+             access++)
             if (access->producer != NONE)
                 last_reader[access->producer] = (int)larger(last_reader[access->producer], root->group);
     }
@@ -53,8 +54,9 @@ void place_temporaries(Plan *plan)
             const char *name = graph_note(plan->graph, root->node)->name;
             int64_t bytes = node->count * DTYPES[node->dtype].size;
             Place place = take_place(plan, &spare, round_up(bytes, PLACE_ALIGNMENT));
-            root->buffer = graph_add_buffer(plan->graph, (Buffer){BUFFER_TEMPORARY, NONE, place.offset, bytes, true,
-                                                                  name ? name : format(plan->job, "temporary%d", roots->items[i])});
+            root->buffer = graph_add_buffer(plan->graph,
+                                            (Buffer){BUFFER_TEMPORARY, NONE, place.offset, bytes, true,
+                                                     name ? name : format(plan->job, "temporary%d", roots->items[i])});
             PUSH(plan->job, freed[last_reader[roots->items[i]]], place);
         }
         for (int i = 0; i < freed[number].count; i++)

@@ -61,7 +61,8 @@ static Space space_of(const Plan *plan, const Root *root)
 /* This and the next few give the reason against, or NULL. */
 static const char *join_spaces(const Merger *merger, const Draft *first, const Draft *second, Space *joined)
 {
-    bool swap = second->space.count > first->space.count || (second->space.count == first->space.count && first->space.kept == NONE);
+    bool swap = second->space.count > first->space.count ||
+                (second->space.count == first->space.count && first->space.kept == NONE);
     const Draft *lesser = swap ? first : second;
     const Space *a = swap ? &second->space : &first->space, *b = &lesser->space;
     *joined = *a;
@@ -77,7 +78,8 @@ static const char *join_spaces(const Merger *merger, const Draft *first, const D
         return "they reduce different axes";
     joined->whole_rows = a->whole_rows || b->whole_rows;
     joined->cross_chunk = larger(a->cross_chunk, b->cross_chunk);
-    if (joined->whole_rows && joined->cross_chunk && merger->plan->machine->threaded && map_count(map_at(merger, a->reduced)) > CROSS_ROW)
+    if (joined->whole_rows && joined->cross_chunk && merger->plan->machine->threaded &&
+        map_count(map_at(merger, a->reduced)) > CROSS_ROW)
         return "the rows are too long to keep their columns' sums in registers";
     return NULL;
 }
@@ -101,9 +103,11 @@ static const char *check_overwrite(const Merger *merger, const Space *space, con
 {
     Plan *plan = merger->plan;
     const Root *reader = root_at(merger, edge->from), *writer = root_at(merger, edge->to);
-    FormId written = form_through(&plan->indices, form_variable(&plan->indices, ROOT_VARIABLE, writer->domain), map_at(merger, writer->map));
+    FormId written = form_through(&plan->indices, form_variable(&plan->indices, ROOT_VARIABLE, writer->domain),
+                                  map_at(merger, writer->map));
     bool same = reader->domain == space->count && writer->domain == space->count && edge->access->form == written &&
-                DTYPES[graph_dtype(plan->graph, edge->access->node)].size == DTYPES[graph_dtype(plan->graph, writer->node)].size;
+                DTYPES[graph_dtype(plan->graph, edge->access->node)].size ==
+                    DTYPES[graph_dtype(plan->graph, writer->node)].size;
     return same ? NULL : "an input is read in another order than it is overwritten";
 }
 
@@ -118,7 +122,8 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
         return "its schedule cuts there";
     if (producer->reduces && graph_node(plan->graph, producer->node)->detail)
         return "the reduction is split, and every part must finish first";
-    bool made_by_row = producer->reduces || producer->domain != space->count, used_by_row = user->domain != space->count;
+    bool made_by_row = producer->reduces || producer->domain != space->count,
+         used_by_row = user->domain != space->count;
     if (made_by_row == used_by_row && edge->access->form == form_variable(indices, ROOT_VARIABLE, user->domain))
         return NULL;
     if (!space->whole_rows)
@@ -128,7 +133,8 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
     if (made_by_row)
         return at == row ? NULL : "it is read from another row";
     *strays = true;
-    bool in_row = !(index_form(indices, at)->variables & 1U << INNER) && row_of(indices, at, map_at(merger, space->kept)) == row;
+    bool in_row =
+        !(index_form(indices, at)->variables & 1U << INNER) && row_of(indices, at, map_at(merger, space->kept)) == row;
     return in_row ? NULL : "it is read in another order than it is made";
 }
 
@@ -150,7 +156,8 @@ static const char *check_merge(const Merger *merger, int first, int second, Draf
         return refusal;
     if (joined->in_place && joined->strays)
         return "an input is read in another order than it is overwritten";
-    return joined->load.nodes > MAX_KERNEL_NODES || joined->load.arguments > MAX_KERNEL_ARGUMENTS ? "the kernel is full" : NULL;
+    return joined->load.nodes > MAX_KERNEL_NODES || joined->load.arguments > MAX_KERNEL_ARGUMENTS ? "the kernel is full"
+                                                                                                  : NULL;
 }
 
 /* ---- Order ---- */
@@ -214,7 +221,8 @@ static const char *try_merge(Merger *merger, int first_root, int second_root)
     if (a == b)
         return NULL;
     if (plan->options.unfused && !root_is_in_place(plan, root_at(merger, second_root)) &&
-        graph_note(plan->graph, root_at(merger, first_root)->node)->statement != graph_note(plan->graph, root_at(merger, second_root)->node)->statement)
+        graph_note(plan->graph, root_at(merger, first_root)->node)->statement !=
+            graph_note(plan->graph, root_at(merger, second_root)->node)->statement)
         return "the option unfused";
     Draft joined;
     const char *refusal = check_merge(merger, a, b, &joined);
@@ -330,7 +338,8 @@ static const Ranked *rank_roots(const Plan *plan)
     Ranked *ranked = NEW(plan->job, Ranked, plan->roots.count);
     for (int i = 0; i < plan->roots.count; i++) {
         const Root *root = &plan->roots.items[i];
-        ranked[i] = (Ranked){root_is_in_place(plan, root) ? INT64_MAX : 2 * root->node + (plan->homes[root->node] != i), i};
+        ranked[i] =
+            (Ranked){root_is_in_place(plan, root) ? INT64_MAX : 2 * root->node + (plan->homes[root->node] != i), i};
     }
     qsort(ranked, (size_t)plan->roots.count, sizeof *ranked, compare_ranks);
     return ranked;
@@ -379,7 +388,8 @@ void merge_roots(Plan *plan)
         int index = ranked[i].root;
         Root *root = &plan->roots.items[index];
         root->group = index;
-        merger.drafts[index] = (Draft){.space = space_of(plan, root), root->load, i, .in_place = root_is_in_place(plan, root)};
+        merger.drafts[index] =
+            (Draft){.space = space_of(plan, root), root->load, i, .in_place = root_is_in_place(plan, root)};
         PUSH(plan->job, merger.drafts[index].roots, index);
     }
     add_edges(&merger);

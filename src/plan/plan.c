@@ -20,7 +20,8 @@ int64_t group_traffic(const Plan *plan, const Group *group)
         const Root *root = &plan->roots.items[group->roots.items[i]];
         if (root->buffer != NONE)
             bytes += map_count(graph_map(plan->graph, root->map)) * DTYPES[graph_dtype(plan->graph, root->node)].size;
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++) {
+        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
+             access++) {
             const Node *node = graph_node(plan->graph, access->node);
             bool in_memory = access->producer == NONE ? node->kind == NODE_LOAD
                                                       : plan->roots.items[access->producer].group != root->group;

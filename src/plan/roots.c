@@ -14,8 +14,8 @@ enum {
     MAX_FORM_DEPTH = 8,
     CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
     CUT_LAUNCHES = 8,  /* what a cut must save at least, since its kernels must be compiled too */
-    PHILOX_WORK = 16, /* instructions a word */
-    SHARED_LANES = 8  /* about how many elements share a value that is broadcast along a row */
+    PHILOX_WORK = 16,  /* instructions a word */
+    SHARED_LANES = 8   /* about how many elements share a value that is broadcast along a row */
 };
 
 typedef struct Demand {
@@ -93,7 +93,8 @@ static void expand(Sweep *sweep, NodeId id, int index, FormId form)
     const Node *node = graph_node(sweep->graph, id);
     Root *root = &plan->roots.items[index];
     int statement = graph_note(sweep->graph, id)->statement;
-    if (statement != NONE && (!root->statements.count || root->statements.items[root->statements.count - 1] != statement))
+    if (statement != NONE &&
+        (!root->statements.count || root->statements.items[root->statements.count - 1] != statement))
         PUSH(plan->job, root->statements, statement);
     if (graph_note(sweep->graph, id)->directed)
         PUSH(plan->job, root->directed, id);
@@ -115,10 +116,13 @@ static int add_root(Sweep *sweep, NodeId id, int buffer, int map, bool home, con
 {
     Plan *plan = sweep->plan;
     const Node *node = graph_node(sweep->graph, id);
-    Root root = {id, buffer, map, map_count(graph_map(sweep->graph, map)), home && node->kind == NODE_REDUCE, .reason = reason};
+    Root root = {
+        id, buffer, map, map_count(graph_map(sweep->graph, map)), home && node->kind == NODE_REDUCE, .reason = reason};
     if (root.reduces)
-        root.domain = map_count(graph_map(sweep->graph, node->map)) * map_count(graph_map(sweep->graph, node->other_map));
-    root.largest = larger(root.domain, buffer == NONE ? 0 : sweep->graph->buffers.items[buffer].bytes / DTYPES[node->dtype].size);
+        root.domain =
+            map_count(graph_map(sweep->graph, node->map)) * map_count(graph_map(sweep->graph, node->other_map));
+    root.largest =
+        larger(root.domain, buffer == NONE ? 0 : sweep->graph->buffers.items[buffer].bytes / DTYPES[node->dtype].size);
     root.widest = DTYPES[node->dtype].size;
     root.load.arguments = 4 + 4 * (int)graph_map(sweep->graph, map)->rank;
     PUSH(plan->job, plan->roots, root);
@@ -174,14 +178,17 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     double count = (double)node->count, size = DTYPES[node->dtype].size, evaluated = 0, fetched = 0;
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
         const Demand *each = &sweep->demands.items[at - 1];
-        int64_t domain = plan->roots.items[each->root].domain, distinct = smaller(domain, form_spread(&plan->indices, each->form));
+        int64_t domain = plan->roots.items[each->root].domain,
+                distinct = smaller(domain, form_spread(&plan->indices, each->form));
         bool shared = distinct < domain && !form_pace(&plan->indices, each->form, ROOT_VARIABLE).stride;
         evaluated += (double)(shared ? larger(distinct, domain / SHARED_LANES) : domain);
         fetched += (double)distinct;
     }
     const Price *price = &sweep->prices[id];
-    double again = (evaluated - count) * price->work * plan->machine->instruction_time + fmax(fetched - count, 0) * price->bytes;
-    return again > (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + CUT_LAUNCHES * plan->machine->launch_time;
+    double again =
+        (evaluated - count) * price->work * plan->machine->instruction_time + fmax(fetched - count, 0) * price->bytes;
+    return again >
+           (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + CUT_LAUNCHES * plan->machine->launch_time;
 }
 
 /* Why the node should be a root, or NULL. */
@@ -210,7 +217,9 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     }
     if (free || placement != ANYWHERE)
         return NULL;
-    return count > MAX_DEMANDS ? "it has many users" : storing_pays(sweep, id) ? "storing it is quicker than computing it again" : NULL;
+    return count > MAX_DEMANDS       ? "it has many users"
+           : storing_pays(sweep, id) ? "storing it is quicker than computing it again"
+                                     : NULL;
 }
 
 static void visit(Sweep *sweep, NodeId id)
@@ -273,7 +282,8 @@ static void add_writes(Sweep *sweep)
 void choose_roots(Plan *plan)
 {
     const Graph *graph = plan->graph;
-    Sweep sweep = {plan, graph, .first = NEW(plan->job, int, graph_size(graph)), .prices = NEW(plan->job, Price, graph_size(graph)),
+    Sweep sweep = {plan, graph, .first = NEW(plan->job, int, graph_size(graph)),
+                   .prices = NEW(plan->job, Price, graph_size(graph)),
                    .overwritten = NEW(plan->job, bool, graph->buffers.count)};
     plan->homes = NEW(plan->job, int, graph_size(graph));
     for (NodeId id = 0; id < graph_size(graph); id++)

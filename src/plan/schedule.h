@@ -35,9 +35,9 @@ typedef struct Schedule {
     Map maps[AXIS_COUNT];        /* the flat index is the sum of each axis through its map */
     Loop loops[MAX_LOOPS];       /* outermost first */
     int loop_count;
-    bool phased;     /* each row starts its vectors early, at an aligned address */
-    bool staged;     /* later passes over a row take what earlier ones computed from scratch memory */
-    bool prefetched; /* the next row is requested while this one is worked on */
+    bool phased;      /* each row starts its vectors early, at an aligned address */
+    bool staged;      /* later passes over a row take what earlier ones computed from scratch memory */
+    bool prefetched;  /* the next row is requested while this one is worked on */
     bool interleaved; /* a pointwise kernel whose OUTER, unrolled, runs over the elements that share a Philox block */
     int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
 } Schedule;

@@ -34,7 +34,8 @@ static int64_t cross_chunk(const Plan *plan, int64_t results, int64_t length, bo
 {
     if (!plan->machine->threaded)
         return (length > 64 && results * length >= 1 << 16) || (beside_rows && length > 1) ? 64 : 0;
-    bool pays = results < CROSS_RESULTS / 2 && (length > 2048 || (!finishing && length > 64 && results * length > 1 << 21));
+    bool pays =
+        results < CROSS_RESULTS / 2 && (length > 2048 || (!finishing && length > 64 && results * length > 1 << 21));
     return pays || beside_rows ? clamped(ceil_divide(length * results, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK) : 0;
 }
 
@@ -87,7 +88,8 @@ static int64_t *choose_chunks(const Plan *plan)
     for (int i = 0; i < reductions.count; i++) {
         const Node *node = graph_node(graph, reductions.items[i]);
         bool beside_rows = intern_find(&shapes, (int[]){node->map, node->other_map}, 2 * sizeof(int)) != NONE;
-        int64_t chunk = chunk_of(plan, graph_map(graph, node->map), graph_map(graph, node->other_map), beside_rows, false);
+        int64_t chunk =
+            chunk_of(plan, graph_map(graph, node->map), graph_map(graph, node->other_map), beside_rows, false);
         if (!chunk)
             continue;
         chunks = chunks ? chunks : NEW(plan->job, int64_t, graph_size(graph));
@@ -113,7 +115,8 @@ void split_reductions(Plan *plan)
         for (int i = 0; i < 3 && node.operands[i] != NONE; i++)
             node.operands[i] = plan->renamed[node.operands[i]];
         graph->statement = note->statement;
-        plan->renamed[id] = chunks[id] ? add_split(plan, graph, node, chunks[id]) : graph_add(graph, node, note->tier, note->value);
+        plan->renamed[id] =
+            chunks[id] ? add_split(plan, graph, node, chunks[id]) : graph_add(graph, node, note->tier, note->value);
         *graph_note(graph, plan->renamed[id]) = *note;
     }
     for (int i = 0; i < old->stores.count; i++) {

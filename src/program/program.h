@@ -72,7 +72,7 @@ typedef struct Block {
 } Block;
 
 typedef struct Statement {
-    const char *op;           /* "aten::add" */
+    const char *op;            /* "aten::add" */
     IntList operands, results; /* variables */
     LIST(Attribute) attributes;
     IntList blocks;

@@ -27,8 +27,9 @@ static bz_value perform(void (*work)(Job *job, void *context), Edit edit)
 
 static void note_kinds(bz_program *owner, const Type *type)
 {
-    static const bz_kind kinds[TYPE_OTHER + 1] = {[TYPE_TENSOR] = BZ_TENSOR, [TYPE_BOOL] = BZ_BOOLEAN, [TYPE_INT] = BZ_INT, [TYPE_FLOAT] = BZ_DOUBLE,
-                                    [TYPE_COMPLEX] = BZ_COMPLEX, [TYPE_STRING] = BZ_STRING, [TYPE_LIST] = BZ_LIST};
+    static const bz_kind kinds[TYPE_OTHER + 1] = {
+        [TYPE_TENSOR] = BZ_TENSOR,   [TYPE_BOOL] = BZ_BOOLEAN,  [TYPE_INT] = BZ_INT,  [TYPE_FLOAT] = BZ_DOUBLE,
+        [TYPE_COMPLEX] = BZ_COMPLEX, [TYPE_STRING] = BZ_STRING, [TYPE_LIST] = BZ_LIST};
     if (type->kind != TYPE_TUPLE)
         PUSH(&owner->job, owner->kinds, kinds[type->kind == TYPE_OPTIONAL ? type->elements->kind : type->kind]);
     for (int i = 0; type->kind == TYPE_TUPLE && i < type->element_count; i++)
@@ -120,7 +121,11 @@ bz_value bz_input_tensor(bz_program *program, const char *name, bz_dtype dtype, 
 
 bz_value bz_input_scalar(bz_program *program, const char *name, bz_kind kind)
 {
-    TypeKind own = kind == BZ_BOOLEAN ? TYPE_BOOL : kind == BZ_INT ? TYPE_INT : kind == BZ_DOUBLE ? TYPE_FLOAT : kind == BZ_COMPLEX ? TYPE_COMPLEX : TYPE_NONE;
+    TypeKind own = kind == BZ_BOOLEAN   ? TYPE_BOOL
+                   : kind == BZ_INT     ? TYPE_INT
+                   : kind == BZ_DOUBLE  ? TYPE_FLOAT
+                   : kind == BZ_COMPLEX ? TYPE_COMPLEX
+                                        : TYPE_NONE;
     return perform(add_input, (Edit){program, name, type_of_kind(own)});
 }
 
@@ -245,7 +250,8 @@ bz_value bz_scalar_type(bz_program *program, bz_dtype dtype)
 
 bz_value bz_list(bz_program *program, size_t count, const bz_value *items)
 {
-    return perform(add_statement, (Edit){program, "prim::ListConstruct", type_of_kind(TYPE_OTHER), .count = count, items});
+    return perform(add_statement,
+                   (Edit){program, "prim::ListConstruct", type_of_kind(TYPE_OTHER), .count = count, items});
 }
 
 static void add_op(Job *job, void *context)

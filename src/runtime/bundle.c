@@ -108,8 +108,11 @@ static void read_program(Job *job, void *context)
     uint64_t version = take_word(job, reading);
     Reading trailer = {reading->end - WORD_BYTES, reading->end};
     if (version > FORMAT_VERSION)
-        fail(job, BZ_UNSUPPORTED, "the exported file has format %llu, and this Braze reads up to %d: it is newer, or damaged", (unsigned long long)version, FORMAT_VERSION);
-    if (reading->at > trailer.at || take_word(job, &trailer) != checksum(start, (size_t)(reading->end - start) - WORD_BYTES))
+        fail(job, BZ_UNSUPPORTED,
+             "the exported file has format %llu, and this Braze reads up to %d: it is newer, or damaged",
+             (unsigned long long)version, FORMAT_VERSION);
+    if (reading->at > trailer.at ||
+        take_word(job, &trailer) != checksum(start, (size_t)(reading->end - start) - WORD_BYTES))
         fail(job, BZ_INVALID, "the exported file is cut short or damaged");
     reading->end -= WORD_BYTES;
     Bytes text = take_bytes(job, reading), options = take_bytes(job, reading);
@@ -163,7 +166,8 @@ Bytes carried_image(const bz_executable *executable, const Target *target, const
     uint64_t digest[2];
     if (executable->carried.count)
         digest_source(source, digest);
-    for (const Carried *kernel = executable->carried.items; kernel < executable->carried.items + executable->carried.count; kernel++) {
+    for (const Carried *kernel = executable->carried.items;
+         kernel < executable->carried.items + executable->carried.count; kernel++) {
         Machine built;
         if (memcmp(kernel->digest, digest, sizeof digest) != 0 || !target->describe_named(kernel->machine, &built))
             continue;
@@ -177,8 +181,10 @@ Bytes carried_image(const bz_executable *executable, const Target *target, const
 Machine carried_machine(const bz_executable *executable, const Target *target, Machine own)
 {
     Machine best = {.generation = NONE}, built;
-    for (const Carried *kernel = executable->carried.items; kernel < executable->carried.items + executable->carried.count; kernel++)
-        if (target->describe_named(kernel->machine, &built) && built.generation <= own.generation && built.generation > best.generation)
+    for (const Carried *kernel = executable->carried.items;
+         kernel < executable->carried.items + executable->carried.count; kernel++)
+        if (target->describe_named(kernel->machine, &built) && built.generation <= own.generation &&
+            built.generation > best.generation)
             best = built;
     if (best.generation == NONE || !own.threaded)
         return best.generation == NONE ? own : best;

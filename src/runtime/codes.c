@@ -44,7 +44,8 @@ static void compile_in_parallel(Batch *batch, int count)
 {
     cpu_set_t cores;
     pthread_t helpers[MAX_COMPILERS];
-    int64_t wanted = smaller(smaller(count, MAX_COMPILERS), sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores));
+    int64_t wanted =
+        smaller(smaller(count, MAX_COMPILERS), sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores));
     int started = 0;
     while (started + 1 < wanted && !pthread_create(&helpers[started], NULL, compile_misses, batch))
         started++;
@@ -135,7 +136,8 @@ void **find_codes(Job *job, bz_executable *executable, const Design *design, con
     for (int i = 0; i < count; i++) {
         Miss miss = {0};
         miss.key = kernel_key(design->kernels[i], design->machine.threaded ? queue->device : NONE, &miss.key_size);
-        if ((codes[i] = known_code(executable, &miss)) || (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
+        if ((codes[i] = known_code(executable, &miss)) ||
+            (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
             continue;
         miss.source = design_source(design, target, i);
         add_miss(job, &batch, miss);

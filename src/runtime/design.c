@@ -6,7 +6,9 @@
 
 Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, const Machine *chosen)
 {
-    Machine machine = chosen ? *chosen : carried_machine(executable, signature->target, signature->target->describe(signature->device.index));
+    Machine machine =
+        chosen ? *chosen
+               : carried_machine(executable, signature->target, signature->target->describe(signature->device.index));
     Request request = signature->request;
     if (request.random.torch_threads == BZ_THIS_GPU)
         request.random.torch_threads = (machine.threaded ? machine : CUDA_TARGET.describe(0)).resident_threads;
@@ -24,9 +26,11 @@ static void plan_design(Job *job, void *plan)
 void design_kernels(Job *job, const bz_executable *executable, Design *design)
 {
     Plan *plan = design->plan = NEW(job, Plan, 1);
-    *plan = (Plan){job, &design->machine, executable->options.plan, design->bound.graph, .indices.job = job, .blamed = NONE};
+    *plan = (Plan){job,           &design->machine, executable->options.plan, design->bound.graph, .indices.job = job,
+                   .blamed = NONE};
     if (job_run(job, plan_design, plan)) {
-        const Statement *statement = plan->blamed == NONE ? &(Statement){0} : &executable->resolved.program->statements.items[plan->blamed];
+        const Statement *statement =
+            plan->blamed == NONE ? &(Statement){0} : &executable->resolved.program->statements.items[plan->blamed];
         fail_at(job, statement->line, statement->column, statement->source);
     }
     design->kernels = NEW(job, Kernel *, design->plan->groups.count);
@@ -37,5 +41,6 @@ void design_kernels(Job *job, const bz_executable *executable, Design *design)
 Source design_source(const Design *design, const Target *target, int kernel)
 {
     const Kernel *own = design->kernels[kernel];
-    return (Source){target->print(own, &design->machine), kernel_name(own->job, &own->shape), &design->machine, own->shape};
+    return (Source){target->print(own, &design->machine), kernel_name(own->job, &own->shape), &design->machine,
+                    own->shape};
 }

@@ -11,7 +11,8 @@ const Target *target_of(bz_device device)
 
 static bz_status enter(bz_device device, Queue *queue, bz_error *error)
 {
-    return target_of(device) ? target_of(device)->enter(queue, error) : set_error(error, BZ_UNSUPPORTED, "there is no device of type %d", device.type);
+    return target_of(device) ? target_of(device)->enter(queue, error)
+                             : set_error(error, BZ_UNSUPPORTED, "there is no device of type %d", device.type);
 }
 
 int bz_cuda_device_count(void)

@@ -1,5 +1,5 @@
-/* An entry is the image, the whole key, the key's length and a checksum of all that. So neither a collision of names nor
- * a damaged file can give the wrong code. Entries are renamed into place, and the least recently used go first. */
+/* An entry is the image, the whole key, the key's length and a checksum of all that. So neither a collision of names
+ * nor a damaged file can give the wrong code. Entries are renamed into place, and the least recently used go first. */
 #include "runtime/disk.h"
 
 #include <dirent.h>
@@ -32,9 +32,17 @@ static bool is_private(const struct stat *status)
 
 static void open_folder(Folder *folder, bool create)
 {
-    const char *own = secure_getenv("BRAZE_CACHE_DIR"), *caches = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+    const char *own = secure_getenv("BRAZE_CACHE_DIR"), *caches = secure_getenv("XDG_CACHE_HOME"),
+               *home = secure_getenv("HOME");
     bool has_own = own && *own, has_caches = caches && *caches == '/';
-    snprintf(folder->path, sizeof folder->path, "%s%s", has_own ? own : has_caches ? caches : home ? home : "/nonexistent", has_own ? "" : has_caches ? "/braze" : "/.cache/braze");
+    snprintf(folder->path, sizeof folder->path, "%s%s",
+             has_own      ? own
+             : has_caches ? caches
+             : home       ? home
+                          : "/nonexistent",
+             has_own      ? ""
+             : has_caches ? "/braze"
+                          : "/.cache/braze");
     for (char *slash = folder->path; create && slash;) {
         if ((slash = strchr(slash + 1, '/')))
             *slash = 0;
@@ -88,7 +96,8 @@ bool disk_read(const char *key, Bytes *image)
     char name[NAME_BYTES];
     name_entry(name, key);
     struct stat status;
-    bool exists = !fstatat(folder.file, name, &status, AT_SYMLINK_NOFOLLOW) && is_private(&status) && read_file(folder.file, name, image);
+    bool exists = !fstatat(folder.file, name, &status, AT_SYMLINK_NOFOLLOW) && is_private(&status) &&
+                  read_file(folder.file, name, image);
     bool sound = exists && unwrap(image, key);
     if (sound)
         utimensat(folder.file, name, NULL, 0);
@@ -124,10 +133,12 @@ static void trim_entries(Job *job, void *context)
     for (const struct dirent *item; (item = readdir(trimming->listing));) {
         struct stat status;
         size_t length = strlen(item->d_name);
-        if (length >= NAME_BYTES || strspn(item->d_name, "0123456789abcdef") != 16 || strncmp(item->d_name + 16, SUFFIX, strlen(SUFFIX)) != 0 ||
+        if (length >= NAME_BYTES || strspn(item->d_name, "0123456789abcdef") != 16 ||
+            strncmp(item->d_name + 16, SUFFIX, strlen(SUFFIX)) != 0 ||
             fstatat(folder, item->d_name, &status, AT_SYMLINK_NOFOLLOW))
             continue;
-        Entry entry = {.bytes = status.st_size, .used = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec};
+        Entry entry = {.bytes = status.st_size,
+                       .used = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec};
         memcpy(entry.name, item->d_name, length);
         PUSH(job, entries, entry);
     }
@@ -186,11 +197,13 @@ void disk_report(Text *report, bool clear)
     Folder folder;
     open_folder(&folder, true);
     if (folder.problem) {
-        text_print(report, "cache: %s is not used: %s; name a folder of your own in BRAZE_CACHE_DIR\n", folder.path, folder.problem);
+        text_print(report, "cache: %s is not used: %s; name a folder of your own in BRAZE_CACHE_DIR\n", folder.path,
+                   folder.problem);
         return;
     }
     bool writable = !faccessat(folder.file, ".", W_OK, AT_EACCESS);
     Trimming found = trim(&folder, clear ? 0 : INT64_MAX);
-    text_print(report, "cache: %s%s, %" PRId64 " kernels, %" PRId64 " kB; the limit is %" PRId64 " MB (BRAZE_CACHE_LIMIT)\n", folder.path,
-               writable ? "" : " (read-only)", found.count, found.bytes / 1000, limit_in_bytes() / MEGABYTE);
+    text_print(
+        report, "cache: %s%s, %" PRId64 " kernels, %" PRId64 " kB; the limit is %" PRId64 " MB (BRAZE_CACHE_LIMIT)\n",
+        folder.path, writable ? "" : " (read-only)", found.count, found.bytes / 1000, limit_in_bytes() / MEGABYTE);
 }

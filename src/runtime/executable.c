@@ -16,7 +16,10 @@ static void read_options(Job *job, Options *options, const char *text)
     const struct {
         const char *name;
         bool *flag;
-    } known[] = {{"relaxed", &options->relaxed}, {"batch_invariant", &options->plan.batch_invariant}, {"unfused", &options->plan.unfused}, {"interpret", &options->interpret}};
+    } known[] = {{"relaxed", &options->relaxed},
+                 {"batch_invariant", &options->plan.batch_invariant},
+                 {"unfused", &options->plan.unfused},
+                 {"interpret", &options->interpret}};
     options->text = job_string(job, text, strlen(text));
     for (size_t length; *(text += strspn(text, " ,")); text += length) {
         length = strcspn(text, " ,");
@@ -24,7 +27,9 @@ static void read_options(Job *job, Options *options, const char *text)
         while (i < LENGTH(known) && (strlen(known[i].name) != length || memcmp(known[i].name, text, length) != 0))
             i++;
         if (i == LENGTH(known))
-            fail(job, BZ_INVALID, "there is no option '%.*s'; there are relaxed, batch_invariant, unfused and interpret", (int)length, text);
+            fail(job, BZ_INVALID,
+                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused and interpret", (int)length,
+                 text);
         *known[i].flag = true;
     }
 }

@@ -39,7 +39,7 @@ typedef struct Carried {
 } Carried;
 
 struct bz_executable {
-    Job job; /* owns the program and the keys of the codes */
+    Job job;           /* owns the program and the keys of the codes */
     bz_program source; /* its own job is not used */
     Resolved resolved;
     Options options;

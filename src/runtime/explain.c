@@ -57,21 +57,27 @@ static bool is_new(Job *job, Interner *seen, int buffer, bool written)
 static Summary summarise(const Plan *plan, const Program *program, const Group *group)
 {
     Job *job = plan->job;
-    Summary summary = {ops_of(plan, program, group), .schedule = schedule_text(job, &group->schedule), group_traffic(plan, group)};
+    Summary summary = {ops_of(plan, program, group), .schedule = schedule_text(job, &group->schedule),
+                       group_traffic(plan, group)};
     Interner seen = {0};
     for (int i = 0; i < group->roots.count; i++) {
         const Root *root = &plan->roots.items[group->roots.items[i]];
         if (root->buffer != NONE && is_new(job, &seen, root->buffer, true))
             PUSH(job, summary.writes, buffer_name(plan, root->buffer));
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++) {
+        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
+             access++) {
             const Node *node = graph_node(plan->graph, access->node);
             const Root *producer = access->producer == NONE ? NULL : &plan->roots.items[access->producer];
-            int buffer = producer ? (producer->group == root->group ? NONE : producer->buffer) : node->kind == NODE_LOAD ? (int)node->detail : NONE;
+            int buffer = producer                  ? (producer->group == root->group ? NONE : producer->buffer)
+                         : node->kind == NODE_LOAD ? (int)node->detail
+                                                   : NONE;
             if (buffer == NONE || !is_new(job, &seen, buffer, false))
                 continue;
             PUSH(job, summary.reads, buffer_name(plan, buffer));
             if (producer)
-                PUSH(job, summary.cuts, (Cut){producer->group, buffer_name(plan, buffer), producer->reason, access->refusal ? access->refusal : "they were not merged"});
+                PUSH(job, summary.cuts,
+                     (Cut){producer->group, buffer_name(plan, buffer), producer->reason,
+                           access->refusal ? access->refusal : "they were not merged"});
         }
     }
     return summary;
@@ -99,21 +105,25 @@ static void print_plain(Text *text, int index, const Kernel *kernel, const Summa
 
 static void print_json(Text *text, int index, const Kernel *kernel, const Summary *summary)
 {
-    text_print(text, "%s\n  {\"family\": \"%s\", \"schedule\": \"%s\",\n", index ? "," : "", STYLE_NAMES[kernel->shape.style], summary->schedule);
+    text_print(text, "%s\n  {\"family\": \"%s\", \"schedule\": \"%s\",\n", index ? "," : "",
+               STYLE_NAMES[kernel->shape.style], summary->schedule);
     print_strings(text, "   \"ops\": [", summary->ops, true, "],\n");
     print_strings(text, "   \"reads\": [", summary->reads, true, "],");
     print_strings(text, " \"writes\": [", summary->writes, true, "],\n");
-    text_print(text, "   \"bytes\": %" PRId64 ", \"blocks\": %" PRId64 ", \"threads\": %d, \"shared_bytes\": %" PRId64 ",\n   \"cuts\": [", summary->bytes,
-               kernel->blocks, kernel->shape.threads, kernel->scratch_bytes);
+    text_print(text,
+               "   \"bytes\": %" PRId64 ", \"blocks\": %" PRId64 ", \"threads\": %d, \"shared_bytes\": %" PRId64
+               ",\n   \"cuts\": [",
+               summary->bytes, kernel->blocks, kernel->shape.threads, kernel->scratch_bytes);
     for (const Cut *cut = summary->cuts.items; cut < summary->cuts.items + summary->cuts.count; cut++)
-        text_print(text, "%s{\"value\": \"%s\", \"kernel\": %d, \"stored\": \"%s\", \"reason\": \"%s\"}", cut > summary->cuts.items ? ", " : "", cut->value,
-                   cut->from, cut->stored, cut->apart);
+        text_print(text, "%s{\"value\": \"%s\", \"kernel\": %d, \"stored\": \"%s\", \"reason\": \"%s\"}",
+                   cut > summary->cuts.items ? ", " : "", cut->value, cut->from, cut->stored, cut->apart);
     text_print(text, "]}");
 }
 
 static void print_dot(Text *text, int index, const Kernel *kernel, const Summary *summary)
 {
-    text_print(text, "  %d [shape=box, style=\"rounded,filled\", label=\"%s kernel, %" PRId64 " bytes", index, STYLE_NAMES[kernel->shape.style], summary->bytes);
+    text_print(text, "  %d [shape=box, style=\"rounded,filled\", label=\"%s kernel, %" PRId64 " bytes", index,
+               STYLE_NAMES[kernel->shape.style], summary->bytes);
     for (int i = 0; i < summary->ops.count; i++)
         text_print(text, "\\n%s", summary->ops.items[i]);
     text_print(text, "\"]\n");
@@ -145,17 +155,22 @@ static void describe(Text *text, const void *context)
     design_kernels(text->job, question->executable, design);
     const Plan *plan = design->plan;
     if (report == BZ_EXPLAIN)
-        text_print(text, "%d kernel%s for %s, %" PRId64 " bytes of temporaries\n", plan->groups.count, plan->groups.count == 1 ? "" : "s", design->machine.name, plan->workspace);
+        text_print(text, "%d kernel%s for %s, %" PRId64 " bytes of temporaries\n", plan->groups.count,
+                   plan->groups.count == 1 ? "" : "s", design->machine.name, plan->workspace);
     else if (report == BZ_EXPLAIN_JSON)
-        text_print(text, "{\"target\": \"%s\", \"temporary_bytes\": %" PRId64 ", \"kernels\": [", design->machine.name, plan->workspace);
+        text_print(text, "{\"target\": \"%s\", \"temporary_bytes\": %" PRId64 ", \"kernels\": [", design->machine.name,
+                   plan->workspace);
     else if (report == BZ_EXPLAIN_DOT)
         text_print(text, "digraph plan {\n  node [shape=plaintext]\n");
     for (int i = 0; i < plan->groups.count; i++) {
         Summary summary = summarise(plan, question->executable->resolved.program, &plan->groups.items[i]);
         if (report == BZ_SOURCE)
-            text_print(text, "/* ==== kernel %d: %s ==== */\n%s\n", i, summary.schedule, design_source(design, signature.target, i).text);
+            text_print(text, "/* ==== kernel %d: %s ==== */\n%s\n", i, summary.schedule,
+                       design_source(design, signature.target, i).text);
         else
-            (report == BZ_EXPLAIN ? print_plain : report == BZ_EXPLAIN_JSON ? print_json : print_dot)(text, i, design->kernels[i], &summary);
+            (report == BZ_EXPLAIN        ? print_plain
+             : report == BZ_EXPLAIN_JSON ? print_json
+                                         : print_dot)(text, i, design->kernels[i], &summary);
     }
     text_print(text, "%s", report == BZ_EXPLAIN_JSON ? "\n]}\n" : report == BZ_EXPLAIN_DOT ? "}\n" : "");
 }

@@ -48,7 +48,8 @@ static bz_argument vary(Job *job, const Variation *variation, bz_argument argume
             items[i] = vary(job, variation, items[i]);
         argument.as.list.items = items;
     }
-    if (argument.kind != BZ_TENSOR || (!tensor->rank && variation->export->machine->threaded && tensor->device.type == BZ_CPU))
+    if (argument.kind != BZ_TENSOR ||
+        (!tensor->rank && variation->export->machine->threaded && tensor->device.type == BZ_CPU))
         return argument;
     int64_t *sizes = COPY(job, tensor->sizes, tensor->rank), *strides = NEW(job, int64_t, tensor->rank);
     bool changes = false;
@@ -59,12 +60,18 @@ static bz_argument vary(Job *job, const Variation *variation, bz_argument argume
     for (int i = 0; changes && tensor->strides && i < tensor->rank; i++) {
         strides[i] = tensor->strides[i] != 0;
         for (int k = 0; k < tensor->rank; k++)
-            if (tensor->strides[k] && (llabs(tensor->strides[k]) < llabs(tensor->strides[i]) || (tensor->strides[k] == tensor->strides[i] && k > i)))
+            if (tensor->strides[k] && (llabs(tensor->strides[k]) < llabs(tensor->strides[i]) ||
+                                       (tensor->strides[k] == tensor->strides[i] && k > i)))
                 strides[i] = (int64_t)((uint64_t)strides[i] * (uint64_t)sizes[k]);
     }
     uint64_t offset = ((uintptr_t)tensor->data + tensor->byte_offset) % 16;
-    *tensor = (bz_tensor){NULL, {variation->export->machine->threaded ? BZ_CUDA : BZ_CPU, 0}, tensor->rank, tensor->dtype, sizes,
-                          changes && tensor->strides ? strides : tensor->strides, variation->misaligned ? bz_dtype_size(tensor->dtype) : offset};
+    *tensor = (bz_tensor){NULL,
+                          {variation->export->machine->threaded ? BZ_CUDA : BZ_CPU, 0},
+                          tensor->rank,
+                          tensor->dtype,
+                          sizes,
+                          changes && tensor->strides ? strides : tensor->strides,
+                          variation->misaligned ? bz_dtype_size(tensor->dtype) : offset};
     return argument;
 }
 
@@ -79,7 +86,8 @@ typedef struct Found {
 static void keep_source(Job *job, void *context)
 {
     const Found *found = context;
-    Source source = {format(job, "%s", found->source.text), format(job, "%s", found->source.name), .shape = found->source.shape};
+    Source source = {format(job, "%s", found->source.text), format(job, "%s", found->source.name),
+                     .shape = found->source.shape};
     intern(job, &found->export->keys, found->key, found->key_size);
     PUSH(job, found->export->sources, source);
 }
@@ -96,7 +104,9 @@ static void plan_variation(Job *job, void *context)
     for (size_t i = 0; i < call.output_count; i++)
         others[i] = vary(job, variation, (bz_argument){BZ_TENSOR, .as.tensor = call.outputs[i]}).as.tensor;
     if (call.random.state) {
-        others[call.output_count] = vary(job, &(Variation){export, .from = NONE}, (bz_argument){BZ_TENSOR, .as.tensor = *call.random.state}).as.tensor;
+        others[call.output_count] =
+            vary(job, &(Variation){export, .from = NONE}, (bz_argument){BZ_TENSOR, .as.tensor = *call.random.state})
+                .as.tensor;
         call.random.state = &others[call.output_count];
     }
     call.inputs = inputs;
@@ -132,7 +142,8 @@ static void try_variation(Variation variation)
 static void try_sizes(Export *export, const bz_call *call, int64_t from, int limit)
 {
     for (int64_t size = 16; size - 16 <= from * GROWTH; size += larger(ceil_power_of_two(size + 1) / 16, 16))
-        for (int64_t less = 0; less < 16 && export->sources.count < limit; less = size <= 32 || !less ? less + 1 : 2 * less)
+        for (int64_t less = 0; less < 16 && export->sources.count < limit;
+             less = size <= 32 || !less ? less + 1 : 2 * less)
             try_variation((Variation){export, call, from, size - less});
 }
 
@@ -141,7 +152,7 @@ static void plan_call(Export *export, const bz_call *call)
     Job *job = export->job;
     Request request = sign_call(job, export->executable, call, true).request;
     try_variation((Variation){export, call, NONE});
-    int limit = export->sources.count + MOST_KERNELS / (int)smaller((int64_t) export->call_count, MOST_KERNELS);
+    int limit = export->sources.count + MOST_KERNELS / (int)smaller((int64_t)export->call_count, MOST_KERNELS);
     try_variation((Variation){export, call, NONE, .misaligned = true});
     Interner seen = {0};
     for (const Slot *slot = request.slots; slot < request.slots + request.slot_count; slot++) {
@@ -149,7 +160,8 @@ static void plan_call(Export *export, const bz_call *call)
         const int64_t *sizes = argument->kind == BZ_INT ? &argument->as.integer : argument->as.tensor.sizes;
         for (int i = 0; i < (argument->kind == BZ_TENSOR ? argument->as.tensor.rank : argument->kind == BZ_INT); i++) {
             int known = seen.entries.count;
-            if (sizes[i] > 1 && sizes[i] < INT64_MAX / 64 && known < MOST_VARIED && intern(job, &seen, &sizes[i], sizeof *sizes) == known)
+            if (sizes[i] > 1 && sizes[i] < INT64_MAX / 64 && known < MOST_VARIED &&
+                intern(job, &seen, &sizes[i], sizeof *sizes) == known)
                 try_sizes(export, call, sizes[i], limit);
         }
     }
@@ -171,16 +183,20 @@ static void compile_sources(Export *export, const Machine *machine)
 static void export_for(Export *export, const char *name)
 {
     Machine machine, newer;
-    export->target = CPU_TARGET.describe_named(name, &machine) ? &CPU_TARGET : CUDA_TARGET.describe_named(name, &machine) ? &CUDA_TARGET : NULL;
+    export->target = CPU_TARGET.describe_named(name, &machine)    ? &CPU_TARGET
+                     : CUDA_TARGET.describe_named(name, &machine) ? &CUDA_TARGET
+                                                                  : NULL;
     if (!export->target)
-        fail(export->job, BZ_INVALID, "there is no target '%.40s'; there are avx512, avx2, portable, and sm_80 or later", name);
+        fail(export->job, BZ_INVALID,
+             "there is no target '%.40s'; there are avx512, avx2, portable, and sm_80 or later", name);
     export->machine = &machine;
     export->keys = (Interner){0};
     export->sources.count = 0;
     for (size_t i = 0; i < export->call_count; i++)
         plan_call(export, &export->calls[i]);
     compile_sources(export, &machine);
-    if (machine.threaded && !machine.portable && CUDA_TARGET.describe_named(format(export->job, "compute_%d", machine.generation), &newer))
+    if (machine.threaded && !machine.portable &&
+        CUDA_TARGET.describe_named(format(export->job, "compute_%d", machine.generation), &newer))
         compile_sources(export, &newer);
 }
 
@@ -205,7 +221,8 @@ static void export_all(Job *job, void *context)
     export->file = bundle_write(job, export->executable, export->kernels);
 }
 
-void *bz_export(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets, size_t *size, bz_error *error)
+void *bz_export(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets, size_t *size,
+                bz_error *error)
 {
     Job job = {0};
     Export export = {&job, executable, calls, call_count, targets};

@@ -56,7 +56,8 @@ void bz_generator_get(bz_generator *generator, uint64_t *seed, uint64_t *offset)
 
 static bz_status check_offset(uint64_t offset, bz_error *error)
 {
-    return offset % 4 ? set_error(error, BZ_INVALID, "the offset must be a multiple of 4, not %" PRIu64, offset) : BZ_OK;
+    return offset % 4 ? set_error(error, BZ_INVALID, "the offset must be a multiple of 4, not %" PRIu64, offset)
+                      : BZ_OK;
 }
 
 bz_status bz_generator_set(bz_generator *generator, uint64_t seed, uint64_t offset, bz_error *error)
@@ -91,7 +92,8 @@ static bz_status check_states(const char *bytes, bz_error *error)
         MtgpState state;
         memcpy(&state, bytes + i * sizeof state, sizeof state);
         if (state.position >= MTGP_RING || state.parameters >= MTGP_STATES)
-            return set_error(error, BZ_INVALID, "MTGP32 state %d has its %s out of range", i, state.position >= MTGP_RING ? "position" : "parameter set");
+            return set_error(error, BZ_INVALID, "MTGP32 state %d has its %s out of range", i,
+                             state.position >= MTGP_RING ? "position" : "parameter set");
     }
     return BZ_OK;
 }
@@ -101,7 +103,8 @@ bz_status bz_generator_load(bz_generator *generator, const void *state, size_t s
     size_t before = generator->states ? STATES_BYTES : 0;
     uint64_t key[2] = {0};
     if (size != before + KEY_BYTES && !(before && size == before + SEED_BYTES))
-        return set_error(error, BZ_INVALID, "a%s state has %zu bytes, not %zu", before ? "n MTGP32" : " Philox", before + KEY_BYTES, size);
+        return set_error(error, BZ_INVALID, "a%s state has %zu bytes, not %zu", before ? "n MTGP32" : " Philox",
+                         before + KEY_BYTES, size);
     memcpy(key, (const char *)state + before, size - before);
     if (check_offset(key[1], error) || (before && check_states(state, error)))
         return BZ_INVALID;

@@ -12,7 +12,8 @@ void mtgp_seed(MtgpState *states, uint64_t seed)
 {
     for (uint32_t number = 0; number < MTGP_STATES; number++) {
         const uint32_t *columns = MTGP_PARAMETERS[number].recurrence;
-        uint32_t hidden = columns[2] ^ columns[3] << 16, sum = hidden + (hidden >> 16), filler = (sum + (sum >> 8)) % 256 * 0x01010101U;
+        uint32_t hidden = columns[2] ^ columns[3] << 16, sum = hidden + (hidden >> 16),
+                 filler = (sum + (sum >> 8)) % 256 * 0x01010101U;
         uint32_t *ring = states[number].ring;
         states[number] = (MtgpState){{(uint32_t)(seed ^ seed >> 32) + number + 1}, .parameters = number};
         for (uint32_t i = 1; i < MTGP_WORDS; i++)
@@ -52,13 +53,17 @@ static void words_on_gpu(Job *job, const Fill *fill, MtgpState *states, const vo
     library_take(&library, "DEVICE uint32_t uint64_t shared_memory", &text);
     text_print(&text, "%s", DEVICE_MTGP);
     Source source = {text.bytes, "braze_mtgp", &machine, {.threads = MTGP_THREADS}};
-    Launch launch = {find_code(job, fill->transform, &source, target, &fill->queue), source.shape, MTGP_STATES, sizeof states->ring};
+    Launch launch = {find_code(job, fill->transform, &source, target, &fill->queue), source.shape, MTGP_STATES,
+                     sizeof states->ring};
     size_t bytes = MTGP_STATES * sizeof *states;
     char *parameters = fill->memory + bytes;
     if (target->copy(&fill->queue, fill->memory, states, bytes, &job->error) ||
         target->copy(&fill->queue, parameters, MTGP_PARAMETERS, sizeof MTGP_PARAMETERS, &job->error) ||
-        target->launch(&fill->queue, &launch, (uint64_t[]){(uintptr_t)fill->memory, (uintptr_t)parameters, (uintptr_t)words, (uint64_t)count}, &job->error) ||
-        target->copy(&fill->queue, states, fill->memory, bytes, &job->error) || target->synchronize(&fill->queue, &job->error))
+        target->launch(&fill->queue, &launch,
+                       (uint64_t[]){(uintptr_t)fill->memory, (uintptr_t)parameters, (uintptr_t)words, (uint64_t)count},
+                       &job->error) ||
+        target->copy(&fill->queue, states, fill->memory, bytes, &job->error) ||
+        target->synchronize(&fill->queue, &job->error))
         fail_again(job);
 }
 
@@ -98,7 +103,8 @@ static bz_executable *compile_transform(bz_distribution distribution, bz_error *
     bz_program *program = bz_program_create();
     bz_value operands[5] = {0};
     for (int i = 0; i < 4; i++)
-        operands[i] = i < 2 ? bz_input_tensor(program, NULL, BZ_ANY_DTYPE, BZ_UNKNOWN, NULL) : bz_input_scalar(program, NULL, BZ_DOUBLE);
+        operands[i] = i < 2 ? bz_input_tensor(program, NULL, BZ_ANY_DTYPE, BZ_UNKNOWN, NULL)
+                            : bz_input_scalar(program, NULL, BZ_DOUBLE);
     operands[4] = bz_int(program, distribution);
     bz_op(program, "braze::from_words_", 5, operands);
     bz_executable *executable = bz_compile(program, NULL, error);
@@ -106,17 +112,26 @@ static bz_executable *compile_transform(bz_distribution distribution, bz_error *
     return executable;
 }
 
-bz_status bz_generator_fill(bz_generator *generator, const bz_tensor *tensor, bz_distribution distribution, double a, double b, void *stream, bz_error *error)
+bz_status bz_generator_fill(bz_generator *generator, const bz_tensor *tensor, bz_distribution distribution, double a,
+                            double b, void *stream, bz_error *error)
 {
     if (!generator->states || (unsigned)distribution > BZ_CAUCHY)
-        return set_error(error, BZ_INVALID, generator->states ? "there is no such distribution" : "only an MTGP32 generator fills tensors; Philox draws inside programs");
-    bz_argument inputs[] = {{BZ_TENSOR, .as.tensor = *tensor}, {BZ_TENSOR, .as.tensor = {NULL, tensor->device, tensor->rank, BZ_INT32, tensor->sizes}},
-                            {BZ_DOUBLE, .as.real = a}, {BZ_DOUBLE, .as.real = b}};
+        return set_error(error, BZ_INVALID,
+                         generator->states ? "there is no such distribution"
+                                           : "only an MTGP32 generator fills tensors; Philox draws inside programs");
+    bz_argument inputs[] = {{BZ_TENSOR, .as.tensor = *tensor},
+                            {BZ_TENSOR, .as.tensor = {NULL, tensor->device, tensor->rank, BZ_INT32, tensor->sizes}},
+                            {BZ_DOUBLE, .as.real = a},
+                            {BZ_DOUBLE, .as.real = b}};
     Job job = {0};
     pthread_mutex_lock(&generator->lock);
     bz_executable **transform = &generator->transforms[distribution];
     *transform = *transform ? *transform : compile_transform(distribution, &job.error);
-    Fill fill = {generator, *transform, {inputs, LENGTH(inputs), .device = tensor->device, stream}, target_of(tensor->device), {tensor->device.index, stream}};
+    Fill fill = {generator,
+                 *transform,
+                 {inputs, LENGTH(inputs), .device = tensor->device, stream},
+                 target_of(tensor->device),
+                 {tensor->device.index, stream}};
     if (*transform)
         job_run(&job, fill_tensor, &fill);
     pthread_mutex_unlock(&generator->lock);

@@ -52,7 +52,9 @@ void compute_numbers(Job *job, const Recipe *recipe, const Number *slots, Number
         Number operands[3] = {numbers[step->operands[0]], numbers[step->operands[1]], numbers[step->operands[2]]};
         if (step->fault && operands[1].integer)
             fail(job, BZ_INVALID, "%s", fault_message(step->fault));
-        numbers[step->result] = step->slot != NONE ? slots[step->slot] : primitive_evaluate(step->primitive, step->from, step->to, operands);
+        numbers[step->result] = step->slot != NONE
+                                    ? slots[step->slot]
+                                    : primitive_evaluate(step->primitive, step->from, step->to, operands);
     }
 }
 
@@ -71,13 +73,16 @@ static void write_stage(Job *job, const Writer *writer, int index)
     Recipe *recipe = writer->recipe;
     const Plan *plan = writer->design->plan;
     const Kernel *kernel = writer->design->kernels[index];
-    Stage stage = {{writer->codes[index], kernel->shape, kernel->blocks, kernel->scratch_bytes, estimated_time(plan, &plan->groups.items[index])},
-                   NEW(job, uint64_t, kernel->arguments.count), kernel->arguments.count};
+    Stage stage = {{writer->codes[index], kernel->shape, kernel->blocks, kernel->scratch_bytes,
+                    estimated_time(plan, &plan->groups.items[index])},
+                   NEW(job, uint64_t, kernel->arguments.count),
+                   kernel->arguments.count};
     for (int i = 0; i < kernel->arguments.count; i++) {
         Argument argument = kernel->arguments.items[i];
         Patch patch = {argument.kind, i, (int)argument.value};
         if (argument.kind == ARGUMENT_NODE)
-            patch = (Patch){argument.kind, i, number_of(job, writer, patch.source), DTYPES[graph_dtype(writer->graph, patch.source)].wide};
+            patch = (Patch){argument.kind, i, number_of(job, writer, patch.source),
+                            DTYPES[graph_dtype(writer->graph, patch.source)].wide};
         if (argument.kind != ARGUMENT_BITS)
             PUSH(job, stage.patches, patch);
         stage.arguments[i] = (uint64_t)argument.value;
@@ -123,10 +128,12 @@ void release_recipe(Recipe *recipe)
  * goes there. */
 static Recipe *promote(bz_executable *executable, const Signature *signature, Recipe *fresh)
 {
-    Recipe **set = executable->recipes[hash_bytes(signature->words, signature->bytes) % RECIPE_SETS], *found = fresh, *dropped = NULL;
+    Recipe **set = executable->recipes[hash_bytes(signature->words, signature->bytes) % RECIPE_SETS], *found = fresh,
+           *dropped = NULL;
     pthread_mutex_lock(&executable->lock);
     int way = 0;
-    while (way < RECIPE_WAYS && !(set[way] && set[way]->signature_bytes == signature->bytes && !memcmp(set[way]->signature, signature->words, signature->bytes)))
+    while (way < RECIPE_WAYS && !(set[way] && set[way]->signature_bytes == signature->bytes &&
+                                  !memcmp(set[way]->signature, signature->words, signature->bytes)))
         way++;
     if (way < RECIPE_WAYS) {
         found = set[way];
@@ -162,10 +169,12 @@ static Recipe *make_recipe(Job *job, Writer *writer)
 
 Recipe *bare_recipe(Job *job, const bz_executable *executable, const Signature *signature)
 {
-    return make_recipe(job, &(Writer){.design = design_start(job, executable, signature, NULL), signature, .uncompiled = ""});
+    return make_recipe(
+        job, &(Writer){.design = design_start(job, executable, signature, NULL), signature, .uncompiled = ""});
 }
 
-Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature, const Queue *queue)
+Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature,
+                    const Queue *queue)
 {
     Recipe *recipe = promote(executable, signature, NULL);
     if (recipe)
@@ -180,6 +189,7 @@ Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, co
         writer.uncompiled = job->error.message;
     }
     if (!writer.codes && design->machine.threaded && (!executable->imported || executable->options.interpret))
-        fail(job, BZ_COMPILER, "%s", executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
+        fail(job, BZ_COMPILER, "%s",
+             executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
     return promote(executable, &complete, make_recipe(job, &writer));
 }

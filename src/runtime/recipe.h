@@ -39,12 +39,13 @@ struct Recipe {
     bool *changed;
     int buffer_count, result_count, most_arguments;
     int64_t workspace, random_words;
-    bool checks, faults;      /* on the host; in kernels */
+    bool checks, faults;    /* on the host; in kernels */
     const char *uncompiled; /* NULL if it has kernels. Else why not: empty if the caller chose the interpreter */
 };
 
 /* From the cache, or newly made. The caller must release it. */
-Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature, const Queue *queue);
+Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature,
+                    const Queue *queue);
 /* One with no kernels, outside the cache. */
 Recipe *bare_recipe(Job *job, const bz_executable *executable, const Signature *signature);
 void release_recipe(Recipe *recipe);

@@ -32,7 +32,8 @@ typedef struct Run {
 static void *allocate(Job *job, const Run *run, size_t bytes, int result, const bz_tensor *layout)
 {
     const bz_allocator *own = run->call->allocator;
-    void *memory = own ? own->allocate(own->context, &(bz_allocation){run->signature.device, run->call->stream, bytes, result, layout})
+    void *memory = own ? own->allocate(own->context, &(bz_allocation){run->signature.device, run->call->stream, bytes,
+                                                                      result, layout})
                        : run->signature.target->allocate(&run->queue, bytes, &job->error);
     if (own && (uintptr_t)memory % 16) {
         own->release(own->context, run->signature.device, run->call->stream, memory);
@@ -91,7 +92,13 @@ static void give_tensor(Job *job, const Run *run, int index, int64_t *shape, voi
         shape[i] = from->sizes[i];
         shape[from->rank + i] = from->strides[i];
     }
-    *tensor = (bz_tensor){NULL, run->signature.device, from->rank, DTYPES[from->dtype].external, shape, shape + from->rank, (uint64_t)from->byte_offset};
+    *tensor = (bz_tensor){NULL,
+                          run->signature.device,
+                          from->rank,
+                          DTYPES[from->dtype].external,
+                          shape,
+                          shape + from->rank,
+                          (uint64_t)from->byte_offset};
     if (buffer->kind == BUFFER_OUTPUT && buffer->slot == index && run->aim == LAUNCH)
         addresses[from->buffer] = allocate(job, run, (size_t)buffer->bytes, index, fills(from, buffer) ? tensor : NULL);
     tensor->data = addresses[from->buffer];
@@ -109,13 +116,17 @@ static void start_results(Job *job, Run *run, void **addresses)
         words += 2 * (size_t)recipe->results[i].rank;
     bool warns = recipe->uncompiled && *recipe->uncompiled && !atomic_exchange(&run->executable->warned, true);
     const char *warning = warns ? format(job, "using the interpreter, which is slow: %s", recipe->uncompiled) : "";
-    Results *results = run->results = malloc(sizeof *results + count * sizeof(bz_result) + words * sizeof(int64_t) + inputs + strlen(warning) + 1);
+    Results *results = run->results =
+        malloc(sizeof *results + count * sizeof(bz_result) + words * sizeof(int64_t) + inputs + strlen(warning) + 1);
     if (!results)
         fail(job, BZ_NO_MEMORY, "out of memory");
     int64_t *shape = (int64_t *)(results->items + count);
     bool *changed = memcpy(shape + words, recipe->changed, inputs);
-    *results = (Results){{0, results->items, changed, (uint64_t)recipe->random_words, warns ? memcpy(changed + inputs, warning, strlen(warning) + 1) : NULL},
-                         run->call->allocator ? *run->call->allocator : (bz_allocator){0}, run->signature.device, run->call->stream};
+    *results = (Results){{0, results->items, changed, (uint64_t)recipe->random_words,
+                          warns ? memcpy(changed + inputs, warning, strlen(warning) + 1) : NULL},
+                         run->call->allocator ? *run->call->allocator : (bz_allocator){0},
+                         run->signature.device,
+                         run->call->stream};
     for (int i = 0; i < recipe->result_count; i++, results->given.count++) {
         results->items[i] = (bz_result){{recipe->results[i].kind}, NONE, NONE, NONE};
         if (recipe->results[i].kind == BZ_TENSOR)
@@ -146,7 +157,8 @@ static void **take_memory(Job *job, Run *run)
         if (recipe->buffers[i].kind != BUFFER_INPUT)
             continue;
         const bz_tensor *tensor = &run->signature.request.slots[recipe->buffers[i].slot].argument->as.tensor;
-        addresses[i] = tensor->data ? (char *)tensor->data + tensor->byte_offset + recipe->buffers[i].byte_offset : NULL;
+        addresses[i] =
+            tensor->data ? (char *)tensor->data + tensor->byte_offset + recipe->buffers[i].byte_offset : NULL;
     }
     start_results(job, run, addresses);
     run->workspace = recipe->workspace ? allocate(job, run, (size_t)recipe->workspace, NONE, NULL) : NULL;
@@ -194,8 +206,10 @@ static void launch_stages(Job *job, const Run *run, void *const *addresses, cons
     for (const Stage *stage = recipe->stages.items; stage < recipe->stages.items + recipe->stages.count; stage++) {
         memcpy(arguments, stage->arguments, (size_t)stage->argument_count * sizeof *arguments);
         for (const Patch *patch = stage->patches.items; patch < stage->patches.items + stage->patches.count; patch++)
-            arguments[patch->place] = patch->kind == ARGUMENT_NODE ? number_encode(numbers[patch->source], patch->dtype)
-                                                                   : (uintptr_t)(patch->kind == ARGUMENT_BUFFER ? addresses[patch->source] : fault);
+            arguments[patch->place] =
+                patch->kind == ARGUMENT_NODE
+                    ? number_encode(numbers[patch->source], patch->dtype)
+                    : (uintptr_t)(patch->kind == ARGUMENT_BUFFER ? addresses[patch->source] : fault);
         if (target->launch(&run->queue, &stage->launch, arguments, &job->error))
             fail_again(job);
         if (own)
@@ -215,7 +229,9 @@ static void interpret(Job *job, const Run *run, void *const *addresses)
     for (int back = false; back <= true; back++) {
         for (int i = 0; away && i < graph->buffers.count; i++) {
             size_t bytes = (size_t)graph->buffers.items[i].bytes;
-            if (bytes && (!back || written[i]) && target->copy(&run->queue, back ? addresses[i] : copies[i], back ? copies[i] : addresses[i], bytes, &job->error))
+            if (bytes && (!back || written[i]) &&
+                target->copy(&run->queue, back ? addresses[i] : copies[i], back ? copies[i] : addresses[i], bytes,
+                             &job->error))
                 fail_again(job);
         }
         if (target->synchronize(&run->queue, &job->error))
@@ -275,8 +291,10 @@ static bz_status run_call(Run *run, bz_results **results, bz_error *error)
 bz_status bz_check(bz_executable *executable, bz_error *error)
 {
     uint32_t *word = executable->fault;
-    uint32_t fault = word && __atomic_load_n(word, __ATOMIC_RELAXED) ? __atomic_exchange_n(word, 0, __ATOMIC_RELAXED) : 0;
-    return fault ? set_error(error, BZ_INVALID, "%s, in an earlier call's GPU kernel", fault_message((Fault)fault)) : BZ_OK;
+    uint32_t fault =
+        word && __atomic_load_n(word, __ATOMIC_RELAXED) ? __atomic_exchange_n(word, 0, __ATOMIC_RELAXED) : 0;
+    return fault ? set_error(error, BZ_INVALID, "%s, in an earlier call's GPU kernel", fault_message((Fault)fault))
+                 : BZ_OK;
 }
 
 bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error)

@@ -43,7 +43,8 @@ static void add_slot(Signer *signer, const bz_argument *argument, size_t input)
     if ((unsigned)argument->kind > BZ_LIST || (argument->kind == BZ_STRING && !argument->as.string))
         refuse_slot(signer, slot, BZ_INVALID, "is of no known kind");
     if (argument->kind == BZ_TENSOR && (unsigned)argument->as.tensor.rank > BZ_MAX_RANK)
-        refuse_slot(signer, slot, BZ_UNSUPPORTED, format(signer->job, "has rank %d, and the limit is %d", argument->as.tensor.rank, BZ_MAX_RANK));
+        refuse_slot(signer, slot, BZ_UNSUPPORTED,
+                    format(signer->job, "has rank %d, and the limit is %d", argument->as.tensor.rank, BZ_MAX_RANK));
     signer->words += argument->kind == BZ_TENSOR   ? 4 + 2 * (size_t)argument->as.tensor.rank
                      : argument->kind == BZ_STRING ? 2 + strlen(argument->as.string) / 8
                                                    : 3;
@@ -59,7 +60,9 @@ static void list_slots(Signer *signer)
     const bz_call *call = signer->call;
     size_t count = call->input_count + call->output_count + 1;
     for (size_t i = 0; i < call->input_count && count <= MAX_SLOTS; i++)
-        count += call->inputs[i].kind == BZ_LIST ? smaller((int64_t)(call->inputs[i].as.list.count & INT64_MAX), MAX_SLOTS) : 0;
+        count += call->inputs[i].kind == BZ_LIST
+                     ? smaller((int64_t)(call->inputs[i].as.list.count & INT64_MAX), MAX_SLOTS)
+                     : 0;
     if (count > MAX_SLOTS || call->output_count > MAX_SLOTS)
         fail(signer->job, BZ_INVALID, "a call may have %d arguments at most", MAX_SLOTS);
     signer->slots = NEW(signer->job, Slot, count);
@@ -92,8 +95,9 @@ static bz_device device_of(const Signer *signer)
 
 static const char *device_name(Job *job, bz_device device)
 {
-    return device.type == BZ_CPU ? "the CPU" : format(job, device.type == BZ_CUDA ? "GPU %d" : "a device of unknown type %d",
-                                                      device.type == BZ_CUDA ? device.index : device.type);
+    return device.type == BZ_CPU ? "the CPU"
+                                 : format(job, device.type == BZ_CUDA ? "GPU %d" : "a device of unknown type %d",
+                                          device.type == BZ_CUDA ? device.index : device.type);
 }
 
 /* Gives the number of elements, and notes their span. */
@@ -109,15 +113,18 @@ static int64_t measure(Signer *signer, const Slot *slot, int64_t size)
         if (extent < 0)
             refuse_slot(signer, slot, BZ_INVALID, "has a negative size");
         empty = empty || !extent;
-        huge = huge || stride > MAX_EXTENT || stride < -MAX_EXTENT || __builtin_mul_overflow(count, larger(extent, 1), &count) || count > MAX_EXTENT ||
-               __builtin_mul_overflow(larger(extent, 1) - 1, stride * size, &reach) || reach > MAX_EXTENT || reach < -MAX_EXTENT;
+        huge = huge || stride > MAX_EXTENT || stride < -MAX_EXTENT ||
+               __builtin_mul_overflow(count, larger(extent, 1), &count) || count > MAX_EXTENT ||
+               __builtin_mul_overflow(larger(extent, 1) - 1, stride * size, &reach) || reach > MAX_EXTENT ||
+               reach < -MAX_EXTENT;
         ends[reach > 0] += huge ? 0 : reach;
     }
     if (huge)
         refuse_slot(signer, slot, BZ_INVALID, "has sizes or strides that overflow");
     uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
     if (!empty && tensor->data && !slot->on_host)
-        signer->spans[signer->span_count++] = (Span){first + (uintptr_t)ends[0], first + (uintptr_t)ends[1], first, slot->partner};
+        signer->spans[signer->span_count++] =
+            (Span){first + (uintptr_t)ends[0], first + (uintptr_t)ends[1], first, slot->partner};
     return empty ? 0 : count;
 }
 
@@ -126,11 +133,16 @@ static void check_tensor(Signer *signer, Slot *slot, bz_device device, Number *p
     const bz_tensor *tensor = &slot->argument->as.tensor;
     DType dtype = dtype_from_external(tensor->dtype);
     if (dtype == NO_DTYPE)
-        refuse_slot(signer, slot, BZ_UNSUPPORTED, format(signer->job, "has an unsupported dtype (DLPack code %u, %u bits)", tensor->dtype & 0xff, tensor->dtype >> 8 & 0xff));
+        refuse_slot(signer, slot, BZ_UNSUPPORTED,
+                    format(signer->job, "has an unsupported dtype (DLPack code %u, %u bits)", tensor->dtype & 0xff,
+                           tensor->dtype >> 8 & 0xff));
     bool here = tensor->device.type == device.type && (device.type == BZ_CPU || tensor->device.index == device.index);
-    slot->on_host = !here && tensor->device.type == BZ_CPU && !tensor->rank && slot->input < (int)signer->call->input_count;
+    slot->on_host =
+        !here && tensor->device.type == BZ_CPU && !tensor->rank && slot->input < (int)signer->call->input_count;
     if (!here && !slot->on_host)
-        refuse_slot(signer, slot, BZ_INVALID, format(signer->job, "is on %s, but the call runs on %s", device_name(signer->job, tensor->device), device_name(signer->job, device)));
+        refuse_slot(signer, slot, BZ_INVALID,
+                    format(signer->job, "is on %s, but the call runs on %s", device_name(signer->job, tensor->device),
+                           device_name(signer->job, device)));
     if (!measure(signer, slot, DTYPES[dtype].size))
         return;
     uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
@@ -141,7 +153,8 @@ static void check_tensor(Signer *signer, Slot *slot, bz_device device, Number *p
         refuse_slot(signer, slot, BZ_INVALID, "has an address that is not a multiple of its elements' size");
     slot->misalignment = slot->on_host ? 0 : (int)(first % 16);
     for (int i = 0; slot->on_host && i <= is_complex(dtype); i++)
-        parts[i] = tensor->data ? number_load((const char *)tensor->data + tensor->byte_offset, i, part) : number_convert((Number){1}, I64, part);
+        parts[i] = tensor->data ? number_load((const char *)tensor->data + tensor->byte_offset, i, part)
+                                : number_convert((Number){1}, I64, part);
 }
 
 static int compare_spans(const void *a, const void *b)
@@ -177,14 +190,18 @@ static RandomSetting random_setting(const Signer *signer)
         fail(signer->job, BZ_INVALID, "the random state must be two int64: a seed and an offset");
     if (random->key && random->key[1] % 4)
         fail(signer->job, BZ_INVALID, "the offset must be a multiple of 4, not %" PRIu64, random->key[1]);
-    if (random->torch_threads < BZ_THIS_GPU || random->torch_threads > INT32_MAX || (random->torch_threads > 0 && random->torch_threads % 256))
-        fail(signer->job, BZ_INVALID, "a card's thread count is a multiple of 256, not %" PRId64, random->torch_threads);
+    if (random->torch_threads < BZ_THIS_GPU || random->torch_threads > INT32_MAX ||
+        (random->torch_threads > 0 && random->torch_threads % 256))
+        fail(signer->job, BZ_INVALID, "a card's thread count is a multiple of 256, not %" PRId64,
+             random->torch_threads);
     RandomSetting setting = {random->torch_threads, state ? signer->count - 1 : NONE};
     if (!random->shard.total)
         return setting;
-    if (random->shard.start < 0 || random->shard.size < 0 || random->shard.total < random->shard.start || random->shard.size > random->shard.total - random->shard.start)
+    if (random->shard.start < 0 || random->shard.size < 0 || random->shard.total < random->shard.start ||
+        random->shard.size > random->shard.total - random->shard.start)
         fail(signer->job, BZ_INVALID, "the shard does not lie within its total");
-    return (RandomSetting){setting.torch_threads, setting.state_slot, random->shard.axis, random->shard.start, random->shard.size, random->shard.total};
+    return (RandomSetting){setting.torch_threads, setting.state_slot, random->shard.axis,
+                           random->shard.start,   random->shard.size, random->shard.total};
 }
 
 static int64_t *write_slot(int64_t *words, const Slot *slot, const Number *parts, bool pinned)
@@ -200,7 +217,8 @@ static int64_t *write_slot(int64_t *words, const Slot *slot, const Number *parts
         memcpy(words, argument->as.string, length);
         words += 1 + length / 8;
     } else if (argument->kind == BZ_TENSOR) {
-        *header |= slot->on_host << 4 | !tensor->strides << 5 | slot->misalignment << 6 | tensor->rank << 10 | (int64_t)tensor->dtype << 16 | (int64_t)slot->partner << 40;
+        *header |= slot->on_host << 4 | !tensor->strides << 5 | slot->misalignment << 6 | tensor->rank << 10 |
+                   (int64_t)tensor->dtype << 16 | (int64_t)slot->partner << 40;
         *words++ = slot->distance;
         for (int i = 0; i < tensor->rank; i++) {
             *words++ = tensor->sizes[i];
@@ -220,7 +238,8 @@ static bool is_scalar(const Slot *slot)
 Signature sign_call(Job *job, bz_executable *executable, const bz_call *call, bool abstract)
 {
     if (call->input_count != (size_t)executable->source.kinds.count)
-        fail(job, BZ_INVALID, "the program takes %d inputs, but the call gives %zu", executable->source.kinds.count, call->input_count);
+        fail(job, BZ_INVALID, "the program takes %d inputs, but the call gives %zu", executable->source.kinds.count,
+             call->input_count);
     Signer signer = {job, call, abstract, .words = 2 + sizeof(RandomSetting) / 8};
     list_slots(&signer);
     Signature signature = {.scalars = NEW(job, Number, FIRST_SLOT + 2 * signer.count), .device = device_of(&signer)};
@@ -239,14 +258,21 @@ Signature sign_call(Job *job, bz_executable *executable, const bz_call *call, bo
     }
     if (executable->resolved.writes || call->output_count)
         find_overlaps(&signer);
-    signature.request = (Request){signer.slots, signature.scalars, signer.count, (int)call->input_count, (int)call->output_count,
-                                  random_setting(&signer), signature.device.type == BZ_CUDA, executable->options.relaxed};
+    signature.request = (Request){signer.slots,
+                                  signature.scalars,
+                                  signer.count,
+                                  (int)call->input_count,
+                                  (int)call->output_count,
+                                  random_setting(&signer),
+                                  signature.device.type == BZ_CUDA,
+                                  executable->options.relaxed};
     int64_t *end = signature.words = NEW(job, int64_t, signer.words);
     *end++ = (int64_t)signature.device.type << 32 | (uint32_t)signature.device.index;
     *end++ = (int64_t)call->output_count;
     end = mempcpy(end, &signature.request.random, sizeof(RandomSetting));
     for (int i = 0; i < signer.count; i++) {
-        bool pinned = is_scalar(&signer.slots[i]) && atomic_load(&executable->pinned[i / 64 % PINNED_WORDS]) >> i % 64 & 1;
+        bool pinned =
+            is_scalar(&signer.slots[i]) && atomic_load(&executable->pinned[i / 64 % PINNED_WORDS]) >> i % 64 & 1;
         end = write_slot(end, &signer.slots[i], &signature.scalars[FIRST_SLOT + 2 * i], pinned);
     }
     signature.bytes = (size_t)(end - signature.words) * sizeof *end;

@@ -9,8 +9,9 @@
 
 enum { THREADS = 16, LONGEST = 1 << 18 };
 
-static const char GRAPH[] = "graph(%x : Tensor, %s : float):\n %y : Tensor = aten::mul(%x, %s)\n %r : Tensor = aten::rand_like(%x)\n"
-                            " %t : Tensor = aten::sum(%y)\n return (%y, %t, %r)";
+static const char GRAPH[] =
+    "graph(%x : Tensor, %s : float):\n %y : Tensor = aten::mul(%x, %s)\n %r : Tensor = aten::rand_like(%x)\n"
+    " %t : Tensor = aten::sum(%y)\n return (%y, %t, %r)";
 
 static float ones[LONGEST];
 static bz_executable *executable;
@@ -20,10 +21,10 @@ static bz_generator *generator;
 static _Atomic long countdown = -1;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
-#define FAILING(result, name, failure, parameters, arguments) \
-    result __real_##name parameters; \
-    result __wrap_##name parameters \
-    { \
+#define FAILING(result, name, failure, parameters, arguments)                        \
+    result __real_##name parameters;                                                 \
+    result __wrap_##name parameters                                                  \
+    {                                                                                \
         return countdown >= 0 && !countdown-- ? (failure) : __real_##name arguments; \
     }
 
@@ -123,7 +124,8 @@ static void builder(void)
     bz_program *program = bz_program_create();
     bz_value x = bz_input_tensor(program, "x \"1\"", BZ_FLOAT32, 2, (int64_t[]){BZ_UNKNOWN, 3});
     bz_value n = bz_input_scalar(program, "n", BZ_INT), flag = bz_input_scalar(program, NULL, BZ_BOOLEAN);
-    bz_value both = bz_op(program, "max", 3, (bz_value[]){bz_op(program, "mul", 2, (bz_value[]){x, n}), bz_int(program, 1), flag});
+    bz_value both =
+        bz_op(program, "max", 3, (bz_value[]){bz_op(program, "mul", 2, (bz_value[]){x, n}), bz_int(program, 1), flag});
     bz_output(program, bz_item(program, both, 0));
     bz_output(program, bz_op(program, "add", 2, (bz_value[]){n, bz_double(program, 0.5)}));
     char *text = bz_program_print(program, &error);
@@ -131,7 +133,8 @@ static void builder(void)
     char *again = bz_program_print(bz_executable_program(own), &error);
     CHECK(!strcmp(text, again));
     float values[] = {1, 5, 2, 9, 3, 4};
-    bz_argument inputs[] = {tensor_argument(values, BZ_FLOAT32, 2, (int64_t[]){2, 3}), {BZ_INT, .as.integer = 2}, {BZ_BOOLEAN}};
+    bz_argument inputs[] = {
+        tensor_argument(values, BZ_FLOAT32, 2, (int64_t[]){2, 3}), {BZ_INT, .as.integer = 2}, {BZ_BOOLEAN}};
     bz_results *results;
     CHECK(!bz_run(own, &(bz_call){inputs, 3}, &results, &error));
     const float *peaks = results->items[0].value.as.tensor.data;
@@ -154,13 +157,18 @@ int main(int count, char **words)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"threads", threads}, {"fork", fork_after_use}, {"memory", memory_stays_flat}, {"allocations", each_allocation_fails}, {"builder", builder}};
+    } cases[] = {{"threads", threads},
+                 {"fork", fork_after_use},
+                 {"memory", memory_stays_flat},
+                 {"allocations", each_allocation_fails},
+                 {"builder", builder}};
     for (int i = 0; i < LONGEST; i++)
         ones[i] = 1;
     size_t chosen = 0;
     while (count == 2 && chosen < COUNT(cases) && strcmp(cases[chosen].name, words[1]) != 0)
         chosen++;
-    CHECK(count == 2 && chosen < COUNT(cases) && (executable = compile_text(GRAPH, NULL)) && (generator = bz_generator_create(1)));
+    CHECK(count == 2 && chosen < COUNT(cases) && (executable = compile_text(GRAPH, NULL)) &&
+          (generator = bz_generator_create(1)));
     cases[chosen].run();
     bz_executable_free(executable);
     bz_generator_free(generator);

@@ -3,7 +3,8 @@
 
 #include "check.h"
 
-#define GRAPH(body) "graph(%x : Tensor):\n %0 : int = prim::Constant[value=0]()\n %1 : int = prim::Constant[value=1]()\n" body
+#define GRAPH(body) \
+    "graph(%x : Tensor):\n %0 : int = prim::Constant[value=0]()\n %1 : int = prim::Constant[value=1]()\n" body
 
 static const struct {
     const char *schedule, *text;
@@ -14,7 +15,9 @@ static const struct {
     {"row:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {5, 2048}},
     {"row phased staged:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {3, 50257}},
     {"column:", GRAPH("%y : Tensor = aten::amax(%x, %0)\n return (%y)"), {2100, 131}},
-    {"row_and_column", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n %z : Tensor = aten::sum(%y, %0)\n return (%z)"), {75, 1000}},
+    {"row_and_column",
+     GRAPH("%y : Tensor = aten::softmax(%x, %1)\n %z : Tensor = aten::sum(%y, %0)\n return (%z)"),
+     {75, 1000}},
 };
 
 int main(void)
@@ -28,7 +31,8 @@ int main(void)
         size_t bytes = (size_t)(CASES[i].sizes[0] * CASES[i].sizes[1]) * sizeof *x, count = 1;
         bz_argument here = tensor_argument(x, BZ_FLOAT32, 2, CASES[i].sizes), there = here;
         there.as.tensor.device = gpu;
-        CHECK((there.as.tensor.data = bz_allocate(gpu, NULL, bytes, &error)) && !bz_copy(gpu, NULL, there.as.tensor.data, x, bytes, &error));
+        CHECK((there.as.tensor.data = bz_allocate(gpu, NULL, bytes, &error)) &&
+              !bz_copy(gpu, NULL, there.as.tensor.data, x, bytes, &error));
         char *plan = bz_describe(fused, &(bz_call){&there, 1}, BZ_EXPLAIN, &error);
         bz_results *got, *expected;
         CHECK(plan && strstr(plan, CASES[i].schedule));
@@ -37,7 +41,8 @@ int main(void)
         const bz_tensor *answer = &expected->items[0].value.as.tensor;
         for (int axis = 0; axis < answer->rank; axis++)
             count *= (size_t)answer->sizes[axis];
-        CHECK(!bz_copy(gpu, NULL, y, got->items[0].value.as.tensor.data, count * sizeof *y, &error) && !bz_synchronize(gpu, NULL, &error));
+        CHECK(!bz_copy(gpu, NULL, y, got->items[0].value.as.tensor.data, count * sizeof *y, &error) &&
+              !bz_synchronize(gpu, NULL, &error));
         for (size_t k = 0; k < count; k++)
             CHECK(fabsf(y[k] - ((const float *)answer->data)[k]) <= 1e-5F * fabsf(y[k]));
         bz_free(plan);

@@ -167,7 +167,8 @@ static int movement_op(const Value *x)
     case 6:
         return OP("select", x->name, dim, integer(below(size)));
     case 7:
-        return OP("index_select", x->name, dim, OP("remainder", OP("mul", OP("arange", integer(below(2) ? size : 5)), integer(7)), integer(size)));
+        return OP("index_select", x->name, dim,
+                  OP("remainder", OP("mul", OP("arange", integer(below(2) ? size : 5)), integer(7)), integer(size)));
     case 8:
         return OP("contiguous", x->name);
     default:
@@ -177,8 +178,11 @@ static int movement_op(const Value *x)
 
 static int reduction_op(const Value *x)
 {
-    int dims = below(4) ? integer(below(2) ? -1 : below(x->rank)) : integers(0, 1 + below(x->rank - 1)), kept = truth(below(3));
-    int reduced = below(6) ? OP(ONE_OF(const char *, "sum", "sum", "amax", "amin", "argmax", "any"), x->name, dims, kept) : OP("sum", x->name);
+    int dims = below(4) ? integer(below(2) ? -1 : below(x->rank)) : integers(0, 1 + below(x->rank - 1)),
+        kept = truth(below(3));
+    int reduced = below(6)
+                      ? OP(ONE_OF(const char *, "sum", "sum", "amax", "amin", "argmax", "any"), x->name, dims, kept)
+                      : OP("sum", x->name);
     reduced = OP("remainder", OP("clamp", OP("to", reduced, integer(6)), integer(-9999), integer(9999)), integer(13));
     return below(2) ? OP("sub", x->name, reduced) : reduced;
 }
@@ -194,12 +198,14 @@ static int inexact_op(const Value *x)
 static bz_tensor converted(bz_tensor tensor, bz_dtype dtype)
 {
     bz_program *program = bz_program_create();
-    bz_value operands[] = {bz_input_tensor(program, NULL, 0, BZ_UNKNOWN, NULL), bz_input_tensor(program, NULL, 0, BZ_UNKNOWN, NULL)};
+    bz_value operands[] = {bz_input_tensor(program, NULL, 0, BZ_UNKNOWN, NULL),
+                           bz_input_tensor(program, NULL, 0, BZ_UNKNOWN, NULL)};
     bz_op(program, "copy_", 2, operands);
     size_t count = 1;
     for (int i = 0; i < tensor.rank; i++)
         count *= (size_t)tensor.sizes[i];
-    bz_argument both[] = {tensor_argument(malloc(count * bz_dtype_size(dtype) + 1), dtype, tensor.rank, tensor.sizes), {BZ_TENSOR, .as.tensor = tensor}};
+    bz_argument both[] = {tensor_argument(malloc(count * bz_dtype_size(dtype) + 1), dtype, tensor.rank, tensor.sizes),
+                          {BZ_TENSOR, .as.tensor = tensor}};
     bz_executable *executable = bz_compile(program, "interpret", &error);
     CHECK(executable && !bz_run(executable, &(bz_call){both, 2}, NULL, &error));
     bz_executable_free(executable);
@@ -210,7 +216,8 @@ static bz_tensor converted(bz_tensor tensor, bz_dtype dtype)
 static void draw_input(int index, int rank, const int64_t *sizes)
 {
     Input *input = &drawn.inputs[index];
-    bz_dtype dtype = ONE_OF(bz_dtype, BZ_FLOAT32, BZ_FLOAT32, BZ_FLOAT32, BZ_BFLOAT16, BZ_BFLOAT16, BZ_FLOAT16, BZ_FLOAT64, BZ_INT32, BZ_INT64, BZ_INT16);
+    bz_dtype dtype = ONE_OF(bz_dtype, BZ_FLOAT32, BZ_FLOAT32, BZ_FLOAT32, BZ_BFLOAT16, BZ_BFLOAT16, BZ_FLOAT16,
+                            BZ_FLOAT64, BZ_INT32, BZ_INT64, BZ_INT16);
     bool plain = below(2), empty = false;
     int64_t span = 1, first = plain ? 0 : below(4), end = first + 1, turn = plain ? 0 : below(rank);
     for (int i = rank - 1; i >= 0; i--) {
@@ -229,7 +236,13 @@ static void draw_input(int index, int rank, const int64_t *sizes)
     input->contents = converted(tensor_argument(numbers, BZ_FLOAT64, 1, &end).as.tensor, dtype).data;
     input->bytes = (size_t)end * bz_dtype_size(dtype);
     free(numbers);
-    drawn.arguments[index] = (bz_argument){BZ_TENSOR, .as.tensor = {NULL, {BZ_CPU, 0}, rank, dtype, input->sizes, input->strides, empty ? 0 : (size_t)first * bz_dtype_size(dtype)}};
+    drawn.arguments[index] = (bz_argument){BZ_TENSOR, .as.tensor = {NULL,
+                                                                    {BZ_CPU, 0},
+                                                                    rank,
+                                                                    dtype,
+                                                                    input->sizes,
+                                                                    input->strides,
+                                                                    empty ? 0 : (size_t)first * bz_dtype_size(dtype)}};
 }
 
 static void draw_program(uint64_t seed)
@@ -241,14 +254,16 @@ static void draw_program(uint64_t seed)
     do {
         count = 1;
         for (int i = 0; i < rank; i++) {
-            sizes[i] = ONE_OF(int, 1, 2, 3, 4, 5, 7, 8, 13, 16, 24, 31, 32, 64, 67, 96, 128, 257, 512, 1021, 2048, 4099, 24000, 70001);
+            sizes[i] = ONE_OF(int, 1, 2, 3, 4, 5, 7, 8, 13, 16, 24, 31, 32, 64, 67, 96, 128, 257, 512, 1021, 2048, 4099,
+                              24000, 70001);
             count *= count > MAX_ELEMENTS ? 1 : sizes[i];
             sizes[i] *= below(60) > 0;
         }
     } while (count > MAX_ELEMENTS);
     drawn.names = drawn.input_count = 1 + below(MAX_INPUTS);
     static const uint64_t key[] = {42, 8};
-    drawn.call = (bz_call){drawn.arguments, (size_t)drawn.input_count, .random = {.key = key, .torch_threads = ONE_OF(int, 0, 0, 512, 270336)}};
+    drawn.call = (bz_call){drawn.arguments, (size_t)drawn.input_count,
+                           .random = {.key = key, .torch_threads = ONE_OF(int, 0, 0, 512, 270336)}};
     for (int i = 0; i < drawn.input_count; i++)
         draw_input(i, rank, sizes);
     for (int i = 0; i < drawn.input_count; i++)
@@ -259,7 +274,8 @@ static void draw_program(uint64_t seed)
         keep((kind < 4 ? pointwise_op : kind < 7 ? movement_op : reduction_op)(any_value()), mark);
     }
     for (int extra = below(2); drawn.result_count <= extra; drawn.result_count++)
-        drawn.results[drawn.result_count] = drawn.values[drawn.result_count ? below(drawn.value_count) : drawn.value_count - 1].name;
+        drawn.results[drawn.result_count] =
+            drawn.values[drawn.result_count ? below(drawn.value_count) : drawn.value_count - 1].name;
     size_t mark = strlen(drawn.body);
     drawn.inexact = !below(3) && keep(inexact_op(any_value()), mark);
     if (drawn.inexact)
@@ -270,12 +286,18 @@ static void draw_program(uint64_t seed)
 
 static void draw_directions(char *text)
 {
-    static const char *const axes[] = {"outer", "inner", "part"}, *const bindings[] = {"serial", "thread", "unroll", "block", "thread", "serial", "cluster", "vector"};
+    static const char *const axes[] = {"outer", "inner", "part"}, *const bindings[] = {"serial",  "thread", "unroll",
+                                                                                       "block",   "thread", "serial",
+                                                                                       "cluster", "vector"};
     const char *family = ONE_OF(const char *, "pointwise", "tile", "row", "column", "row_and_column");
     if (!below(4)) {
-        text += sprintf(text, "%s", below(2) ? ONE_OF(const char *, "cut", "inline", "stage", "compute_at 0", "compute_at 1", "tile 8 4", "tile 32 16; stage") : family);
+        text += sprintf(text, "%s",
+                        below(2) ? ONE_OF(const char *, "cut", "inline", "stage", "compute_at 0", "compute_at 1",
+                                          "tile 8 4", "tile 32 16; stage")
+                                 : family);
     } else if (below(3)) {
-        text += sprintf(text, "%s%s%s%s: ", family, below(2) ? " phased" : "", below(2) ? " staged" : "", below(4) ? "" : " prefetched");
+        text += sprintf(text, "%s%s%s%s: ", family, below(2) ? " phased" : "", below(2) ? " staged" : "",
+                        below(4) ? "" : " prefetched");
         if (*family != 'p')
             text += sprintf(text, "%souter %s, ", below(2) ? "part block, " : "", below(2) ? "block" : "serial");
         text += sprintf(text, "inner %s", below(2) ? "block" : "serial");
@@ -292,7 +314,8 @@ static void draw_directions(char *text)
         else if (kind == 2)
             text += sprintf(text, "; bind %d %s", loop, bindings[below(COUNT(bindings))]);
         else
-            text += sprintf(text, "; reorder %s", ONE_OF(const char *, "1 0 2", "2 1 0", "0 2 1 3", "3 1 2 0", "0 3 2 1 4"));
+            text += sprintf(text, "; reorder %s",
+                            ONE_OF(const char *, "1 0 2", "2 1 0", "0 2 1 3", "3 1 2 0", "0 3 2 1 4"));
     }
 }
 
@@ -305,7 +328,8 @@ static void draw_schedule(bz_call call)
         char directions[1024] = "";
         if (tries)
             draw_directions(directions);
-        add("NoneType", "braze::schedule[value=\"%s\"](%%%d)", directions, below(2) ? drawn.results[below(drawn.result_count)] : any_value()->name);
+        add("NoneType", "braze::schedule[value=\"%s\"](%%%d)", directions,
+            below(2) ? drawn.results[below(drawn.result_count)] : any_value()->name);
         bz_executable *executable = compile_text(program_text(drawn.results, drawn.result_count), NULL);
         char *plan = bz_describe(executable, &call, BZ_EXPLAIN_JSON, &error);
         CHECK(plan || (tries && (strstr(error.message, "is refused") || strstr(error.message, "shared memory"))));
@@ -345,7 +369,8 @@ static void read_result(Outcome *outcome, int index, bz_tensor tensor)
         outcome->counts[index] *= (size_t)tensor.sizes[i];
         end += tensor.strides[i] > 0 ? (tensor.sizes[i] - 1) * tensor.strides[i] : 0;
     }
-    tensor.data = fetch(tensor.device, tensor.data, outcome->counts[index] ? tensor.byte_offset + (size_t)end * bz_dtype_size(tensor.dtype) : 0);
+    tensor.data = fetch(tensor.device, tensor.data,
+                        outcome->counts[index] ? tensor.byte_offset + (size_t)end * bz_dtype_size(tensor.dtype) : 0);
     tensor.device.type = BZ_CPU;
     outcome->values[index] = converted(tensor, BZ_FLOAT64).data;
     outcome->last = tensor.dtype;
@@ -368,7 +393,9 @@ static Outcome run(bz_device device, const char *options, bool scheduled)
     if (scheduled)
         draw_schedule(call);
     bz_executable *executable = compile_text(program_text(drawn.results, drawn.result_count), options);
-    char *plan = getenv("PROPERTY_VERBOSE") ? bz_describe(executable, &call, *getenv("PROPERTY_VERBOSE") == 's' ? BZ_SOURCE : BZ_EXPLAIN, NULL) : NULL;
+    char *plan = getenv("PROPERTY_VERBOSE")
+                     ? bz_describe(executable, &call, *getenv("PROPERTY_VERBOSE") == 's' ? BZ_SOURCE : BZ_EXPLAIN, NULL)
+                     : NULL;
     if (plan)
         fprintf(stderr, "%s%s", program_text(drawn.results, drawn.result_count), plan);
     bz_free(plan);
@@ -404,10 +431,14 @@ static bool inputs_agree(const Outcome *got, const Outcome *expected, int index)
 static bool agree(const Outcome *got, const Outcome *expected)
 {
     for (int i = 0; i < drawn.result_count; i++) {
-        double tolerance = !drawn.inexact || i < drawn.result_count - 1 ? 0 : got->last == BZ_BFLOAT16 ? 0x1p-7 : got->last == BZ_FLOAT32 ? 1e-5 : 1e-12;
+        double tolerance = !drawn.inexact || i < drawn.result_count - 1 ? 0
+                           : got->last == BZ_BFLOAT16                   ? 0x1p-7
+                           : got->last == BZ_FLOAT32                    ? 1e-5
+                                                                        : 1e-12;
         for (size_t k = 0; k < expected->counts[i]; k++) {
             double ours = got->values[i][k], theirs = expected->values[i][k];
-            if (ours != theirs && !(isnan(ours) && isnan(theirs)) && !(fabs(ours - theirs) <= tolerance * (fabs(theirs) + (theirs > 0 && theirs < 0.01 ? 1e-9 : 0.5)))) {
+            if (ours != theirs && !(isnan(ours) && isnan(theirs)) &&
+                !(fabs(ours - theirs) <= tolerance * (fabs(theirs) + (theirs > 0 && theirs < 0.01 ? 1e-9 : 0.5)))) {
                 fprintf(stderr, "result %d has %.9g at %zu, not %.9g\n", i, ours, k, theirs);
                 return false;
             }
@@ -431,7 +462,8 @@ int main(int count, char **words)
 {
     CHECK(count > 3);
     int failures = 0;
-    for (uint64_t first = strtoull(words[1], NULL, 10), seed = first; seed < first + strtoull(words[2], NULL, 10); seed++) {
+    for (uint64_t first = strtoull(words[1], NULL, 10), seed = first; seed < first + strtoull(words[2], NULL, 10);
+         seed++) {
         fprintf(stderr, "seed %llu\r", (unsigned long long)seed);
         draw_program(seed);
         Outcome expected = run((bz_device){BZ_CPU, 0}, "interpret", false);
@@ -441,9 +473,12 @@ int main(int count, char **words)
             drawn.random = random;
             drawn.body[mark] = 0;
             bool scheduled = below(2);
-            Outcome got = run((bz_device){strcmp(words[i], "cuda") != 0 ? BZ_CPU : BZ_CUDA, 0}, scheduled || below(4) ? NULL : ONE_OF(const char *, "unfused", "batch_invariant"), scheduled);
+            Outcome got =
+                run((bz_device){strcmp(words[i], "cuda") != 0 ? BZ_CPU : BZ_CUDA, 0},
+                    scheduled || below(4) ? NULL : ONE_OF(const char *, "unfused", "batch_invariant"), scheduled);
             if (!agree(&got, &expected)) {
-                fprintf(stderr, "seed %llu fails on %s; set PROPERTY_VERBOSE to see it\n", (unsigned long long)seed, words[i]);
+                fprintf(stderr, "seed %llu fails on %s; set PROPERTY_VERBOSE to see it\n", (unsigned long long)seed,
+                        words[i]);
                 failures++;
             }
             discard(&got);

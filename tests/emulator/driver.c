@@ -59,7 +59,12 @@ int cuDeviceGetName(char *name, int length)
 int cuDeviceGetAttribute(int *value, int attribute)
 {
     int capability = (int)setting("EMULATED_CAPABILITY", 90);
-    const int values[] = {[16] = 132, [39] = 2048, [75] = capability / 10, [76] = capability % 10, [97] = (capability < 90 ? 163 : 227) << 10, [120] = capability >= 90};
+    const int values[] = {[16] = 132,
+                          [39] = 2048,
+                          [75] = capability / 10,
+                          [76] = capability % 10,
+                          [97] = (capability < 90 ? 163 : 227) << 10,
+                          [120] = capability >= 90};
     *value = values[attribute];
     return 0;
 }
@@ -121,14 +126,16 @@ int cuLibraryUnload(void *library)
     return dlclose(library);
 }
 
-int cuLaunchKernel(void *kernel, unsigned blocks, unsigned rows, unsigned layers, unsigned threads, unsigned height, unsigned depth, unsigned shared_bytes, void *stream, void **parameters)
+int cuLaunchKernel(void *kernel, unsigned blocks, unsigned rows, unsigned layers, unsigned threads, unsigned height,
+                   unsigned depth, unsigned shared_bytes, void *stream, void **parameters)
 {
     (void)stream;
     Grid grid = {NULL, parameters[0], blocks, threads, *(const unsigned *)dlsym(kernel, "cluster_size"), shared_bytes};
     *(void **)&grid.entry = dlsym(kernel, "entry");
     int most_shared;
     cuDeviceGetAttribute(&most_shared, 97);
-    if (!contexts || !blocks || blocks % grid.cluster || !threads || threads > 1024 || rows * layers * height * depth != 1 || shared_bytes > (unsigned)most_shared)
+    if (!contexts || !blocks || blocks % grid.cluster || !threads || threads > 1024 ||
+        rows * layers * height * depth != 1 || shared_bytes > (unsigned)most_shared)
         return INVALID_VALUE;
     return run_grid(&grid) ? 0 : LAUNCH_FAILED;
 }

@@ -60,7 +60,8 @@ char *emulator_shared(int block)
 
 void emulator_barrier(int cluster)
 {
-    wait_at(cluster ? &state.cluster : &state.blocks[state.running / state.grid->threads], state.grid->threads * (cluster ? state.grid->cluster : 1));
+    wait_at(cluster ? &state.cluster : &state.blocks[state.running / state.grid->threads],
+            state.grid->threads * (cluster ? state.grid->cluster : 1));
 }
 
 unsigned long long emulator_exchange(unsigned long long bits, int distance)
@@ -94,7 +95,8 @@ static bool resume(unsigned number, size_t *stacks_used)
         fibre->context.uc_stack = (stack_t){.ss_sp = state.stacks + *stacks_used * STACK_BYTES, .ss_size = STACK_BYTES};
         fibre->context.uc_link = &state.scheduler;
         makecontext(&fibre->context, run_thread, 0);
-        fibre->context.uc_stack = (stack_t){0}; /* or the address sanitizer wipes its record of the stack at each switch */
+        fibre->context.uc_stack =
+            (stack_t){0}; /* or the address sanitizer wipes its record of the stack at each switch */
         fibre->started = true;
     }
     swapcontext(&state.scheduler, &fibre->context);
@@ -129,7 +131,8 @@ bool run_grid(const Grid *grid)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (!state.stacks)
-        state.stacks = mmap(NULL, (size_t)MAX_CLUSTER * MAX_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        state.stacks = mmap(NULL, (size_t)MAX_CLUSTER * MAX_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     state.grid = grid;
     bool finished = state.stacks != MAP_FAILED;
     for (unsigned first = 0; finished && first < grid->blocks; first += grid->cluster) {

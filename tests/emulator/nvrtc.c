@@ -52,14 +52,34 @@ int nvrtcCompileProgram(Program *program)
 {
     char source[] = "/tmp/braze-emulator-XXXXXX.cpp", library[64], log[64];
     FILE *file = fdopen(mkstemps(source, 4), "w");
-    const char *name = strstr(strstr(program->source, "__global__"), "braze_"), *cluster = strstr(program->source, "__cluster_dims__(");
-    fprintf(file, "%s\nextern \"C\" void entry(const void *a) { call_kernel(%.*s, a); }\nint cluster_size = %ld;\n", program->source, (int)strcspn(name, "("), name,
-            cluster ? strtol(strchr(cluster, '(') + 1, NULL, 10) : 1);
+    const char *name = strstr(strstr(program->source, "__global__"), "braze_"),
+               *cluster = strstr(program->source, "__cluster_dims__(");
+    fprintf(file, "%s\nextern \"C\" void entry(const void *a) { call_kernel(%.*s, a); }\nint cluster_size = %ld;\n",
+            program->source, (int)strcspn(name, "("), name, cluster ? strtol(strchr(cluster, '(') + 1, NULL, 10) : 1);
     fclose(file);
     snprintf(library, sizeof library, "%s.so", source);
     snprintf(log, sizeof log, "%s.log", source);
-    char *words[] = {"c++", "-std=c++17", "-w", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-ffp-contract=off", SANITIZERS, "-fno-sanitize-recover=all",
-                     "-fno-gnu-unique", "-fPIC", "-shared", "-nostdlib", "-include", PRELUDE, source, "-o", library, "-lm", "-lgcc", NULL};
+    char *words[] = {"c++",
+                     "-std=c++17",
+                     "-w",
+                     "-fwrapv",
+                     "-fno-strict-aliasing",
+                     "-fno-exceptions",
+                     "-ffp-contract=off",
+                     SANITIZERS,
+                     "-fno-sanitize-recover=all",
+                     "-fno-gnu-unique",
+                     "-fPIC",
+                     "-shared",
+                     "-nostdlib",
+                     "-include",
+                     PRELUDE,
+                     source,
+                     "-o",
+                     library,
+                     "-lm",
+                     "-lgcc",
+                     NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log, O_WRONLY | O_CREAT, 0600);

@@ -25,7 +25,8 @@ struct Coordinates {
 #define __syncthreads() emulator_barrier(0)
 #define cluster_barrier() emulator_barrier(1)
 #define shared_memory() emulator_shared(-1)
-#define load_remote(address, block) *(decltype(address))(emulator_shared((int)(block)) + ((char *)(address) - shared_memory()))
+#define load_remote(address, block) \
+    *(decltype(address))(emulator_shared((int)(block)) + ((char *)(address) - shared_memory()))
 #define prefetch(address) (void)(address)
 #define __ldg(address) (*(address))
 #define __umulhi(a, b) (unsigned)((unsigned long long)(a) * (b) >> 32)
@@ -45,8 +46,12 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance)
     return value;
 }
 
-#define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
-#define BINARY(name) extern "C" double name(double, double); extern "C" float name##f(float, float);
+#define UNARY(name)                 \
+    extern "C" double name(double); \
+    extern "C" float name##f(float);
+#define BINARY(name)                        \
+    extern "C" double name(double, double); \
+    extern "C" float name##f(float, float);
 // clang-format off
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
 UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
@@ -69,9 +74,9 @@ BINARY(copysign) BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot)
 #define __tanf tanf
 #define __expf expf
 #define __logf logf
-// NOLINTEND(bugprone-reserved-identifier)
+    // NOLINTEND(bugprone-reserved-identifier)
 
-inline float flushed(float x)
+    inline float flushed(float x)
 {
     return fabsf(x) < 0x1p-126F ? 0 * x : x;
 }
@@ -109,7 +114,8 @@ inline unsigned f16_bits(float x)
 inline float decode_f16(int bits)
 {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float size = exponent == 31 ? (fraction ? __builtin_nanf("") : __builtin_inff()) : __builtin_ldexpf((float)(exponent ? fraction + 1024 : 2 * fraction), exponent - 25);
+    float size = exponent == 31 ? (fraction ? __builtin_nanf("") : __builtin_inff())
+                                : __builtin_ldexpf((float)(exponent ? fraction + 1024 : 2 * fraction), exponent - 25);
     return bits & 0x8000 ? -size : size;
 }
 
@@ -126,7 +132,8 @@ inline unsigned fma_pair_bf16(unsigned x, unsigned y, unsigned z)
 
 inline unsigned fma_pair_f16(int x, int y, int z)
 {
-    return pair_f16(fmaf(decode_f16(x), decode_f16(y), decode_f16(z)), fmaf(decode_f16(x >> 16), decode_f16(y >> 16), decode_f16(z >> 16)));
+    return pair_f16(fmaf(decode_f16(x), decode_f16(y), decode_f16(z)),
+                    fmaf(decode_f16(x >> 16), decode_f16(y >> 16), decode_f16(z >> 16)));
 }
 
 template <typename Arguments> void call_kernel(void (*kernel)(Arguments), const void *arguments)

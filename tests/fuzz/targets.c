@@ -17,8 +17,9 @@ static void text(const char *bytes, size_t size)
     bz_argument inputs[8];
     const int64_t sizes[] = {4, 8};
     for (size_t i = 0; i < 8; i++)
-        inputs[i] = bz_input_kind(program, i) == BZ_TENSOR ? (bz_argument){BZ_TENSOR, .as.tensor = {NULL, {BZ_CPU, 0}, 2, BZ_FLOAT32, sizes}}
-                                                           : (bz_argument){bz_input_kind(program, i)};
+        inputs[i] = bz_input_kind(program, i) == BZ_TENSOR
+                        ? (bz_argument){BZ_TENSOR, .as.tensor = {NULL, {BZ_CPU, 0}, 2, BZ_FLOAT32, sizes}}
+                        : (bz_argument){bz_input_kind(program, i)};
     if (executable)
         bz_free(bz_describe(executable, &(bz_call){inputs, bz_input_count(program)}, BZ_EXPLAIN, NULL));
     bz_executable_free(executable);
@@ -52,7 +53,9 @@ static void state(const char *bytes, size_t size)
     size_t length = bz_generator_save(legacy, whole, sizeof whole);
     memcpy(whole + length - size % 64, bytes, size % 64);
     if (!bz_generator_load(legacy, whole, length - size / 64 % 16, NULL) &&
-        bz_generator_fill(legacy, &(bz_tensor){values, {BZ_CPU, 0}, 1, BZ_FLOAT32, (int64_t[]){sizeof values / sizeof *values}}, BZ_UNIFORM, 0, 1, NULL, NULL))
+        bz_generator_fill(legacy,
+                          &(bz_tensor){values, {BZ_CPU, 0}, 1, BZ_FLOAT32, (int64_t[]){sizeof values / sizeof *values}},
+                          BZ_UNIFORM, 0, 1, NULL, NULL))
         abort();
 }
 

@@ -34,14 +34,20 @@ def _partition(module: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     views = [aten.detach, aten.transpose, aten._unsafe_view]
     kinds.view_ops.update(views)
     kinds.recomputable_ops.update([*views, aten.native_dropout_backward, aten.masked_fill, aten.all])
-    kinds.fusible_ops.update([*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)])
+    kinds.fusible_ops.update(
+        [*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)]
+    )
     with mock.patch.object(partitioners, "get_default_op_list", lambda: kinds):
         return partitioners.min_cut_rematerialization_partition(module, *arguments, **keywords)
 
 
-def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None) -> Callable[..., Any]:
+def backend(
+    module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
     known = [field.name for field in dataclasses.fields(Options)]
-    if unknown := [name for name in options or {} if name not in known] + [f"mode={mode!r}"] * (mode not in (None, "default")):
+    if unknown := [name for name in options or {} if name not in known] + [f"mode={mode!r}"] * (
+        mode not in (None, "default")
+    ):
         raise ValueError(f"Braze has no option {unknown[0]}; it has {', '.join(known)}")
     compiler = functools.partial(compile_graph, Options(**options or {}))
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)

@@ -17,7 +17,20 @@ from .._function import PREPARE
 from .._random import NO_SHARD
 from .._report import RECENT, Report
 from .draws import layout_of, run_drawing
-from .nodes import FOREIGN, aten, build_program, device_of, example_of, insert, is_item, is_random, is_view, refusal, tensors_of, value_of
+from .nodes import (
+    FOREIGN,
+    aten,
+    build_program,
+    device_of,
+    example_of,
+    insert,
+    is_item,
+    is_random,
+    is_view,
+    refusal,
+    tensors_of,
+    value_of,
+)
 from .padding import pad_products
 from .regions import Region, cut_graph
 from .tensors import place_of
@@ -28,7 +41,10 @@ LEFT_ON_REQUEST = 'the option random="eager"'
 STATEFUL = {"run_and_save_rng_state": 0, "run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
 # The commonest of PyTorch's ops between regions. A method is called in a third of the time of an overload.
 METHODS: dict[Any, str] = {
-    **{getattr(aten, name).default: name for name in ("view", "t", "permute", "expand", "unsqueeze", "mm", "addmm", "bmm")},
+    **{
+        getattr(aten, name).default: name
+        for name in ("view", "t", "permute", "expand", "unsqueeze", "mm", "addmm", "bmm")
+    },
     aten._unsafe_view.default: "view",
     aten.transpose.int: "transpose",
 }
@@ -59,7 +75,9 @@ class _Compiler:
         if reason is None:
             self.report.fused[name] += 1
         elif self.options.strict and reason not in (*FOREIGN, LEFT_ON_REQUEST):
-            raise Error(f"Braze cannot take {name}: {reason}\n{node.meta.get('stack_trace') or ''}".strip(), UNSUPPORTED)
+            raise Error(
+                f"Braze cannot take {name}: {reason}\n{node.meta.get('stack_trace') or ''}".strip(), UNSUPPORTED
+            )
         else:
             self.report.left[name, reason] += 1
         return reason is None
@@ -79,7 +97,11 @@ class _Compiler:
         self.report.regions += 1
 
         def braze_region(*inputs: Any) -> tuple[Any, ...]:
-            return run_drawing(executable, inputs, place, device, layout) if draws else run(executable, inputs, place, None, None)
+            return (
+                run_drawing(executable, inputs, place, device, layout)
+                if draws
+                else run(executable, inputs, place, None, None)
+            )
 
         return braze_region
 
@@ -98,7 +120,10 @@ class _Compiler:
                 return region(*inputs) if several else region(*inputs)[0]
 
             node.args = (*node.args[:position], braze_draw, *draw.all_input_nodes)  # type: ignore[assignment]
-            node.kwargs = {"device": device_of(draw), **{key: value for key, value in node.kwargs.items() if key not in own}}
+            node.kwargs = {
+                "device": device_of(draw),
+                **{key: value for key, value in node.kwargs.items() if key not in own},
+            }
         node.graph.erase_node(draw)
 
     def choose(self, graph: Graph) -> set[Node]:
@@ -108,7 +133,9 @@ class _Compiler:
                 graph.erase_node(node)
             elif (name := getattr(node.target, "__name__", "")) in STATEFUL:
                 self.fuse_wrapped_draw(node, name)
-            elif node.op == "call_function" and (node.args[0] in taken if is_item(node) else self.takes(node, str(node.target))):
+            elif node.op == "call_function" and (
+                node.args[0] in taken if is_item(node) else self.takes(node, str(node.target))
+            ):
                 taken.add(node)
         return taken
 
@@ -149,12 +176,17 @@ def compile_graph(options: Options, kind: str, module: GraphModule, _examples: A
     steps = cut_graph(source, compiler.choose(source))
     # The inputs come in a list that is emptied, so that each is freed at its last use.
     boxed = flat.placeholder("inputs")
-    copies = {node: flat.call_function(operator.getitem, (boxed, index)) for index, node in enumerate(source.find_nodes(op="placeholder"))}
+    copies = {
+        node: flat.call_function(operator.getitem, (boxed, index))
+        for index, node in enumerate(source.find_nodes(op="placeholder"))
+    }
     flat.call_method("clear", (boxed,))
     for step in steps:
         if isinstance(step, Region):
             results = flat.call_function(compiler.callable_for(step), tuple(copies[node] for node in step.inputs))
-            copies |= {node: flat.call_function(operator.getitem, (results, index)) for index, node in enumerate(step.outputs)}
+            copies |= {
+                node: flat.call_function(operator.getitem, (results, index)) for index, node in enumerate(step.outputs)
+            }
         elif step.op != "placeholder":
             copies[step] = _copy_node(flat, step, copies)
     compiler.prepare()

@@ -15,9 +15,13 @@ def layout_of(random: str, device: torch.device) -> int:
     return THIS_GPU if device.type == "cuda" and random != "portable" else 0
 
 
-def run_drawing(executable: _core.Handle, inputs: tuple[Any, ...], place: Place, device: torch.device, layout: int) -> tuple[Any, ...]:
+def run_drawing(
+    executable: _core.Handle, inputs: tuple[Any, ...], place: Place, device: torch.device, layout: int
+) -> tuple[Any, ...]:
     if device.type == "cpu":  # its generator is sequential, and can only give a key
-        return _core.run(executable, inputs, place, ([int(torch.randint(KEYS, (), device=device)), 0], layout, NO_SHARD), None)
+        return _core.run(
+            executable, inputs, place, ([int(torch.randint(KEYS, (), device=device)), 0], layout, NO_SHARD), None
+        )
     if torch.cuda.is_current_stream_capturing():
         # The offset is hidden, but a captured draw gives a fresh key at each replay. With eager's numbers out of reach,
         # the cheaper layout serves.

@@ -109,7 +109,9 @@ def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequen
     numbers = {}
     for node in inputs:
         example = example_of(value_of(node))
-        numbers[node] = _core.add_input(program, None, TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)])
+        numbers[node] = _core.add_input(
+            program, None, TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)]
+        )
 
     def number_of(operand: Any) -> int:
         if isinstance(operand, Node):
@@ -137,7 +139,9 @@ def device_of(node: Node) -> torch.device:
 
 def _placement_problem(node: Node) -> str | None:
     results, operands = tensors_of(node), [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]
-    if not results or any(type(example_of(value_of(source))) not in (Spec, *SCALAR_KINDS) for source in node.all_input_nodes):
+    if not results or any(
+        type(example_of(value_of(source))) not in (Spec, *SCALAR_KINDS) for source in node.all_input_nodes
+    ):
         return "it takes or gives something other than tensors and numbers"
     device = results[0].device
     if device.type not in ("cpu", "cuda") or node.kwargs.get("pin_memory"):
@@ -170,6 +174,10 @@ def refusal(node: Node) -> str | None:
     expected = expected if isinstance(expected, tuple) else (expected,)
     used = {user.args[1] for user in node.users} if all(map(is_item, node.users)) else range(len(expected))
     for index, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
-        if index in used and isinstance(theirs, Spec) and (ours is None or ours[:2] != (dtype_code(theirs.dtype), theirs.shape)):
+        if (
+            index in used
+            and isinstance(theirs, Spec)
+            and (ours is None or ours[:2] != (dtype_code(theirs.dtype), theirs.shape))
+        ):
             return "Braze would give another dtype or shape"
     return None if len(found) == len(expected) else "Braze would give another number of results"

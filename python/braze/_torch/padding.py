@@ -48,7 +48,11 @@ class _Padder:
         if not (more_rows or more_depth or more_columns) or small or odd_bias:
             return
         with self.graph.inserting_before(node):
-            padded = [*(self.pad(each, more_columns) for each in bias), self.pad(left, more_rows, more_depth), self.pad(right, more_depth, more_columns)]
+            padded = [
+                *(self.pad(each, more_columns) for each in bias),
+                self.pad(left, more_rows, more_depth),
+                self.pad(right, more_depth, more_columns),
+            ]
             result = insert(self.graph, node.target, *padded, **node.kwargs)
             if more_rows or more_columns:
                 result = insert(self.graph, aten.constant_pad_nd.default, result, [0, -more_columns, 0, -more_rows])

@@ -98,7 +98,9 @@ class _Cutter:
             device = device_of(ordered[0])
             members = set()
             for node in ordered:  # those that wait for no other device
-                if device_of(node) == device and all(source in members or source in self.done for source in self.needs(node)):
+                if device_of(node) == device and all(
+                    source in members or source in self.done for source in self.needs(node)
+                ):
                     members.add(node)
             self.grow(members, device)
             self.close(members, wanted, device)
@@ -113,7 +115,9 @@ class _Cutter:
             """Whether something outside reads it, perhaps through nodes that will be repeated there."""
             return any(user not in members or (user not in owned and escapes(user)) for user in node.users)
 
-        outputs = [node for node in nodes if node in owned and isinstance(value_of(node), torch.Tensor) and escapes(node)]
+        outputs = [
+            node for node in nodes if node in owned and isinstance(value_of(node), torch.Tensor) and escapes(node)
+        ]
         self.done |= owned
         self.steps.append(Region(nodes, list(inputs), outputs, device))
 

@@ -12,7 +12,9 @@ from .._arrays import Lazy, Library, Place, Sizes, gpu_or_cpu
 def _vet(tensor: torch.Tensor) -> torch.Tensor:
     """DLPack shows neither a pending conjugation nor that a gradient is wanted."""
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise TypeError('a tensor requires a gradient, which only torch.compile(backend="braze") gives; detach it, or use torch.no_grad()')
+        raise TypeError(
+            'a tensor requires a gradient, which only torch.compile(backend="braze") gives; detach it, or use torch.no_grad()'
+        )
     return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
@@ -32,7 +34,13 @@ def _place(number: int) -> Place:
 
     # These skip the dispatcher, as Inductor's code does. The one for CUDA uses the current device.
     guards: Any = torch._C._dynamo.guards
-    quick = guards._empty_strided_cpu if number < 0 else guards._empty_strided_cuda if torch.cuda.device_count() == 1 else empty
+    quick = (
+        guards._empty_strided_cpu
+        if number < 0
+        else guards._empty_strided_cuda
+        if torch.cuda.device_count() == 1
+        else empty
+    )
     stream = int if number < 0 else functools.partial(torch._C._cuda_getCurrentRawStream, number)
     return Place(*gpu_or_cpu(number), dtypes, quick, _view, stream, torch.autograd.graph.increment_version)
 

@@ -1,0 +1,237 @@
+"""Exported files, the disk cache, broken surroundings, and installing."""
+
+import os
+import re
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import BUILD, DATA, ROOT, command, emulated, run
+
+import braze
+
+SWISH = DATA / "graphs/swish/graph.ir"
+NO_COMPILERS = {"BRAZE_CC": "/nonexistent", "BRAZE_NVRTC": "/nonexistent"}
+
+
+@pytest.fixture
+def swish(tmp_path):
+    """Runs the graph with a cache of its own, checks the result, and gives what it said."""
+
+    def call(graph=SWISH, shape=(5, 33), device="cpu", out="out", status=0, **env):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        np.save(tmp_path / f"{out}.npy", x)
+        done = command(
+            "run",
+            graph,
+            tmp_path / f"{out}.npy",
+            "--device",
+            device,
+            "--out",
+            tmp_path / out,
+            status=status,
+            env={"BRAZE_CACHE_DIR": str(tmp_path / "cache"), **env},
+        )
+        if not status:
+            np.testing.assert_allclose(np.load(tmp_path / out / "out0.npy"), x / (1 + np.exp(-x)), rtol=1e-5)
+        return done.stderr
+
+    return call
+
+
+def test_export_runs_without_a_compiler(swish, device, tmp_path):
+    command("export", SWISH, "f32[64,64]", "--device", device, "--out", file := tmp_path / "swish.braze")
+    for shape in ((64, 64), (3, 7), (1, 300001)):
+        assert swish(file, shape, device, **NO_COMPILERS) == ""
+    assert swish(file, (), device, **NO_COMPILERS).count("interpreter") <= 1
+
+
+def test_export_serves_newer_machines(swish, device, tmp_path):
+    command(
+        "export", SWISH, "f32[64]", "--target=portable", "--target=sm_80", "--out", file := tmp_path / "swish.braze"
+    )
+    assert swish(file, 64, device, **NO_COMPILERS) == ""
+
+
+def test_export_checks_the_machine(swish, tmp_path):
+    command("export", SWISH, "f32[64]", "--target=avx512", "--out", file := tmp_path / "swish.braze")
+    assert "interpreter" in swish(file, 64, BRAZE_CPU="portable", **NO_COMPILERS)
+    assert "interpreter" in swish(file, 64, "cuda", **emulated() | NO_COMPILERS)
+
+
+def test_export_from_python(tmp_path):
+    function = braze.jit(lambda x, n: x.softmax(-1) * n, options="relaxed")
+    function.export(tmp_path / "f.braze", (braze.Spec("f32", [8, 40]), 2))
+    braze.jit(lambda x: x.softmax(0)).export(
+        tmp_path / "long.braze", (braze.Spec("f32", [1], "cuda"),), targets=["sm_80"]
+    )
+    x = torch.randn(3, 50)
+    torch.testing.assert_close(braze.load(tmp_path / "f.braze")(x, 3), x.softmax(-1) * 3)
+    whole = (tmp_path / "f.braze").read_bytes()
+    for damaged in (
+        whole[:-1],
+        whole[:12],
+        whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:],
+        whole[:8] + b"\2" + whole[9:],
+    ):
+        (tmp_path / "f.braze").write_bytes(damaged)
+        with pytest.raises(braze.Error, match="damaged"):
+            braze.load(tmp_path / "f.braze")
+
+
+def test_format_1_still_opens(swish):
+    swish(DATA / "swish-format-1.braze")
+
+
+def test_cache_is_used_and_mended(swish, tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda i: swish(out=f"out{i}"), range(8)))
+    (entry,) = (tmp_path / "cache").iterdir()
+    whole, written = entry.read_bytes(), entry.stat().st_ino
+    swish()
+    assert entry.stat().st_ino == written
+    for damaged in (whole[:-9], whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:], b""):
+        entry.write_bytes(damaged)
+        swish()
+        assert len(entry.read_bytes()) == len(whole) and entry.read_bytes() != damaged
+    settings = {"env": {"BRAZE_CACHE_DIR": str(tmp_path / "cache")}}
+    assert "1 kernels" in command("cache", **settings).stdout
+    assert "0 kernels" in command("cache", "--clear", **settings).stdout
+    swish(BRAZE_CACHE_LIMIT="0")
+    assert not any((tmp_path / "cache").iterdir())
+
+
+def test_cache_that_others_can_write_is_not_used(swish, tmp_path):
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache").chmod(0o777)
+    swish()
+    assert not any((tmp_path / "cache").iterdir())
+    assert "another user can write" in command("doctor", env={"BRAZE_CACHE_DIR": str(tmp_path / "cache")}).stdout
+
+
+def test_cache_that_cannot_be_written(swish):
+    for folder in ("/proc/self", "/dev/full/braze"):
+        assert swish(BRAZE_CACHE_DIR=folder) == ""
+
+
+def test_broken_compiler(swish, tmp_path):
+    assert "BRAZE_CC" in swish(**NO_COMPILERS)
+    for name, script, status, cause in (
+        ("failing", "echo no luck; exit 1", 1, "no luck"),
+        ("killing", 'kill -9 "$PPID"', -9, ""),
+    ):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+        assert cause in swish(BRAZE_CC=str(tmp_path / name), TMPDIR=str(tmp_path), status=status)
+    assert swish() == ""
+
+
+def test_broken_gpu(swish):
+    assert "no CUDA driver" in swish(device="cuda", status=1, BRAZE_CUDA_DRIVER="/nonexistent")
+    assert "NVRTC was not found" in swish(device="cuda", status=1, **emulated() | NO_COMPILERS)
+    assert "out of memory" in swish(device="cuda", status=1, **emulated(EMULATED_MEMORY="100"))
+    swish(device="cuda", **emulated())
+
+
+@pytest.mark.gpu
+def test_gpu_memory_exhausted():
+    function = braze.jit(lambda x, n: x.expand([n]) + 1)
+    with pytest.raises(torch.OutOfMemoryError):
+        function(torch.ones(1, device="cuda"), 1 << 38)
+    assert function(torch.ones(1, device="cuda"), 3).sum() == 6
+
+
+def test_installed_tree_can_be_moved(tmp_path):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    prefix = shutil.move(tmp_path / "first", tmp_path / "moved")
+    dlpack = Path(torch.__file__).parent / "include/ATen"
+    run(
+        "cmake",
+        "-S",
+        ROOT / "tests/install",
+        "-B",
+        tmp_path / "user",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        f"-DDLPACK={dlpack}",
+    )
+    run("cmake", "--build", tmp_path / "user")
+    run(tmp_path / "user/from_cpp")
+    (library,) = prefix.glob("lib*/**/libbraze.so.1")
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "braze", env={"PKG_CONFIG_PATH": str(library.parent / "pkgconfig")}
+    ).stdout.split()
+    run("cc", ROOT / "examples/bias_gelu_dropout.c", *flags, "-lm", "-o", tmp_path / "user/by_hand")
+    for program in ("from_c", "by_hand"):
+        run(
+            tmp_path / "user" / program,
+            ROOT / "examples/bias_gelu_dropout.ir",
+            env={"LD_LIBRARY_PATH": str(library.parent)},
+        )
+    assert all(
+        line.split()[-1].startswith("bz_") for line in run("nm", "-D", "--defined-only", library).stdout.splitlines()
+    )
+    assert (prefix / "share/man/man1/braze.1").read_text().startswith(".TH")
+
+
+def examples_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_pip_install(way, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    if way == "wheel":
+        run(sys.executable, "-m", "build", ROOT, "--outdir", tmp_path)
+    run(
+        tmp_path / "venv/bin/pip",
+        "install",
+        *(tmp_path.glob("*abi3*.whl") if way == "wheel" else [f"git+file://{ROOT}"]),
+    )
+    assert run(
+        tmp_path / "venv/bin/python",
+        "-c",
+        examples_in(ROOT / "README.md", "python")[0],
+        cwd=tmp_path,
+        env={"PYTHONPATH": ""},
+    ).stdout
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        page
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        if re.search("```(python|c|sh)\n", page.read_text())
+    ],
+    ids=lambda page: page.name,
+)
+def test_examples_in_the_docs(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "page.py").write_text("\n".join(examples_in(page, "python")))
+    run(sys.executable, "page.py", cwd=tmp_path)
+    for source in examples_in(page, "c"):
+        run(
+            "cc",
+            "-xc",
+            "-",
+            f"-I{ROOT}/include",
+            f"-L{BUILD}",
+            f"-Wl,-rpath,{BUILD}",
+            "-lbraze",
+            "-o",
+            tmp_path / "example",
+            input=source,
+        )
+        run(tmp_path / "example")
+    run(
+        "sh",
+        "-e",
+        "-c",
+        "\n".join(examples_in(page, "sh")),
+        cwd=tmp_path,
+        env={"PATH": f"{BUILD}:{Path(sys.executable).parent}:{os.environ['PATH']}"},
+    )

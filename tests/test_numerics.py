@@ -1,0 +1,116 @@
+"""The rules of docs/numerics.md that no single op's test shows."""
+
+import itertools
+
+import op_page
+import pytest
+import torch
+
+import braze
+
+DTYPES = [
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int32,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
+    torch.complex64,
+]
+
+
+@pytest.mark.parametrize("dtype", op_page.DTYPES[:3])
+def test_math_functions_keep_their_bounds(dtype, device):
+    assert not {
+        name: error for name, error in op_page.errors(dtype, device).items() if error > op_page.bound(name, dtype)
+    }
+
+
+def test_page_lists_the_table():
+    assert op_page.PAGE.read_text().endswith(op_page.op_tables())
+
+
+def test_promotion():
+    add = braze.jit(lambda a, b: a + b, options="interpret")
+    operands = [*(torch.ones(shape, dtype=dtype) for dtype in DTYPES for shape in ((), (2,))), 3, 2.5, 1j]
+    for a, b in itertools.product(operands, operands):
+        if torch.is_tensor(a) or torch.is_tensor(b):
+            assert add(a, b).dtype == torch.result_type(a, b), (a, b)
+
+
+def test_alpha(device):
+    for dtype in DTYPES[1:]:
+        x, y = (torch.randint(9, (2, 67), device=device) - 2).to(dtype)
+        torch.testing.assert_close(
+            braze.jit(lambda x, y: (x.add(y, alpha=3), x.sub(y, alpha=2)))(x, y), (x.add(y, alpha=3), x.sub(y, alpha=2))
+        )
+    with pytest.raises(braze.Error, match="alpha must not be a float"):
+        braze.jit(lambda x: x.add(x, alpha=0.5))(torch.arange(3))
+    with pytest.raises(braze.Error, match="not defined for bool"):
+        braze.jit(lambda x: x - x)(torch.ones(3, dtype=torch.bool))
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16])
+def test_casts(dtype, device):
+    x = torch.cat([op_page.sweep(torch.float16, 0).float(), torch.randn(9999) * 100])
+    x = x[~(x.abs() > 448)] if dtype == torch.float8_e4m3fn else x  # versions of PyTorch differ on its overflow
+    got = braze.jit(lambda x: (x.to(dtype), x.to(dtype).float()))(x.to(device))
+    torch.testing.assert_close(
+        [each.cpu().float() for each in got], [x.to(dtype).float()] * 2, rtol=0, atol=0, equal_nan=True
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_each_op_rounds_unless_relaxed(dtype, device):
+    def function(x, y):
+        return (x * y + x) * 0.3 - y
+
+    x = op_page.sweep(dtype, 0).to(device)
+    y = x[torch.randperm(len(x))]
+    torch.testing.assert_close(braze.jit(function)(x, y), function(x, y), rtol=0, atol=0, equal_nan=True)
+    x, y = torch.rand(2, 9999, device=device).to(dtype)
+    exact = function(x.double(), y.double())
+    assert (braze.jit(function, options="relaxed")(x, y) - exact).abs().mean() < 0.8 * (
+        function(x, y) - exact
+    ).abs().mean()
+
+
+@pytest.mark.parametrize("width", [7, 1001, 70001])
+def test_batch_invariant(width, device):
+    function = braze.jit(lambda x: (x.sum(-1), x.softmax(-1), x.var(-1)), options="batch_invariant")
+    x = torch.randn(300, width, device=device)
+    for rows in (slice(0, 1), slice(3, 5), slice(101, 300)):
+        torch.testing.assert_close(function(x[rows]), tuple(each[rows] for each in function(x)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int16, torch.int32, torch.float16, torch.bfloat16, torch.float32, torch.float64]
+)
+@pytest.mark.parametrize("width", [300, 70001])
+def test_ties_and_nan_in_argmax(dtype, width, device):
+    x = (torch.randint(-3, 4, (6, width)) * 20).to(dtype)
+    if dtype.is_floating_point:
+        x[0], x[1, -1], x[2, 9], x[2, 200] = -0.0, torch.inf, -torch.nan, torch.nan
+        x[0, 5] = 0
+    got = braze.jit(lambda x: (x.argmax(1), x.argmin(1), x.argmax(0)))(x.to(device))
+    torch.testing.assert_close(got, (x.argmax(1), x.argmin(1), x.argmax(0)), check_device=False)
+
+
+def test_faults_never_trap(device):
+    cases = [(lambda x: x // (x - 2), "division by zero"), (lambda x: x[x * 1000000], "out of range")]
+    for function, cause in cases:
+        fused = braze.jit(function)
+        with pytest.raises(braze.Error, match=cause):
+            fused(torch.arange(70, device=device)).cpu()
+            fused.check()
+        assert fused(torch.zeros(70, dtype=torch.long, device=device)).sum() == 0
+        assert fused(torch.zeros(0, dtype=torch.long, device=device)).shape == (0,)
+
+
+@pytest.mark.gpu
+def test_cpu_scalar_tensor_in_a_gpu_program():
+    x, scalar = torch.randn(67, device="cuda"), torch.tensor(2.5, dtype=torch.float64)
+    torch.testing.assert_close(braze.jit(lambda s, x: (s - x, x * s))(scalar, x), (scalar - x, x * scalar))

@@ -1,0 +1,106 @@
+"""What the generated kernels look like, and how many there are."""
+
+import re
+
+import numpy as np
+import op_page
+import pytest
+import torch
+from conftest import ROOT, command
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import braze
+from braze import Spec
+
+
+def code_of(function, *arguments, **keywords):
+    return re.sub(r"/\*.*?\*/", "", function.source(*arguments, **keywords), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_constants_and_float_forms(target):
+    @braze.jit
+    def function(x):
+        return [
+            getattr(braze, name)(*[x * 1.282549830161864] * (1 + (name in op_page.BINARY)))
+            for name in op_page.FUNCTIONS
+        ]
+
+    assert "F64(1.282549830161864)" in code_of(function, Spec("f64", [4096], target))
+    single = code_of(function, Spec("f32", [4096], target))
+    assert "F32(1.2825499f)" in single
+    assert not re.findall(r"\b(?:double|f64|F64)\b", single)
+    assert not re.findall(rf"(?:\b|__builtin_)(?:{'|'.join(op_page.FUNCTIONS)})\(", single)
+
+
+def test_constant_arrives_bit_for_bit(device):
+    assert (
+        braze.jit(lambda x: x * 1.282549830161864)(torch.ones(9, dtype=torch.float64, device=device))[8].item()
+        == 1.282549830161864
+    )
+
+
+def test_a_thousand_sizes_share_eight_kernels(device):
+    function, sizes = braze.parse((ROOT / "examples/bias_gelu_dropout.ir").read_text()), np.random.default_rng(0)
+    for rows, columns in sizes.integers(2, 1500, (1000, 2)).tolist():
+        function(torch.empty(rows, columns, device=device), torch.empty(columns, device=device))
+    assert function.kernel_count <= 8
+
+
+def test_names_stay_text():
+    name = "x.\u00e9_1"
+    function = braze.parse(
+        f'graph(%{name} : Tensor):\n %s : str = prim::Constant[value="*/ #error"]()\n %int : Tensor = aten::neg(%{name})\n return (%int)'
+    )
+    assert function(np.ones(3))[0] == -1
+    assert "error" not in function.source(np.ones(3))
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_workloads_compile_without_spills(architecture):
+    import latency
+    import workloads
+
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    for name, (_, make) in workloads.WORKLOADS.items():
+        with FakeTensorMode():
+            function, inputs = make(workloads.Maker("cuda"))
+        text = braze.parse(latency.text_of(function, inputs)).source(
+            *(Spec(each.dtype, each.shape, "cuda") for each in inputs)
+        )
+        for kernel in text.split("/* ==== kernel")[1:]:
+            if (
+                architecture == "sm_80" and "__cluster_dims__" in kernel
+            ):  # test_deployment.py builds that card's own plan
+                continue
+            program = nvrtc.nvrtcCreateProgram(f"/*{kernel}".encode(), b"kernel.cu", 0, [], [])[1]
+            options = [
+                f"-arch={architecture}".encode(),
+                b"--std=c++17",
+                b"--fmad=false",
+                b"--ptxas-options=-v",
+                b"--no-cache",
+            ]
+            nvrtc.nvrtcCompileProgram(program, len(options), options)
+            log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            assert b"0 bytes stack frame, 0 bytes spill stores" in log, f"{name}: {log.decode()}"
+
+
+def test_planning_limits(tmp_path):
+    """Wide, deep and tangled programs are cut, not refused."""
+    many = [np.full(70, i, np.float32) for i in range(700)]
+    assert braze.jit(lambda *xs: sum(xs))(*many)[69] == sum(range(700))
+
+    @braze.jit
+    def deep(x):
+        for _ in range(5000):
+            x = x.flip(0) + 1
+        return x
+
+    assert 1 < len(deep.explain(Spec("f32", [4096], "cuda")).kernels) < 2000
+    (tmp_path / "graph.ir").write_text(
+        "graph(%x : Tensor):\n %n : int = prim::Constant[value=99999999999]()\n %t : bool = prim::Constant[value=1]()\n"
+        " = prim::Loop(%n, %t)\n  block0(%i : int):\n   -> (%t)\n return (%x)"
+    )
+    assert "more than" in command("explain", tmp_path / "graph.ir", "f32[4]", status=1).stderr
