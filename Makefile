@@ -50,10 +50,11 @@ lint: all python
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy
+	mkdir -p build/openmp && cp $(shell gcc -print-file-name=include/omp.h) build/openmp
 	printf '%s\n' $(filter %.c,$(SOURCES)) | xargs -n 8 -P $(JOBS) sh -c '$(VENV)/clang-tidy --quiet "$$@" -- $(TIDY_FLAGS)' tidy
 
 TIDY_FLAGS = -std=c11 -D_GNU_SOURCE -DPRELUDE=\"\" -DSANITIZERS=\"\" -Iinclude -Isrc \
-    -idirafter $(shell cc -print-file-name=include) "-D__malloc__(...)=" \
+    -isystem build/openmp "-D__malloc__(...)=" \
     -isystem $(shell $(VENV)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 format:

@@ -153,5 +153,6 @@ def sweep(device, scale):
     ]
     shares = [share for row in rows for name, share in row.items() if name != "width"]
     return rows, [
-        f"mean {statistics.mean(shares):.1f}% of copy speed, least {min(shares):.1f}%; {sum(share < 65 for share in shares)} of {len(shares)} under 65%"
+        f"mean {statistics.mean(shares):.1f}% of copy speed, least {min(shares):.1f}%; "
+        f"{sum(share < 65 for share in shares)} of {len(shares)} under 65%"
     ]

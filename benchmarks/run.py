@@ -70,7 +70,8 @@ def main():
         parser.error(f"there is no part {unknown.pop()}")
     gpu = given.device == "cuda"
     scale = given.scale or (1 if gpu else 16)
-    title = f"{torch.cuda.get_device_name() if gpu else f'CPU, {torch.get_num_threads()} threads'}, PyTorch {torch.__version__}"
+    machine = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
+    title = f"{machine}, PyTorch {torch.__version__}"
     keep_freed_memory()
     given.out.mkdir(parents=True, exist_ok=True)
     parts = {

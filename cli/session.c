@@ -102,7 +102,7 @@ static bz_tensor read_tensor(const char *path)
     bz_tensor tensor;
     FILE *file = fopen(path, "rb");
     const char *problem = file ? npy_read(file, &tensor) : strerror(errno);
-    if (problem)
+    if (!file || problem)
         stop(EXIT_REFUSED, "cannot read %s: %s", path, problem);
     fclose(file);
     return tensor;
@@ -197,13 +197,13 @@ static char *read_graph(const char *path, size_t *length)
 {
     char *text, chunk[BUFSIZ];
     FILE *file = fopen(path, "rb"), *memory = open_memstream(&text, length);
-    size_t got = 0, total = 0;
-    while (file && memory && total <= LONGEST_GRAPH && (got = fread(chunk, 1, sizeof chunk, file)) &&
-           fwrite(chunk, 1, got, memory) == got)
-        total += got;
-    if (!file || ferror(file) || !memory || fclose(memory) || got)
-        stop(EXIT_REFUSED, "cannot read %s: %s", path,
-             total > LONGEST_GRAPH ? "it is larger than 1 GiB" : strerror(errno));
+    for (size_t total = 0; file && memory && !feof(file) && !ferror(file);) {
+        size_t got = fread(chunk, 1, sizeof chunk, file);
+        if ((total += got) > LONGEST_GRAPH || fwrite(chunk, 1, got, memory) != got)
+            stop(EXIT_REFUSED, "cannot read %s: it is larger than 1 GiB, or than memory", path);
+    }
+    if (!file || ferror(file) || !memory || fclose(memory))
+        stop(EXIT_REFUSED, "cannot read %s: %s", path, strerror(errno));
     fclose(file);
     return text;
 }

@@ -25,7 +25,10 @@ EXACT = {
     "lgamma": lambda x: mpmath.loggamma(x).real,
     "pow": mpmath.power,
 }
-UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid erf erfc erfinv lgamma"
+UNARY = (
+    "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan "
+    "sinh cosh tanh asinh acosh atanh sigmoid erf erfc erfinv lgamma"
+)
 BINARY = ["pow", "atan2", "hypot"]
 FUNCTIONS = [*UNARY.split(), *BINARY]
 # The bounds above 2 ulp that CUDA documents for its float32 functions.
@@ -49,7 +52,7 @@ def bound(name, dtype):
 
 @functools.cache
 def sweep(dtype, count):
-    """Every 16-bit value. Else the special ones, a stride through all bit patterns, and more where the functions curve."""
+    """Every 16-bit value. Else the special ones, a stride through all bit patterns, and more near 0."""
     if dtype.itemsize == 2:
         return torch.arange(-(2**15), 2**15).short().view(dtype)
     bits, generator = 8 * dtype.itemsize, torch.Generator().manual_seed(0)
@@ -138,8 +141,9 @@ def accuracy_table():
 
 HEAD = """# Ops
 
-`make docs` makes this page from the op table. Operands are in TorchScript's order. `Operand` is a tensor or a number, `Mask`
-a bool tensor, and `?` allows `None`. A trailing `_` gives an op's in-place form, and `_foreach_` its form for lists.
+`make docs` makes this page from the op table. Operands are in TorchScript's order. `Operand` is a tensor or a
+number, `Mask` a bool tensor, and `?` allows `None`. A trailing `_` gives an op's in-place form, and `_foreach_` its
+form for lists.
 
 | dtypes | means |
 |---|---|
@@ -150,9 +154,9 @@ a bool tensor, and `?` allows `None`. A trailing `_` gives an op's in-place form
 
 ## Greatest errors
 
-In ulps of the result, against PyTorch in float64 (against mpmath, for float64). The 16-bit types take all 65,536 inputs,
-float32 12 million and float64 24,000, with the special values. lgamma is left out near its negative zeros, from -10 to -2.26.
-The CPU has AVX-512 and glibc; the GPU is an H100 with CUDA 13.
+In ulps of the result, against PyTorch in float64 (against mpmath, for float64). The 16-bit types take all 65,536
+inputs, float32 12 million and float64 24,000, with the special values. lgamma is left out near its negative zeros, from
+-10 to -2.26. The CPU has AVX-512 and glibc; the GPU is a Hopper card with CUDA 13.
 
 | function | CPU float16 | bfloat16 | float32 | float64 | GPU float16 | bfloat16 | float32 | float64 |
 |---|---|---|---|---|---|---|---|---|

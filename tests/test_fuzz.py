@@ -28,8 +28,9 @@ def test_readers(tmp_path, request):
         ROOT / "tests/fuzz/targets.c",
     ]
     # With no -fopenmp the one parallel region is serial, and GCC's runtime answers the rest.
+    shutil.copy(run("gcc", "-print-file-name=include/omp.h").stdout.strip(), tmp_path)
     openmp = [
-        f"-idirafter{run('gcc', '-print-file-name=include').stdout.strip()}",
+        f"-isystem{tmp_path}",
         "-D__malloc__(...)=",
         run("gcc", "-print-file-name=libgomp.so").stdout.strip(),
     ]

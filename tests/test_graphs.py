@@ -1,7 +1,7 @@
 """Graphs as PyTorch prints them, through the command, against the results that eager PyTorch gave.
 
-A folder has graph.ir, inN.npy, outN.npy, and afterN.npy for an input that changes. `random` marks a graph that draws, and
-`refused` holds a word of the error for text that cannot run.
+A folder has graph.ir, inN.npy, outN.npy, and afterN.npy for an input that changes. `random` marks a graph that
+draws, and `refused` holds a word of the error for text that cannot run.
 """
 
 import json

@@ -25,10 +25,23 @@ def test_returns_the_caller_s_kind(device):
     torch.testing.assert_close(torch.from_dlpack(got).flip(0), expected + 1)
 
 
-@pytest.mark.parametrize("function", [
-    lambda x: x.sum(0), lambda x: x.prod(1), lambda x: x.mean(0), lambda x: x.view(-1), lambda x: x.view(2, -1)[1, 3:], lambda x: x[None, ..., 2], lambda x: 2 - x.T / 3,
-    lambda x: x[1] + x.shape[1], lambda x: x[(x[:, 0] > 0).long()], lambda x: x.max(1)[1], lambda x: x.double().to(x.dtype), lambda x: x @ x.mT,
-])  # fmt: skip
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum(0),
+        lambda x: x.prod(1),
+        lambda x: x.mean(0),
+        lambda x: x.view(-1),
+        lambda x: x.view(2, -1)[1, 3:],
+        lambda x: x[None, ..., 2],
+        lambda x: 2 - x.T / 3,
+        lambda x: x[1] + x.shape[1],
+        lambda x: x[(x[:, 0] > 0).long()],
+        lambda x: x.max(1)[1],
+        lambda x: x.double().to(x.dtype),
+        lambda x: x @ x.mT,
+    ],
+)
 def test_reads_like_pytorch(function):
     x = torch.randn(4, 6)
     torch.testing.assert_close(braze.jit(function)(x), function(x))
@@ -91,7 +104,8 @@ def test_text_plan_and_picture():
 
 
 def test_branch_on_data_is_refused():
-    text = "graph(%x : Tensor):\n %c : bool = aten::Bool(%x)\n = prim::If(%c)\n  block0():\n   -> ()\n  block1():\n   -> ()\n return (%x)"
+    text = "graph(%x : Tensor):\n %c : bool = aten::Bool(%x)\n = prim::If(%c)\n"
+    text += "  block0():\n   -> ()\n  block1():\n   -> ()\n return (%x)"
     with pytest.raises(braze.Error, match=r"prim::If.*tensor's data"):
         braze.parse(text)(np.ones(1))
 
@@ -103,7 +117,8 @@ def scheduled(directions, inner=""):
 def test_edits_start_from_the_heuristic(device):
     x = torch.randn(100003, device=device)
     edited = scheduled(
-        "pointwise: inner block, inner thread 64, inner vector 4; split 0 6; bind 1 unroll; split 2 2; merge 2; reorder 0 2 1 3",
+        "pointwise: inner block, inner thread 64, inner vector 4; "
+        "split 0 6; bind 1 unroll; split 2 2; merge 2; reorder 0 2 1 3",
         "compute_at 1",
     )
     assert (
@@ -114,10 +129,17 @@ def test_edits_start_from_the_heuristic(device):
     assert [cut["reason"] for cut in scheduled("", "cut").explain(x).kernels[1]["cuts"]] == ["its schedule cuts there"]
 
 
-@pytest.mark.parametrize(("directions", "reason"), [
-    ("row", "has no reduction"), ("pointwise: inner block, inner vector 3", "1, 2, 4, 8 or 16"), ("pointwise: inner thread 8", "do not cover"),
-    ("pointwise: inner block, inner thread 2048", "1024 threads"), ("split 9 2", "expected a loop"), ("faster", "expected a family"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("directions", "reason"),
+    [
+        ("row", "has no reduction"),
+        ("pointwise: inner block, inner vector 3", "1, 2, 4, 8 or 16"),
+        ("pointwise: inner thread 8", "do not cover"),
+        ("pointwise: inner block, inner thread 2048", "1024 threads"),
+        ("split 9 2", "expected a loop"),
+        ("faster", "expected a family"),
+    ],
+)
 def test_illegal_schedule_is_refused(directions, reason):
     with pytest.raises(braze.Error, match=reason):
         scheduled(directions)(np.ones(5000))

@@ -1,7 +1,7 @@
 """Every row of the op table, in every dtype that it claims, against PyTorch.
 
-Operands have 4 x 19 elements, so ordinary and special values both fall in a vector's body and in its tail. An element is
-right if it is near PyTorch's, or near what PyTorch gives in double precision.
+Operands have 4 x 19 elements, so ordinary and special values both fall in a vector's body and in its tail. An
+element is right if it is near PyTorch's, or near what PyTorch gives in double precision.
 """
 
 import math
@@ -47,13 +47,49 @@ UNIT, POSITIVE, FEATURES, ROWS = (
     Like(4, 1, low=0.5, high=2),
 )
 MASK = indices(2, *SHAPE).bool()
-BY_TYPE = {"Tensor": Like(*SHAPE), "Operand": Like(*SHAPE), "Mask": MASK, "Scalar": 2, "float": 0.25, "int": 1, "bool": False, "any": None,
-           "int[]": [1], "Tensor[]": [Like(*SHAPE), Like(*SHAPE)], "list": [True] * 3, "str": "floor", "None": None}  # fmt: skip
+BY_TYPE = {
+    "Tensor": Like(*SHAPE),
+    "Operand": Like(*SHAPE),
+    "Mask": MASK,
+    "Scalar": 2,
+    "float": 0.25,
+    "int": 1,
+    "bool": False,
+    "any": None,
+    "int[]": [1],
+    "Tensor[]": [Like(*SHAPE), Like(*SHAPE)],
+    "list": [True] * 3,
+    "str": "floor",
+    "None": None,
+}
 BY_NAME = {
-    "size": [19, 4], "shape": [2, 38], "dtype": None, "memory_format": None, "dim0": 0, "end": 9, "steps": 37, "n": 19, "m": 7, "normalized_shape": [19],
-    "bias": FEATURES, "running_mean": FEATURES, "running_var": POSITIVE, "save_mean": FEATURES, "save_invstd": POSITIVE, "mean": ROWS, "rstd": ROWS,
-    "training": True, "train": True, "min_val": 1, "max_val": 3, "input_dtype": torch.float32, "num_groups": 1, "ignore_index": 3, "device": None, "data": [[1, 2], [3, 4]],
-}  # fmt: skip
+    "size": [19, 4],
+    "shape": [2, 38],
+    "dtype": None,
+    "memory_format": None,
+    "dim0": 0,
+    "end": 9,
+    "steps": 37,
+    "n": 19,
+    "m": 7,
+    "normalized_shape": [19],
+    "bias": FEATURES,
+    "running_mean": FEATURES,
+    "running_var": POSITIVE,
+    "save_mean": FEATURES,
+    "save_invstd": POSITIVE,
+    "mean": ROWS,
+    "rstd": ROWS,
+    "training": True,
+    "train": True,
+    "min_val": 1,
+    "max_val": 3,
+    "input_dtype": torch.float32,
+    "num_groups": 1,
+    "ignore_index": 3,
+    "device": None,
+    "data": [[1, 2], [3, 4]],
+}
 GROUPS = {
     "N": 4,
     "C": 19,
@@ -72,24 +108,72 @@ CLASSES = {
 }
 # Each op's own operands, by the first of its names.
 BY_OP = {
-    "view_as": {"other": Like(19, 4)}, "reshape_as": {"other": Like(76)}, "unflatten": {"dim": 0, "sizes": [2, 2]},
-    "view_as_complex": {"self": Like(38, 2)}, "permute": {"dims": [1, 0]}, "movedim": {"destination": [0]}, "expand": {"size": [3, 4, 19]},
-    "as_strided": {"stride": [2, 3]}, "narrow": {"start": 2, "length": 9}, "unfold": {"size": 5, "step": 2}, "chunk": {"chunks": 3},
-    "split": {"split_size": 3}, "split_with_sizes": {"split_sizes": [1, 3]}, "contiguous": {"memory_format": 0}, "to": {"dtype": torch.float64, "other": MASK},
-    "type_as": {"other": MASK}, "_to_copy": {"dtype": torch.float64}, "prims::convert_element_type": {"dtype": torch.float64}, "fill": {"value": 1}, "masked_fill": {"value": 1},
-    "repeat": {"repeats": [2, 3]}, "tile": {"dims": [2]}, "repeat_interleave": {"repeats": 3}, "pad": {"pad": [2, 3]}, "constant_pad_nd": {"pad": [2, -3]},
-    "reflection_pad1d": {"padding": [2, 3]}, "replication_pad1d": {"padding": [2, 3]}, "select_scatter": {"src": Like(4)}, "diagonal_scatter": {"src": Like(4)},
-    "as_strided_scatter": {"src": Like(4, 3), "size": [4, 3], "stride": [19, 2]}, "slice_backward": {"input_sizes": [6, 19], "start": 1, "end": 5, "step": 1},
-    "select_backward": {"input_sizes": [4, 3, 19]}, "diagonal_backward": {"grad_output": FEATURES, "input_sizes": [19, 20], "dim2": 1},
-    "gather": {"index": indices(19, 4, 21)}, "index_select": {"index": indices(19, 21)}, "embedding": {"indices": indices(4, 5)},
-    "index": {"indices": [None, indices(19, 21)]}, "one_hot": {"self": indices(19, 4), "num_classes": 19}, "lerp": {"end": Like(*SHAPE)},
-    "prelu": {"weight": FEATURES}, "glu": {"dim": 0}, "glu_backward": {"grad_output": Like(2, 19), "dim": 0}, "log_sigmoid_backward": {},
-    "clamp": {"min": 1, "max": 3}, "var": {"dim": [1]}, "linalg_vector_norm": {"dim": [1]}, "amax": {"dim": [0]}, "argmax": {"dim": 1}, "aminmax": {"dim": 1},
-    "prod": {"dim": 0}, "any": {"dim": 1}, "native_group_norm": GROUPS, "native_group_norm_backward": GROUPS, "instance_norm": GROUPS,
-    "_fused_rms_norm_backward": {"output_mask": [True] * 2}, "nll_loss": CLASSES, "nll_loss_forward": CLASSES, "nll_loss_backward": CLASSES, "cross_entropy_loss": CLASSES,
-    "binary_cross_entropy": {"self": UNIT, "target": UNIT}, "binary_cross_entropy_backward": {"self": UNIT, "target": UNIT},
-    "matmul": {"other": Like(19, 5)}, "outer": {"self": FEATURES, "vec2": Like(4)}, "linear": {"weight": Like(19, 19)}, "addmm": {"mat1": Like(4, 5), "mat2": Like(5, 19)},
-}  # fmt: skip
+    "view_as": {"other": Like(19, 4)},
+    "reshape_as": {"other": Like(76)},
+    "unflatten": {"dim": 0, "sizes": [2, 2]},
+    "view_as_complex": {"self": Like(38, 2)},
+    "permute": {"dims": [1, 0]},
+    "movedim": {"destination": [0]},
+    "expand": {"size": [3, 4, 19]},
+    "as_strided": {"stride": [2, 3]},
+    "narrow": {"start": 2, "length": 9},
+    "unfold": {"size": 5, "step": 2},
+    "chunk": {"chunks": 3},
+    "split": {"split_size": 3},
+    "split_with_sizes": {"split_sizes": [1, 3]},
+    "contiguous": {"memory_format": 0},
+    "to": {"dtype": torch.float64, "other": MASK},
+    "type_as": {"other": MASK},
+    "_to_copy": {"dtype": torch.float64},
+    "prims::convert_element_type": {"dtype": torch.float64},
+    "fill": {"value": 1},
+    "masked_fill": {"value": 1},
+    "repeat": {"repeats": [2, 3]},
+    "tile": {"dims": [2]},
+    "repeat_interleave": {"repeats": 3},
+    "pad": {"pad": [2, 3]},
+    "constant_pad_nd": {"pad": [2, -3]},
+    "reflection_pad1d": {"padding": [2, 3]},
+    "replication_pad1d": {"padding": [2, 3]},
+    "select_scatter": {"src": Like(4)},
+    "diagonal_scatter": {"src": Like(4)},
+    "as_strided_scatter": {"src": Like(4, 3), "size": [4, 3], "stride": [19, 2]},
+    "slice_backward": {"input_sizes": [6, 19], "start": 1, "end": 5, "step": 1},
+    "select_backward": {"input_sizes": [4, 3, 19]},
+    "diagonal_backward": {"grad_output": FEATURES, "input_sizes": [19, 20], "dim2": 1},
+    "gather": {"index": indices(19, 4, 21)},
+    "index_select": {"index": indices(19, 21)},
+    "embedding": {"indices": indices(4, 5)},
+    "index": {"indices": [None, indices(19, 21)]},
+    "one_hot": {"self": indices(19, 4), "num_classes": 19},
+    "lerp": {"end": Like(*SHAPE)},
+    "prelu": {"weight": FEATURES},
+    "glu": {"dim": 0},
+    "glu_backward": {"grad_output": Like(2, 19), "dim": 0},
+    "log_sigmoid_backward": {},
+    "clamp": {"min": 1, "max": 3},
+    "var": {"dim": [1]},
+    "linalg_vector_norm": {"dim": [1]},
+    "amax": {"dim": [0]},
+    "argmax": {"dim": 1},
+    "aminmax": {"dim": 1},
+    "prod": {"dim": 0},
+    "any": {"dim": 1},
+    "native_group_norm": GROUPS,
+    "native_group_norm_backward": GROUPS,
+    "instance_norm": GROUPS,
+    "_fused_rms_norm_backward": {"output_mask": [True] * 2},
+    "nll_loss": CLASSES,
+    "nll_loss_forward": CLASSES,
+    "nll_loss_backward": CLASSES,
+    "cross_entropy_loss": CLASSES,
+    "binary_cross_entropy": {"self": UNIT, "target": UNIT},
+    "binary_cross_entropy_backward": {"self": UNIT, "target": UNIT},
+    "matmul": {"other": Like(19, 5)},
+    "outer": {"self": FEATURES, "vec2": Like(4)},
+    "linear": {"weight": Like(19, 19)},
+    "addmm": {"mat1": Like(4, 5), "mat2": Like(5, 19)},
+}
 
 
 # Second opinions in float64, where PyTorch's CPU kernel loses accuracy or differs from its CUDA one.
@@ -263,7 +347,7 @@ def problems_of(name, form, arguments, got, expected, device):
     for index, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
         ours = ours.cpu()
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-            yield f"{name} {dtype}: result {index} is {ours.dtype}{list(ours.shape)}, not {theirs.dtype}{list(theirs.shape)}"
+            yield f"{name} {dtype}: result {index} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
             continue
         answers = [theirs, *(other[index] for other in others if other and other[index].shape == theirs.shape)]
         if "norm" in name:  # whether an infinite statistic is NaN depends on the order of summation
@@ -271,7 +355,7 @@ def problems_of(name, form, arguments, got, expected, device):
         if name not in UNDEFINED and (wrong := wrong_elements(ours, answers, scale)).any():
             at = tuple(wrong.nonzero()[0].tolist())
             inputs = [item[at].item() for item in arguments if torch.is_tensor(item) and item.shape == ours.shape]
-            yield f"{name} {dtype}: {int(wrong.sum())} wrong in result {index}; at {at} of {inputs}: {ours[at].item()}, not {theirs[at].item()}"
+            yield f"{name} {dtype}: result {index} at {at} of {inputs} is {ours[at].item()}, not {theirs[at].item()}"
 
 
 def fused_batch(cases, device, options):

@@ -55,7 +55,8 @@ def curand(count, dtype, device, offset=0):
         cupy = pytest.importorskip("cupy")
         kind, call = ("float4", "curand_uniform4") if each == 4 else ("double2", "curand_uniform2_double")
         source = f"""#include <curand_kernel.h>
-        extern "C" __global__ void draw({kind} *out) {{ curandStatePhilox4_32_10_t state; int i = blockIdx.x * 256 + threadIdx.x;
+        extern "C" __global__ void draw({kind} *out) {{ curandStatePhilox4_32_10_t state;
+        int i = blockIdx.x * 256 + threadIdx.x;
         curand_init({SEED}ULL, i, {offset}, &state); out[i] = {call}(&state); }}"""
         blocks = count // each // 256 + 1
         values = torch.empty(blocks * 256 * each, dtype=dtype, device="cuda")
@@ -273,9 +274,13 @@ def test_cuts_and_schedules_change_no_draw(directions, options, device):
 
 
 DISTRIBUTIONS = {
-    ("uniform_", -3.0, 5.0): stats.uniform(-3, 8), ("normal_", 2.0, 0.5): stats.norm(2, 0.5), ("exponential_", 1.5): stats.expon(0, 1 / 1.5),
-    ("cauchy_", 1.0, 2.0): stats.cauchy(1, 2), ("log_normal_", 0.0, 0.25): stats.lognorm(0.25), ("randn_like",): stats.norm(),
-}  # fmt: skip
+    ("uniform_", -3.0, 5.0): stats.uniform(-3, 8),
+    ("normal_", 2.0, 0.5): stats.norm(2, 0.5),
+    ("exponential_", 1.5): stats.expon(0, 1 / 1.5),
+    ("cauchy_", 1.0, 2.0): stats.cauchy(1, 2),
+    ("log_normal_", 0.0, 0.25): stats.lognorm(0.25),
+    ("randn_like",): stats.norm(),
+}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

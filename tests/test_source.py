@@ -43,14 +43,15 @@ def test_constant_arrives_bit_for_bit(device):
 def test_a_thousand_sizes_share_eight_kernels(device):
     function, sizes = braze.parse((ROOT / "examples/bias_gelu_dropout.ir").read_text()), np.random.default_rng(0)
     for rows, columns in sizes.integers(2, 1500, (1000, 2)).tolist():
-        function(torch.empty(rows, columns, device=device), torch.empty(columns, device=device))
+        function(torch.zeros(rows // 8 + 2, columns, device=device), torch.zeros(columns, device=device))
     assert function.kernel_count <= 8
 
 
 def test_names_stay_text():
     name = "x.\u00e9_1"
     function = braze.parse(
-        f'graph(%{name} : Tensor):\n %s : str = prim::Constant[value="*/ #error"]()\n %int : Tensor = aten::neg(%{name})\n return (%int)'
+        f'graph(%{name} : Tensor):\n %s : str = prim::Constant[value="*/ #error"]()\n'
+        f" %int : Tensor = aten::neg(%{name})\n return (%int)"
     )
     assert function(np.ones(3))[0] == -1
     assert "error" not in function.source(np.ones(3))

@@ -44,7 +44,9 @@ class Generator:
         _core.load_state(self._handle, bytes(state))
 
     def fill(self, array: Any, distribution: str = "uniform", a: float = 0.0, b: float = 1.0) -> None:
-        """Fills the array from MTGP32: uniform in [a, b), normal or cauchy at a with scale b, or exponential of rate a."""
+        """Fills the array from MTGP32: uniform in [a, b), normal or cauchy at a with scale b, or exponential of rate
+        a.
+        """
         names = ("uniform", "normal", "exponential", "cauchy")
         if distribution not in names:
             raise ValueError(f"the distribution must be one of {', '.join(names)}, not {distribution!r}")

@@ -23,7 +23,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [
-            f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, {self.left.total()} left to PyTorch"
+            f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, "
+            f"{self.left.total()} left to PyTorch"
         ]
         lines += [f"  fused {count:5} x {name}" for name, count in self.fused.most_common()]
         lines += [f"  left  {count:5} x {name}: {reason}" for (name, reason), count in self.left.most_common()]

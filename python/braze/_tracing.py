@@ -304,5 +304,5 @@ def jit(function: Callable[..., Any], /, *, options: str = "") -> Function: ...
 @overload
 def jit(*, options: str = "") -> Callable[[Callable[..., Any]], Function]: ...
 def jit(function: Callable[..., Any] | None = None, /, *, options: str = "") -> Any:
-    """Fuses a function of arrays and numbers. It is traced once for all sizes and dtypes. Options are as for `parse`."""
+    """Fuses a function of arrays and numbers. It is traced once for all sizes and dtypes. `parse` has the options."""
     return functools.partial(jit, options=options) if function is None else _Traced(function, options)

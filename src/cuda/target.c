@@ -58,7 +58,7 @@ static bool describe_named(const char *name, Machine *machine)
 
 static Machine describe(int device)
 {
-    Machine machine;
+    Machine machine = {0};
     describe_named("sm_90", &machine);
     machine.generation = 10 * attribute(device, MAJOR_CAPABILITY, 9) + attribute(device, MINOR_CAPABILITY, 0);
     machine.processors = attribute(device, MULTIPROCESSORS, machine.processors);

@@ -155,8 +155,10 @@ DEVICE f64 sigmoid_f64(f64 x)
     return choose(x < 0, small, F64(1)) / (1 + small);
 }
 
+/* The last step puts back what rounding the sum and the quotient lost. */
 DEVICE f32 sigmoid_f32(f32 x)
 {
-    f32 small = exp_f32(-abs_f32(x)), sum = 1 + small, share = choose(x < 0, small, F32(1)) / sum;
-    return share - share * (1 - sum + small) * 0.75F; /* most of what rounding the sum lost */
+    f32 small = decay(abs_f32(x)), sum = 1 + small, top = choose(x < 0, small, F32(1)), inverse = 1 / sum;
+    f32 share = top * inverse, rest = fma_f32(-share, 1 - sum + small, fma_f32(-share, sum, top));
+    return fma_f32(rest, inverse, share);
 }

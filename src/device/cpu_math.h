@@ -203,6 +203,8 @@ DEVICE f32 exp_f32(f32 x)
     return scaled_exp(lesser(F32(89), x), F32(1));
 }
 
+#define decay(x) exp_f32(-(x))
+
 DEVICE f32 cosh_f32(f32 x)
 {
     f32 half = scaled_exp(lesser(F32(90), abs_f32(x)), F32(0.5F));
@@ -312,15 +314,17 @@ DEVICE f32 erfinv_f32(f32 x)
     f32 size = abs_f32(x), depth = -log_f32(fma_f32(-x, x, F32(1)));
     f32 middle = depth - 2.5F, root = sqrt_f32(depth) - 3;
     f32 near = polynomial(middle, -8.246936e-09F, 2.8138608e-08F, 4.6007315e-07F, -3.5230473e-06F, -4.94393e-06F,
-                          2.1857496e-04F, -1.2527552e-03F, -4.177666e-03F, 2.4664028e-01F, 1.5014094e+00F);
+                          2.1857496e-04F, -1.2527552e-03F, -4.177666e-03F, 2.4664028e-01F);
     f32 far = polynomial(root, 1.3066625e-04F, -3.1646623e-04F, -8.259284e-05F, 1.4928052e-03F, -3.581573e-03F,
-                         5.6847213e-03F, -7.641144e-03F, 9.445346e-03F, 1.0016752e+00F, 2.8329768e+00F);
-    /* Near 0 the fit's terms cancel, and the series is better. */
+                         5.6847213e-03F, -7.641144e-03F, 9.445346e-03F, 1.0016752e+00F);
+    /* Nearer 0 that fit's terms cancel, and one in x^2 is better. */
     f32 square = x * x,
-        series = polynomial(square, 0.04333672F, 0.05177777F, 0.06495962F, 0.08655213F, 0.12755617F, 0.23201367F);
-    f32 ratio = choose(depth < 5, near, far),
+        series = polynomial(square, 2.91312623F, -8.1474371F, 10.3477125F, -7.45554686F, 3.44082665F, -0.955991805F,
+                            0.239993721F, 0.0429405235F, 0.0880351439F, 0.127506629F, 0.232014239F);
+    f32 large = fma_f32(x, choose(depth < 5, F32(1.5014094F), F32(2.8329768F)),
+                        x * choose(depth < 5, near * middle, far * root)),
         small = fma_f32(x, F32(0.886226952F), x * fma_f32(series, square, F32(-2.66e-8F)));
-    return choose(size < 0.35F, small, choose(size == 1, x * __builtin_inff(), ratio * x));
+    return choose(size < 0.8F, small, choose(size == 1, x * __builtin_inff(), large));
 }
 
 float lgammaf_r(float, int *);

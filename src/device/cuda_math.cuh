@@ -43,6 +43,18 @@ DEVICE f32 quick_reciprocal(f32 x)
 
 #define LOG2_E 1.44269504F
 
+#define fma_f32 fmaf
+
+/* e^-x for x >= 0, within 1 ulp where expf has 2. The power of two comes in two steps, to reach the subnormals. */
+DEVICE f32 decay(f32 x)
+{
+    const f32 coefficients[] = {8.36867e-3F, 4.1668262e-2F, 0.16666521F, 0.49999994F, 1, 1};
+    f32 size = min_f32(x, 110), whole = rintf(size * -LOG2_E), power = 1.3821024e-3F;
+    f32 rest = fmaf(whole, -1.42860677e-6F, fmaf(whole, -0.693145752F, -size));
+    UNROLL for (int i = 0; i < 6; i++) power = fmaf(power, rest, coefficients[i]);
+    return power * decode_f32((i32)((u32)encode_f32(whole + 12583103) << 23)) * 0x1p-64F;
+}
+
 /* Squaring half the power keeps the subnormal results, which bfloat16 can hold. */
 DEVICE f32 coarse_exp(f32 x)
 {

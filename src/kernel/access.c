@@ -89,7 +89,7 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
         return read(lowering, memory, OP_GATHER, kept_inside(lowering, memory, spot_lanes(lowering, spot), ragged),
                     NONE);
     }
-    Value vectors[2];
+    Value vectors[2] = {NONE, NONE};
     for (int i = 0; i <= reach / lanes; i++) {
         bool inside = !ragged && spot_is_run(lowering, spot);
         Opcode opcode = !is_aligned(lowering, memory, spot) ? OP_LOAD_ANYWHERE : inside ? OP_LOAD : OP_LOAD_PART;

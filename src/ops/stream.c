@@ -70,7 +70,7 @@ static int dropout_run(const Tensor *input, int64_t count)
 {
     int size = DTYPES[input->dtype].size, run = tensor_is_dense(input) ? 16 / size : 1;
     int64_t address = input->storage->misalignment + input->offset * size;
-    while (count % run || address % ((int64_t)run * size))
+    while (run > 1 && (count % run || address % ((int64_t)run * size)))
         run /= 2;
     return run;
 }

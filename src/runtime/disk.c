@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/integer.h"
 #include "base/intern.h"
 
 enum { DEFAULT_LIMIT = 1024, MEGABYTE = 1000000, NAME_BYTES = 64, TRIMS_PER_LIMIT = 32 };
@@ -91,7 +92,7 @@ bool disk_read(const char *key, Bytes *image)
 {
     Folder folder;
     open_folder(&folder, false);
-    if (folder.problem)
+    if (folder.file < 0)
         return false;
     char name[NAME_BYTES];
     name_entry(name, key);
@@ -115,6 +116,7 @@ typedef struct Entry {
 
 typedef struct Trimming {
     DIR *listing;
+    int folder;
     int64_t limit, bytes, count;
 } Trimming;
 
@@ -128,7 +130,7 @@ static int compare_entries(const void *a, const void *b)
 static void trim_entries(Job *job, void *context)
 {
     Trimming *trimming = context;
-    int folder = dirfd(trimming->listing);
+    int folder = trimming->folder;
     LIST(Entry) entries = {0};
     for (const struct dirent *item; (item = readdir(trimming->listing));) {
         struct stat status;
@@ -156,7 +158,7 @@ static void trim_entries(Job *job, void *context)
 static Trimming trim(const Folder *folder, int64_t limit)
 {
     Job job = {0};
-    Trimming trimming = {fdopendir(folder->file), limit};
+    Trimming trimming = {fdopendir(folder->file), folder->file, limit};
     if (trimming.listing) {
         job_run(&job, trim_entries, &trimming);
         closedir(trimming.listing);
@@ -174,7 +176,7 @@ void disk_write(const char *key, Bytes image)
     size_t size = image.size + length + sizeof length;
     Folder folder;
     open_folder(&folder, limit);
-    if (folder.problem)
+    if (folder.file < 0)
         return;
     char *entry = limit ? malloc(size + sizeof checksum) : NULL, name[NAME_BYTES];
     if (entry) {
@@ -185,7 +187,7 @@ void disk_write(const char *key, Bytes image)
         replace_file(folder.file, name, entry, size + sizeof checksum);
     }
     /* Listing the folder is slow, so only a share of the writes do it, chosen by their checksums. */
-    if (entry && checksum % ((uint64_t)limit / TRIMS_PER_LIMIT) < size)
+    if (entry && checksum % (uint64_t)larger(limit / TRIMS_PER_LIMIT, 1) < size)
         trim(&folder, limit);
     else
         close(folder.file);
@@ -196,7 +198,7 @@ void disk_report(Text *report, bool clear)
 {
     Folder folder;
     open_folder(&folder, true);
-    if (folder.problem) {
+    if (folder.file < 0) {
         text_print(report, "cache: %s is not used: %s; name a folder of your own in BRAZE_CACHE_DIR\n", folder.path,
                    folder.problem);
         return;

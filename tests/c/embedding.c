@@ -20,12 +20,19 @@ static bz_generator *generator;
 /* The linker sends the library's allocations here. The one that `countdown` reaches fails. */
 static _Atomic long countdown = -1;
 
+static bool is_due(void)
+{
+    if (countdown < 0)
+        return false;
+    return !countdown--;
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
-#define FAILING(result, name, failure, parameters, arguments)                        \
-    result __real_##name parameters;                                                 \
-    result __wrap_##name parameters                                                  \
-    {                                                                                \
-        return countdown >= 0 && !countdown-- ? (failure) : __real_##name arguments; \
+#define FAILING(result, name, failure, parameters, arguments)  \
+    result __real_##name parameters;                           \
+    result __wrap_##name parameters                            \
+    {                                                          \
+        return is_due() ? (failure) : __real_##name arguments; \
     }
 
 FAILING(void *, malloc, NULL, (size_t size), (size))

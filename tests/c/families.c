@@ -4,7 +4,7 @@
 #include "check.h"
 
 #define GRAPH(body) \
-    "graph(%x : Tensor):\n %0 : int = prim::Constant[value=0]()\n %1 : int = prim::Constant[value=1]()\n" body
+    "graph(%x : Tensor):\n %0 : int[] = prim::Constant[value=[0]]()\n %1 : int = prim::Constant[value=1]()\n" body
 
 static const struct {
     const char *schedule, *text;

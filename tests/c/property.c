@@ -204,13 +204,14 @@ static bz_tensor converted(bz_tensor tensor, bz_dtype dtype)
     size_t count = 1;
     for (int i = 0; i < tensor.rank; i++)
         count *= (size_t)tensor.sizes[i];
-    bz_argument both[] = {tensor_argument(malloc(count * bz_dtype_size(dtype) + 1), dtype, tensor.rank, tensor.sizes),
-                          {BZ_TENSOR, .as.tensor = tensor}};
+    void *data = malloc(count * bz_dtype_size(dtype) + 1);
+    bz_tensor result = {data, {BZ_CPU, 0}, tensor.rank, dtype, tensor.sizes};
+    bz_argument both[] = {{BZ_TENSOR, .as.tensor = result}, {BZ_TENSOR, .as.tensor = tensor}};
     bz_executable *executable = bz_compile(program, "interpret", &error);
     CHECK(executable && !bz_run(executable, &(bz_call){both, 2}, NULL, &error));
     bz_executable_free(executable);
     bz_program_free(program);
-    return both[0].as.tensor;
+    return result;
 }
 
 static void draw_input(int index, int rank, const int64_t *sizes)
@@ -250,7 +251,7 @@ static void draw_program(uint64_t seed)
     memset(&drawn, 0, sizeof drawn);
     drawn.random = seed * 0x9e3779b97f4a7c15U;
     int rank = ONE_OF(int, 0, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 4);
-    int64_t sizes[MAX_RANK], count;
+    int64_t sizes[MAX_RANK] = {0}, count;
     do {
         count = 1;
         for (int i = 0; i < rank; i++) {

@@ -41,7 +41,10 @@ static void take_file(Program *program, const char *path)
     FILE *file = fopen(path, "rb");
     if (!file || fseek(file, 0, SEEK_END))
         abort();
-    program->size = (size_t)ftell(file);
+    long size = ftell(file);
+    if (size < 0)
+        abort();
+    program->size = (size_t)size;
     program->output = malloc(program->size + 1);
     if (!program->output || fseek(file, 0, SEEK_SET) || fread(program->output, 1, program->size, file) != program->size)
         abort();
@@ -52,6 +55,8 @@ int nvrtcCompileProgram(Program *program)
 {
     char source[] = "/tmp/braze-emulator-XXXXXX.cpp", library[64], log[64];
     FILE *file = fdopen(mkstemps(source, 4), "w");
+    if (!file)
+        abort();
     const char *name = strstr(strstr(program->source, "__global__"), "braze_"),
                *cluster = strstr(program->source, "__cluster_dims__(");
     fprintf(file, "%s\nextern \"C\" void entry(const void *a) { call_kernel(%.*s, a); }\nint cluster_size = %ld;\n",

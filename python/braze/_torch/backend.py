@@ -51,7 +51,9 @@ def backend(
         raise ValueError(f"Braze has no option {unknown[0]}; it has {', '.join(known)}")
     compiler = functools.partial(compile_graph, Options(**options or {}))
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
-    decompositions = {op: _in_training(op) for op in (aten._softmax.default, aten._log_softmax.default) if trains}
+    decompositions: dict[Any, Any] = {
+        op: _in_training(op) for op in (aten._softmax.default, aten._log_softmax.default) if trains
+    }
     decompositions |= get_decompositions([aten._safe_softmax]) if trains else {}
     through_autograd = aot_autograd(
         fw_compiler=functools.partial(compiler, "forward"),

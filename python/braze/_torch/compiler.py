@@ -106,7 +106,7 @@ class _Compiler:
         return braze_region
 
     def fuse_wrapped_draw(self, node: Node, wrapper: str) -> None:
-        """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with its generator in that state."""
+        """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with the state restored."""
         position = STATEFUL[wrapper]
         op: Any = node.args[position]
         own = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
@@ -119,7 +119,7 @@ class _Compiler:
             def braze_draw(*inputs: Any, device: torch.device) -> Any:
                 return region(*inputs) if several else region(*inputs)[0]
 
-            node.args = (*node.args[:position], braze_draw, *draw.all_input_nodes)  # type: ignore[assignment]
+            node.args = (*node.args[:position], braze_draw, *draw.all_input_nodes)  # type: ignore[arg-type]
             node.kwargs = {
                 "device": device_of(draw),
                 **{key: value for key, value in node.kwargs.items() if key not in own},

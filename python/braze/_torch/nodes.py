@@ -25,12 +25,14 @@ SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 # Ops that are not memory-bound, or that Braze does not aim at. Strict mode lets them pass.
 FOREIGN = {
-    "a matrix product": r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|(add)?mv|v?dot|matmul|linear|_addmm_activation",
+    "a matrix product": r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|"
+    r"(add)?mv|v?dot|matmul|linear|_addmm_activation",
     "a convolution": r".*convolution.*|_?conv(_|\dd).*",
     "attention": r".*attention.*",
     "pooling": r".*pool\dd.*",
     "a scan": r"_?(log)?cum(sum|prod|max|min|sumexp).*",
-    "an accumulating scatter": r"scatter_(add|reduce)|index_(add|reduce)|_?(unsafe_)?index_put.*|embedding_dense_backward",
+    "an accumulating scatter": r"scatter_(add|reduce)|index_(add|reduce)|_?(unsafe_)?index_put.*|"
+    r"embedding_dense_backward",
 }
 
 
@@ -159,7 +161,7 @@ def _infer(text: str, examples: tuple[Any, ...], device: torch.device) -> Any:
 
 
 def refusal(node: Node) -> str | None:
-    """Why Braze cannot take the node. It tries the op on the example's sizes, and must agree with PyTorch on the result."""
+    """Why Braze cannot take the node. On the example's sizes, it must agree with PyTorch about the result."""
     if not schema_of(node):
         return "it is not an ATen op"
     if problem := foreign_reason(node) or _placement_problem(node):

@@ -35,8 +35,8 @@ def _program_order(graph: Graph) -> list[Node]:
     *body, output = graph.nodes
     writes = []
     while body and body[-1].target is aten.copy_.default:
-        writes.append(body.pop())
-    return [*body, *sorted(reversed(writes), key=lambda node: device_of(node).type == "cpu"), output]
+        writes.insert(0, body.pop())
+    return [*body, *sorted(writes, key=lambda node: device_of(node).type == "cpu"), output]
 
 
 class _Cutter:
@@ -52,9 +52,11 @@ class _Cutter:
         self.horizon = 0  # nodes from here on come after a write that has not been reached
         first_write = min(self.writes, default=len(self.order))
         self.repeated = {
-            node for node in taken
-            if _is_repeated(node) and (is_view(node) or all(self.position[user] <= first_write or mutates(user) for user in node.users))
-        }  # fmt: skip
+            node
+            for node in taken
+            if _is_repeated(node)
+            and (is_view(node) or all(self.position[user] <= first_write or mutates(user) for user in node.users))
+        }
 
     def needs(self, node: Node) -> list[Node]:
         return [*node.all_input_nodes, *([self.earlier_draw[node]] if node in self.earlier_draw else [])]

@@ -13,7 +13,7 @@ def _vet(tensor: torch.Tensor) -> torch.Tensor:
     """DLPack shows neither a pending conjugation nor that a gradient is wanted."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
-            'a tensor requires a gradient, which only torch.compile(backend="braze") gives; detach it, or use torch.no_grad()'
+            "a tensor requires a gradient; use torch.compile for that, or else detach it or use torch.no_grad()"
         )
     return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
@@ -22,7 +22,7 @@ def _view(base: torch.Tensor, sizes: Sizes, strides: Sizes, dtype: torch.dtype, 
     start = (int(base.storage_offset()) * base.itemsize + offset) // dtype.itemsize
     if dtype == base.dtype:
         return base.as_strided(sizes, strides, start)
-    return base.new_empty(0, dtype=dtype).set_(base.untyped_storage(), start, sizes, strides)  # type: ignore[call-overload,no-any-return]
+    return base.new_empty(0, dtype=dtype).set_(base.untyped_storage(), start, sizes, strides)
 
 
 def _place(number: int) -> Place:
@@ -45,7 +45,7 @@ def _place(number: int) -> Place:
     return Place(*gpu_or_cpu(number), dtypes, quick, _view, stream, torch.autograd.graph.increment_version)
 
 
-LIBRARY = Library(Lazy(_place), torch.Tensor.__dlpack_c_exchange_api__, _vet)  # type: ignore[attr-defined]
+LIBRARY = Library(Lazy(_place), torch.Tensor.__dlpack_c_exchange_api__, _vet)
 
 
 def place_of(device: torch.device) -> Place:
