@@ -233,6 +233,7 @@ typedef struct bz_executable bz_executable;
  * `options` is NULL or words separated by spaces or commas:
  *   relaxed           drop the rounding between ops, and allow contraction between them
  *   batch_invariant   a row's result depends neither on the number of rows nor on its address
+ *   tune              time a few schedules for each new kernel, and remember the quickest (docs/schedules.md)
  *   unfused           one kernel for each op
  *   interpret         use the reference interpreter (CPU tensors only) */
 bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error);

@@ -29,6 +29,7 @@ UNARY = (
     "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan "
     "sinh cosh tanh asinh acosh atanh sigmoid erf erfc erfinv lgamma"
 )
+LEVEL = ("tanh", "sigmoid", "erf", "erfc", "expm1")  # exactly their limits far out, where mpmath is slow
 BINARY = ["pow", "atan2", "hypot"]
 FUNCTIONS = [*UNARY.split(), *BINARY]
 # The bounds above 2 ulp that CUDA documents for its float32 functions.
@@ -69,21 +70,18 @@ def sweep(dtype, count):
     )
 
 
-def ulps(name, got, operands):
+def ulps(name, got, operands, rounded):
     info = torch.finfo(got.dtype)
     expected = getattr(torch, name)(*(each.double() for each in operands))
+    expected = expected.to(got.dtype).double() if rounded else expected
     error = (got.double() - expected).abs()
     if got.dtype == torch.float64:
+        ordinary = torch.stack(operands).isfinite() & (torch.stack(operands) != 0)  # mpmath has no signed zero
         with mpmath.workprec(120):
-            for i in (
-                (expected.isfinite() & (expected != 0) & torch.stack(operands).isfinite().all(0))
-                .nonzero()
-                .flatten()
-                .tolist()
-            ):
+            for i in (expected.isfinite() & (expected != 0) & ordinary.all(0)).nonzero().flatten().tolist():
                 exact = (
                     (EXACT.get(name) or getattr(mpmath, name))(*(mpmath.mpf(each[i].item()) for each in operands))
-                    if abs(operands[0][i]) < 1e9
+                    if abs(operands[0][i]) < 1e9 or name not in LEVEL
                     else expected[i].item()
                 )
                 error[i] = float(abs(got[i].item() - exact))
@@ -100,14 +98,15 @@ def ulps(name, got, operands):
     )
 
 
-def errors(dtype, device, count=1 << 18):
+def errors(dtype, device, count=1 << 18, rounded=False):
+    """`rounded` counts from the correctly rounded result, as CUDA's bounds do."""
     x = sweep(dtype, count >> 9 if dtype == torch.float64 else count)
     y = x[torch.randperm(len(x), generator=torch.Generator().manual_seed(1))]
     results = braze.jit(lambda x, y: [getattr(braze, name)(*(x, y)[: 1 + (name in BINARY)]) for name in FUNCTIONS])(
         x.to(device), y.to(device)
     )
     return {
-        name: ulps(name, got.cpu(), (x, y)[: 1 + (name in BINARY)])
+        name: ulps(name, got.cpu(), (x, y)[: 1 + (name in BINARY)], rounded)
         for name, got in zip(FUNCTIONS, results, strict=True)
     }
 

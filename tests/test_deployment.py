@@ -83,6 +83,34 @@ def test_export_from_python(tmp_path):
             braze.load(tmp_path / "f.braze")
 
 
+def test_general_kernels_serve_every_size(device, tmp_path):
+    function = braze.jit(lambda x, y: (x.sum(0), x.amax(1), (x + y).softmax(-1)))
+    function.export(tmp_path / "f.braze", (braze.Spec("f32", [4, 4], device), braze.Spec("f32", [4], device)))
+    for shape in ((1, 5000), (5000, 1), (1, 1), (777, 1024), (3, 100001), (40000, 7)):
+        x, y = torch.randn(shape), torch.randn(shape[1])
+        np.save(tmp_path / "x.npy", x.numpy())
+        np.save(tmp_path / "y.npy", y.numpy())
+        words = ("run", "f.braze", "x.npy", "y.npy", "--out=.", "--device", device)
+        assert command(*words, cwd=tmp_path, env=NO_COMPILERS | {"BRAZE_CACHE_DIR": "/dev/full/none"}).stderr == ""
+        for index, expected in enumerate((x.double().sum(0), x.amax(1), (x + y).softmax(-1))):
+            np.testing.assert_allclose(
+                np.load(tmp_path / f"out{index}.npy"), expected, rtol=1e-4, atol=1e-4 * (not index)
+            )
+
+
+def test_tuning_is_remembered_and_changes_no_input(device, tmp_path, monkeypatch):
+    def function(x, y):
+        return x.mul_(2), y.softmax(-1), y.sum(0), y.t() + x
+
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
+    x, y = torch.randn(3000, 200, device=device), torch.randn(200, 3000, device=device)
+    first, second, plain = (braze.jit(function, options=options) for options in ("tune", "tune", ""))
+    for each in (first, second, plain):
+        torch.testing.assert_close(each(x.clone(), y), function(x.clone(), y), rtol=1e-5, atol=1e-4)
+    assert first.kernel_count > second.kernel_count == plain.kernel_count
+    assert first.explain(x, y).kernels == second.explain(x, y).kernels
+
+
 def test_format_1_still_opens(swish):
     swish(DATA / "swish-format-1.braze")
 

@@ -24,9 +24,8 @@ DTYPES = [
 
 @pytest.mark.parametrize("dtype", op_page.DTYPES[:3])
 def test_math_functions_keep_their_bounds(dtype, device):
-    assert not {
-        name: error for name, error in op_page.errors(dtype, device).items() if error > op_page.bound(name, dtype)
-    }
+    errors = op_page.errors(dtype, device, rounded=(device, dtype) == ("cuda", torch.float32))  # CUDA's own functions
+    assert not {name: error for name, error in errors.items() if error > op_page.bound(name, dtype)}
 
 
 def test_page_lists_the_table():

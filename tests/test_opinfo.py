@@ -9,7 +9,6 @@ import warnings
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import braze
@@ -17,6 +16,7 @@ from braze import _ops
 from braze._torch.compiler import Options, compile_graph
 from braze._torch.nodes import foreign_reason, is_random, is_view, schema_of, tensors_of
 
+op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 DTYPES = [
     torch.float32,
     torch.bfloat16,

@@ -161,7 +161,8 @@ BY_OP = {
     "any": {"dim": 1},
     "native_group_norm": GROUPS,
     "native_group_norm_backward": GROUPS,
-    "instance_norm": GROUPS,
+    "batch_norm": {"cudnn_enabled": False},
+    "instance_norm": GROUPS | {"cudnn_enabled": False},
     "_fused_rms_norm_backward": {"output_mask": [True] * 2},
     "nll_loss": CLASSES,
     "nll_loss_forward": CLASSES,
@@ -255,12 +256,20 @@ def tree(function, items):
     ]
 
 
+def rms_norm_backward(gradient, x, _shape, rstd, weight, _mask):
+    unit, weighted = x.double() * rstd.double(), gradient.double() * weight.double()
+    by_input = (weighted - unit * (weighted * unit).mean(-1, keepdim=True)) * rstd.double()
+    return [each.to(x.dtype) for each in (by_input, (gradient.double() * unit).sum(0))]
+
+
 def eager(form, arguments):
     """By the first overload that takes the arguments; None if PyTorch has none for these dtypes."""
     space, _, name = form.names.split()[0].rpartition("::")
     keys = [key for _, key, _ in form.parameters]
     if name == "log_sigmoid_backward":  # a CPU needs what the forward op left
         arguments = [*arguments, (-arguments[1].abs()).exp() if arguments[1].is_cpu else arguments[1]]
+    if name == "_fused_rms_norm_backward" and arguments[0].is_cpu:  # which has no kernel for it
+        return rms_norm_backward(*arguments)
     packet = getattr(getattr(torch.ops, space or "aten"), name)
     for overload in (getattr(packet, each) for each in packet.overloads()):
         parameters = overload._schema.arguments
@@ -314,7 +323,7 @@ def wrong_elements(got, answers, scale):
     return ~torch.stack(near).any(0)
 
 
-NOT_ATEN = {"prim::ConstantChunk", "__getitem__", "prims::fma", "tensor"}  # test_script.py and test_jit.py have these
+NOT_ATEN = {"prim::ConstantChunk", "__getitem__", "prims::fma", "tensor"}  # test_graphs.py and test_jit.py have these
 ROWS_OF_TABLE = [
     (name, form)
     for name, forms in _ops.forms().items()

@@ -184,10 +184,9 @@ def test_live_pytorch(dtype):
                 layout="torch",
             )
             assert generator.get_state() == bytes(torch.cuda.get_rng_state()), name
-            loose = dtype == torch.float64 and name in (
-                "normal_",
-                "log_normal_",
-            )  # cuRAND has sincospi, and Braze sin and cos
+            expected = expected.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)  # no draw may be infinite
+            # cuRAND has sincospi, and Braze sin and cos.
+            loose = dtype == torch.float64 and name in ("normal_", "log_normal_")
             torch.testing.assert_close(
                 got, expected, rtol=1e-13 * loose, atol=1e-13 * loose, msg=lambda text, name=name: f"{name}: {text}"
             )
@@ -410,17 +409,9 @@ def test_more_than_2_31_elements():
         peaks[:-1].max().item(),
     ) == (6, 2 * x.numel() + 4, 3, 1)
     del doubled
-    tail = draw(any_op, x.view(-1), "rand_like", device="cuda")[-1000:]
-    same(
-        tail.cpu(),
-        draw(
-            any_op,
-            tail.cpu(),
-            "rand_like",
-            device="cpu",
-            shard=braze.Shard(0, x.numel() - 1000, 1000, x.numel()),
-            options="interpret",
-        ),
-    )
+    blocks = np.arange(x.numel() // 4 - 250, x.numel() // 4, dtype=np.uint64)
+    uniform = torch.from_numpy((philox(SEED, 0, blocks).ravel().astype(np.float32) + 0.5) * 2.0**-32).bfloat16()
+    tail = draw(any_op, x.view(-1), "rand_like", device="cuda")[4 * int(blocks[0]) :][:1000]
+    same(tail.cpu(), torch.where(uniform == 1, 0, uniform))
     torch.manual_seed(SEED)
     assert torch.equal(draw(any_op, x, "rand_like", device="cuda", layout="torch"), torch.rand_like(x))

@@ -147,8 +147,16 @@ def _vet_numpy_scalar(scalar: Any) -> Any:
     return sys.modules["numpy"].array(scalar).__dlpack__()
 
 
+def _vet_cupy(array: Any) -> Any:
+    """CuPy's capsule has negative strides divided as if they were unsigned, so such an array is described instead."""
+    if min(array.strides, default=0) >= 0:
+        return array.__dlpack__(stream=-1)
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    return dtype_code(array.dtype), CUDA, array.device.id, 0, array.shape, strides, array.data.ptr
+
+
 NUMPY = Library(Lazy(_numpy_place), None, lambda array: array.__dlpack__(max_version=(1, 0)))
-_CUPY = Library(Lazy(_cupy_place), None, lambda array: array.__dlpack__(stream=-1))
+_CUPY = Library(Lazy(_cupy_place), None, _vet_cupy)
 _SPECS = Library(Lazy(_spec_place), None, Spec._description)
 
 

@@ -136,7 +136,7 @@ def parse(
 ) -> Function:
     """Compiles TorchScript IR.
 
-    options: any of "relaxed", "batch_invariant", "unfused" and "interpret", separated by spaces.
+    options: any of "relaxed", "batch_invariant", "tune", "unfused" and "interpret", separated by spaces.
     bind: names of values that the text lacks; each becomes one more input.
     schedules: directions for values, by name (docs/schedules.md).
     """

@@ -43,14 +43,14 @@ static bool from_capsule(Holder *holder, bz_tensor *tensor)
     return true;
 }
 
-/* A tuple of a dtype, a device, a byte offset, sizes and strides. */
+/* A tuple of a dtype, a device, a byte offset, sizes, strides and perhaps an address. */
 static bool from_description(PyObject *description, Holder *holder, bz_tensor *tensor)
 {
     PyObject *shape[2];
-    unsigned long long offset;
+    unsigned long long offset, address = 0;
     *tensor = (bz_tensor){0};
-    if (!PyArg_ParseTuple(description, "IiiKO!O!", &tensor->dtype, &tensor->device.type, &tensor->device.index, &offset,
-                          &PyTuple_Type, &shape[0], &PyTuple_Type, &shape[1]))
+    if (!PyArg_ParseTuple(description, "IiiKO!O!|K", &tensor->dtype, &tensor->device.type, &tensor->device.index,
+                          &offset, &PyTuple_Type, &shape[0], &PyTuple_Type, &shape[1], &address))
         return false;
     Py_ssize_t rank = PyTuple_Size(shape[0]);
     int64_t *words = holder->memory = PyMem_Calloc(2 * (size_t)rank, sizeof *words);
@@ -61,6 +61,7 @@ static bool from_description(PyObject *description, Holder *holder, bz_tensor *t
         words[i] = item ? PyLong_AsLongLong(item) : 0;
     }
     *tensor = (bz_tensor){NULL, tensor->device, (int32_t)rank, tensor->dtype, words, words + rank, offset};
+    memcpy((void *)&tensor->data, &address, sizeof tensor->data);
     return !PyErr_Occurred();
 }
 

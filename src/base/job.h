@@ -60,6 +60,9 @@ void *list_grow(Job *job, const void *items, int *capacity, size_t size) __attri
         (list).count++;                                                                            \
     } while (0)
 
+/* An empty list's items may be NULL, to which C lets nothing be added. */
+#define END_OF(list) ((list).count ? (list).items + (list).count : (list).items)
+
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* The absent index, in every array. */

@@ -13,6 +13,7 @@ static const Symbol SYMBOLS[] = {
     SYMBOL(Driver, cuDeviceGetName),
     SYMBOL(Driver, cuDeviceGetAttribute),
     SYMBOL(Driver, cuDevicePrimaryCtxRetain),
+    SYMBOL(Driver, cuCtxGetCurrent),
     SYMBOL(Driver, cuCtxGetDevice),
     SYMBOL(Driver, cuCtxPushCurrent_v2),
     SYMBOL(Driver, cuCtxPopCurrent_v2),

@@ -37,6 +37,7 @@ typedef struct Driver {
     int (*cuDeviceGetName)(char *name, int length, int device);
     int (*cuDeviceGetAttribute)(int *value, int attribute, int device);
     int (*cuDevicePrimaryCtxRetain)(void **context, int device);
+    int (*cuCtxGetCurrent)(void **context);
     int (*cuCtxGetDevice)(int *device);
     int (*cuCtxPushCurrent_v2)(void *context);
     int (*cuCtxPopCurrent_v2)(void **context);

@@ -91,8 +91,9 @@ static bz_status enter(Queue *queue, bz_error *error)
     const Driver *driver = cuda_driver();
     if (driver->problem.status)
         return copy_error(error, &driver->problem);
+    void *context;
     int current;
-    if (!driver->cuCtxGetDevice(&current) && current == queue->device)
+    if (!driver->cuCtxGetCurrent(&context) && context && !driver->cuCtxGetDevice(&current) && current == queue->device)
         return BZ_OK;
     if (queue->device < 0 || queue->device >= driver->device_count)
         return set_error(error, BZ_DEVICE, "there is no GPU %d; the driver sees %d", queue->device,

@@ -590,7 +590,7 @@ static KernelShape shape_of(const Plan *plan, const Group *group)
                          (int32_t)schedule_product(schedule, NONE, VECTOR),
                          threaded ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
                          threaded ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
-                         largest > NARROW_LIMIT ? I64 : I32,
+                         largest > NARROW_LIMIT || plan->options.general ? I64 : I32,
                          plan->graph->relaxed};
 }
 

@@ -32,7 +32,8 @@ Total total_start(Lowering *lowering, NodeId id, bool lanes, int64_t trips)
     Value first = identity_of(kernel, &total, node->dtype);
     first = lanes ? kernel_splat(kernel, first) : first;
     total.variable = ORDERED(kernel, OP_VARIABLE, node->dtype, 0, first);
-    if (total.primitive == ADD && is_floating(node->dtype) && trips > LONGEST_PLAIN_SUM)
+    if (total.primitive == ADD && is_floating(node->dtype) &&
+        (trips > LONGEST_PLAIN_SUM || lowering->plan->options.general))
         total.error = ORDERED(kernel, OP_VARIABLE, node->dtype, 0, first);
     return total;
 }

@@ -249,7 +249,7 @@ static void normalise(Lowering *lowering, Spot *spot)
         spot->table.at[i] = (int16_t)(spot->table.at[i] - low);
     spot->constant += low;
     int64_t residue = spot->constant & (spot->align - 1), reach = spot_reach(lowering, spot);
-    if (reach >= LONGEST_LANE_STRIDE * MAX_LANES) { /* keeps the entries of a view of a view small */
+    if (reach >= (int64_t)LONGEST_LANE_STRIDE * MAX_LANES) { /* keeps the entries of a view of a view small */
         spot->varying = plus(lowering->kernel, table_lanes(lowering, spot), spot->varying);
         spot->table = (Table){0};
     } else if (reach && !spot_is_run(lowering, spot) && reach + residue < 2 * (int64_t)lowering->lanes) {

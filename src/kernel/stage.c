@@ -107,8 +107,7 @@ static Value fill_tile(Lowering *lowering, NodeId id, FormId form, DType dtype)
         return NONE;
     Place here = move_to(kernel, (Place){lowering->gatherers.items[0].scope, lowering->gatherers.items[0].time});
     Memory memory = scratch_memory(lowering, dtype, count, false);
-    for (const Site *site = lowering->gatherers.items; site < lowering->gatherers.items + lowering->gatherers.count;
-         site++) {
+    for (const Site *site = lowering->gatherers.items; site < END_OF(lowering->gatherers); site++) {
         Value value = evaluate(lowering, site, id, form);
         Spot spot = lowering->threaded ? tile_spot(lowering, site->local[OUTER], width + 1, site->local[INNER], true)
                                        : tile_spot(lowering, site->local[INNER], height, site->local[OUTER], false);

@@ -209,7 +209,8 @@ static Value bind_pad(const Call *call)
         refuse(call, "the padding has two numbers for each of the last dimensions");
     Shape padded = {0};
     for (int axis = 0; axis < rank; axis++) {
-        const int64_t *pair = 2 * (rank - 1 - axis) < count ? &widths[2 * (rank - 1 - axis)] : (int64_t[]){0, 0};
+        const int64_t *pair =
+            2 * (rank - 1 - axis) < count ? &widths[(ptrdiff_t)2 * (rank - 1 - axis)] : (int64_t[]){0, 0};
         int64_t before = clamped(pair[0], INT64_MIN / 4, INT64_MAX / 4),
                 after = clamped(pair[1], INT64_MIN / 4, INT64_MAX / 4);
         int64_t size = tensor.shape.sizes[axis];

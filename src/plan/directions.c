@@ -106,8 +106,7 @@ static void keep_whole(Graph *graph, NodeId from)
 void read_placements(Plan *plan)
 {
     Graph *graph = plan->graph;
-    for (const Direction *direction = graph->directions.items;
-         direction < graph->directions.items + graph->directions.count; direction++) {
+    for (const Direction *direction = graph->directions.items; direction < END_OF(graph->directions); direction++) {
         NodeNote *note = graph_note(graph, direction->node);
         note->directed = true;
         for (Reader reader = {plan, direction, direction->text}; next_step(&reader);
@@ -273,8 +272,7 @@ void follow_directions(Plan *plan, Group *group)
     const Graph *graph = plan->graph;
     Reader reader = {plan};
     for (int staging = false; staging <= true; staging++) {
-        for (const Direction *direction = graph->directions.items;
-             direction < graph->directions.items + graph->directions.count; direction++) {
+        for (const Direction *direction = graph->directions.items; direction < END_OF(graph->directions); direction++) {
             if (!computes(plan, group, direction->node))
                 continue;
             reader = (Reader){plan, direction, direction->text};

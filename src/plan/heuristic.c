@@ -9,6 +9,7 @@
 enum {
     BYTES_IN_FLIGHT = 32,    /* for each GPU thread: what it takes to cover the latency of memory */
     BLOCK_THREADS = 128,     /* small blocks start and finish out of step, which keeps memory busy */
+    WIDE_BLOCK = 256,        /* for threads that do so little that starting their block counts */
     ROW_REGISTERS = 32,      /* elements of a row that a thread keeps between passes */
     ROW_THREADS = 256,       /* the most for a row in registers: several such blocks fit on a processor */
     CROSS_THREADS = 512,     /* the same, where the columns' sums are kept too */
@@ -70,8 +71,7 @@ static Facts gather_facts(Plan *plan, const Group *group)
         if (root->buffer != NONE && !root->reduces)
             add_stream(&facts, root->node, root->buffer,
                        form_through(&plan->indices, own, graph_map(plan->graph, root->map)), true);
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
-             access++) {
+        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
             const Node *node = graph_node(plan->graph, access->node);
             const Root *producer = access->producer == NONE ? NULL : &plan->roots.items[access->producer];
             int known = seen.entries.count;
@@ -110,7 +110,7 @@ static int usable_lanes(const Facts *facts, FormId flat, int axis, bool phased)
     int64_t lanes = full_lanes(facts);
     if (!facts->plan->machine->threaded)
         return (int)lanes;
-    for (const Stream *stream = facts->streams.items; stream < facts->streams.items + facts->streams.count; stream++) {
+    for (const Stream *stream = facts->streams.items; stream < END_OF(facts->streams); stream++) {
         Pace pace = form_pace(indices, form_substitute(indices, indices, stream->form, flat), axis);
         if (stream->random)
             continue;
@@ -132,8 +132,9 @@ static int64_t unroll_for(const Facts *facts, int lanes, int bytes)
  * repay that, so it does without lanes unless its rows are a round size. */
 static bool is_trifling(const Facts *facts, int64_t row_size)
 {
-    return row_size % ROUND_SIZE && !facts->plan->options.batch_invariant &&
-           (double)facts->group->space.count * LANELESS_COST < facts->plan->machine->launch_time;
+    const Plan *plan = facts->plan;
+    return plan->options.general || (row_size % ROUND_SIZE && !plan->options.batch_invariant &&
+                                     (double)facts->group->space.count * LANELESS_COST < plan->machine->launch_time);
 }
 
 static Schedule pointwise(const Facts *facts)
@@ -144,9 +145,8 @@ static Schedule pointwise(const Facts *facts)
     lanes = is_trifling(facts, facts->grain) ? 1 : lanes;
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     if (facts->plan->machine->threaded) {
-        /* A full processor has enough in flight with one vector a thread; a draw's keys are worth sharing between two.
-         */
-        schedule_wrap(&schedule, INNER, THREAD, facts->random ? BLOCK_THREADS : 2 * BLOCK_THREADS);
+        /* One vector a thread keeps a full processor busy, but a draw's keys are worth sharing between two. */
+        schedule_wrap(&schedule, INNER, THREAD, facts->random ? BLOCK_THREADS : WIDE_BLOCK);
         schedule_wrap(&schedule, INNER, UNROLLED,
                       unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
     } else {
@@ -161,7 +161,7 @@ static Schedule pointwise(const Facts *facts)
 static int64_t draw_period(const Facts *facts)
 {
     const Indices *indices = &facts->plan->indices;
-    for (const Stream *stream = facts->streams.items; stream < facts->streams.items + facts->streams.count; stream++) {
+    for (const Stream *stream = facts->streams.items; stream < END_OF(facts->streams); stream++) {
         const Form *form = index_form(indices, stream->form);
         for (int i = 0; stream->random && i < form->count; i++) {
             const Term *term = index_term(indices, form->summands[i].term);
@@ -192,7 +192,7 @@ static Schedule interleaved(const Facts *facts, int64_t period)
 static MapAxis transposed_axis(const Facts *facts)
 {
     const Indices *indices = &facts->plan->indices;
-    for (const Stream *stream = facts->streams.items; stream < facts->streams.items + facts->streams.count; stream++) {
+    for (const Stream *stream = facts->streams.items; stream < END_OF(facts->streams); stream++) {
         const Form *form = index_form(indices, stream->form);
         for (int i = 0; !stream->store && i < form->count; i++) {
             const Term *term = index_term(indices, form->summands[i].term);
@@ -219,7 +219,7 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
     int lanes = full_lanes(facts);
     if (sides[OUTER]) {
         lanes = (int)common_divisor(lanes, common_divisor(sides[OUTER], sides[INNER]));
-        int64_t rows = common_divisor(sides[OUTER], ceil_power_of_two(256 * lanes / sides[INNER]));
+        int64_t rows = common_divisor(sides[OUTER], ceil_power_of_two(256 * (int64_t)lanes / sides[INNER]));
         schedule_wrap(&schedule, INNER, VECTOR, lanes);
         schedule_wrap(&schedule, INNER, THREAD, sides[INNER] / lanes);
         schedule_wrap(&schedule, OUTER, THREAD, rows);
@@ -272,7 +272,7 @@ static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
     schedule->staged = facts->group->passes > 1;
     int64_t threads = clamped(ceil_power_of_two(bytes / cluster / STAGE_SHARE), BLOCK_THREADS, MAX_THREADS);
     bool deep = schedule->staged ? cluster == 1 || threads == MAX_THREADS : !schedule->phased;
-    schedule_wrap(schedule, INNER, THREAD, schedule->staged ? threads : 2 * BLOCK_THREADS);
+    schedule_wrap(schedule, INNER, THREAD, schedule->staged ? threads : WIDE_BLOCK);
     schedule_wrap(schedule, INNER, CLUSTER, cluster);
     schedule_wrap(schedule, INNER, UNROLLED, unroll_for(facts, lanes, deep ? 2 * BYTES_IN_FLIGHT : BYTES_IN_FLIGHT));
     schedule_wrap(schedule, INNER, SERIAL, 0);
@@ -399,7 +399,8 @@ static Schedule reduction(const Facts *facts, Style wanted)
     if (space->cross_chunk) {
         schedule.style = space->whole_rows ? ROW_AND_COLUMN : COLUMN;
         crosswise(facts, &schedule, flat);
-    } else if (wanted == STYLE_COUNT && length <= TRIFLING_ROW && is_trifling(facts, length)) {
+    } else if (wanted == STYLE_COUNT && (length <= TRIFLING_ROW || plan->options.general) &&
+               is_trifling(facts, length)) {
         schedule.style = ROW;
         schedule_wrap(&schedule, INNER, THREAD, plan->machine->threaded ? WARP : 1);
         schedule_wrap(&schedule, INNER, SERIAL, 0);
@@ -419,6 +420,8 @@ static Schedule reduction(const Facts *facts, Style wanted)
 Schedule choose_schedule(Plan *plan, const Group *group)
 {
     Facts facts = gather_facts(plan, group);
+    if (plan->options.general)
+        facts = (Facts){plan, group, .widest = 4};
     if (group->space.kept != NONE)
         return reduction(&facts, STYLE_COUNT);
     int64_t period = plan->machine->threaded && !plan->graph->directions.count ? draw_period(&facts) : 0;

@@ -38,8 +38,7 @@ void place_temporaries(Plan *plan)
     int *last_reader = NEW(plan->job, int, plan->roots.count);
     for (int i = 0; i < plan->roots.count; i++) {
         const Root *root = &plan->roots.items[i];
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
-             access++)
+        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++)
             if (access->producer != NONE)
                 last_reader[access->producer] = (int)larger(last_reader[access->producer], root->group);
     }

@@ -266,7 +266,7 @@ static void join_producers(Merger *merger, int index)
 {
     const Root *root = root_at(merger, index);
     for (int round = 0; round < 2; round++) /* one merge can make another legal */
-        for (Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++)
+        for (Access *access = root->accesses.items; access < END_OF(root->accesses); access++)
             if (access->producer != NONE && (!round || access->refusal))
                 access->refusal = try_merge(merger, access->producer, index);
 }
@@ -310,7 +310,7 @@ static void add_edges(Merger *merger)
             PUSH(plan->job, writers[root_at(merger, i)->buffer], i);
     for (int i = 0; i < plan->roots.count; i++) {
         const Root *root = root_at(merger, i);
-        for (Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count; access++) {
+        for (Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
             const Node *node = graph_node(plan->graph, access->node);
             if (access->producer != NONE)
                 add_edge(merger, (Edge){access->producer, i, access});
@@ -395,7 +395,7 @@ void merge_roots(Plan *plan)
     add_edges(&merger);
     for (int i = 0; i < plan->roots.count; i++)
         join_producers(&merger, ranked[i].root);
-    for (int i = 0; i < plan->roots.count; i++)
+    for (int i = 0; i < plan->roots.count && !plan->options.general; i++)
         join_siblings(&merger, ranked[i].root);
     for (int i = 0; i < plan->roots.count; i++) /* siblings that have joined no longer stand between the rest */
         join_producers(&merger, ranked[i].root);

@@ -20,8 +20,7 @@ int64_t group_traffic(const Plan *plan, const Group *group)
         const Root *root = &plan->roots.items[group->roots.items[i]];
         if (root->buffer != NONE)
             bytes += map_count(graph_map(plan->graph, root->map)) * DTYPES[graph_dtype(plan->graph, root->node)].size;
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
-             access++) {
+        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
             const Node *node = graph_node(plan->graph, access->node);
             bool in_memory = access->producer == NONE ? node->kind == NODE_LOAD
                                                       : plan->roots.items[access->producer].group != root->group;
@@ -40,6 +39,16 @@ int64_t group_traffic(const Plan *plan, const Group *group)
     return bytes;
 }
 
+double group_time(const Plan *plan, const Group *group)
+{
+    double time = 0;
+    for (int i = 0; i < group->roots.count; i++) {
+        const Root *root = &plan->roots.items[group->roots.items[i]];
+        time += (double)root->domain * (root->widest + root->work * plan->machine->instruction_time);
+    }
+    return time;
+}
+
 void plan_graph(Plan *plan)
 {
     read_placements(plan);
@@ -47,8 +56,9 @@ void plan_graph(Plan *plan)
     choose_roots(plan);
     merge_roots(plan);
     place_temporaries(plan);
-    for (Group *group = plan->groups.items; group < plan->groups.items + plan->groups.count; group++) {
+    for (Group *group = plan->groups.items; group < END_OF(plan->groups); group++) {
         group->schedule = choose_schedule(plan, group);
-        follow_directions(plan, group);
+        if (!plan->options.general)
+            follow_directions(plan, group);
     }
 }

@@ -62,6 +62,7 @@ typedef struct Group {
 
 typedef struct PlanOptions {
     bool batch_invariant, unfused;
+    bool general; /* no choice looks at a size, so that a few slower kernels serve them all */
 } PlanOptions;
 
 typedef struct Plan {
@@ -83,6 +84,9 @@ void plan_graph(Plan *plan);
 
 /* The bytes that a group's kernel reads and writes, each counted once. */
 int64_t group_traffic(const Plan *plan, const Group *group);
+
+/* An estimate, in the time of moving one byte. */
+double group_time(const Plan *plan, const Group *group);
 
 static inline bool root_is_in_place(const Plan *plan, const Root *root)
 {
@@ -125,3 +129,10 @@ typedef struct Family {
 const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule);
 /* Checks a schedule, and brings it to the form that lowering takes. */
 const char *schedule_settle(const Plan *plan, const Group *group, Schedule *schedule);
+
+/* ---- For tuning ---- */
+
+enum { NEIGHBOUR_COUNT = 16 };
+
+/* False if the group's schedule has no neighbour of this number. */
+bool schedule_neighbour(const Plan *plan, const Group *group, int number, Schedule *neighbour);

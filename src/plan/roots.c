@@ -217,9 +217,9 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     }
     if (free || placement != ANYWHERE)
         return NULL;
-    return count > MAX_DEMANDS       ? "it has many users"
-           : storing_pays(sweep, id) ? "storing it is quicker than computing it again"
-                                     : NULL;
+    return count > MAX_DEMANDS                                 ? "it has many users"
+           : !plan->options.general && storing_pays(sweep, id) ? "storing it is quicker than computing it again"
+                                                               : NULL;
 }
 
 static void visit(Sweep *sweep, NodeId id)
@@ -252,7 +252,7 @@ static void visit(Sweep *sweep, NodeId id)
 static void add_results(Sweep *sweep)
 {
     const Graph *graph = sweep->graph;
-    for (const Store *store = graph->stores.items; store < graph->stores.items + graph->stores.count; store++) {
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         const Node *node = graph_node(graph, store->node);
         if (graph->buffers.items[store->buffer].kind == BUFFER_INPUT) {
             sweep->overwritten[store->buffer] = true;
@@ -270,7 +270,7 @@ static void add_results(Sweep *sweep)
 static void add_writes(Sweep *sweep)
 {
     const Graph *graph = sweep->graph;
-    for (const Store *store = graph->stores.items; store < graph->stores.items + graph->stores.count; store++) {
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         if (graph->buffers.items[store->buffer].kind != BUFFER_INPUT)
             continue;
         if (sweep->prices[store->node].reads_overwritten && sweep->plan->homes[store->node] == NONE)

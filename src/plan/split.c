@@ -25,7 +25,7 @@ static int64_t row_chunk(const Plan *plan, int64_t results, int64_t length)
     const Machine *machine = plan->machine;
     if (plan->options.batch_invariant)
         return length > INVARIANT_ROW ? ROW_CHUNK : 0;
-    bool busy = results >= machine->processors * (machine->threaded ? 2 : 1);
+    bool busy = results >= (int64_t)machine->processors * (machine->threaded ? 2 : 1);
     return busy || length <= (int64_t)2 * ROW_CHUNK * larger(machine->cluster / 2, 1) ? 0 : ROW_CHUNK;
 }
 
@@ -101,7 +101,7 @@ static int64_t *choose_chunks(const Plan *plan)
 void split_reductions(Plan *plan)
 {
     const Graph *old = plan->graph;
-    const int64_t *chunks = choose_chunks(plan);
+    const int64_t *chunks = plan->options.general ? NULL : choose_chunks(plan);
     plan->renamed = NEW(plan->job, NodeId, graph_size(old));
     for (NodeId id = 0; id < graph_size(old); id++)
         plan->renamed[id] = id;

@@ -59,7 +59,7 @@ Bytes bundle_write(Job *job, const bz_executable *executable, CarriedList kernel
     put_string(&file, program_print(job, program));
     put_string(&file, executable->options.text);
     put_word(&file, (uint64_t)kernels.count);
-    for (const Carried *kernel = kernels.items; kernel < kernels.items + kernels.count; kernel++) {
+    for (const Carried *kernel = kernels.items; kernel < END_OF(kernels); kernel++) {
         put_string(&file, kernel->machine);
         put_word(&file, kernel->digest[0]);
         put_word(&file, kernel->digest[1]);
@@ -166,8 +166,7 @@ Bytes carried_image(const bz_executable *executable, const Target *target, const
     uint64_t digest[2];
     if (executable->carried.count)
         digest_source(source, digest);
-    for (const Carried *kernel = executable->carried.items;
-         kernel < executable->carried.items + executable->carried.count; kernel++) {
+    for (const Carried *kernel = executable->carried.items; kernel < END_OF(executable->carried); kernel++) {
         Machine built;
         if (memcmp(kernel->digest, digest, sizeof digest) != 0 || !target->describe_named(kernel->machine, &built))
             continue;
@@ -181,8 +180,7 @@ Bytes carried_image(const bz_executable *executable, const Target *target, const
 Machine carried_machine(const bz_executable *executable, const Target *target, Machine own)
 {
     Machine best = {.generation = NONE}, built;
-    for (const Carried *kernel = executable->carried.items;
-         kernel < executable->carried.items + executable->carried.count; kernel++)
+    for (const Carried *kernel = executable->carried.items; kernel < END_OF(executable->carried); kernel++)
         if (target->describe_named(kernel->machine, &built) && built.generation <= own.generation &&
             built.generation > best.generation)
             best = built;

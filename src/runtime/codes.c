@@ -59,7 +59,7 @@ static void load_misses(Batch *batch)
 {
     const Target *target = batch->target;
     int left = 0;
-    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+    for (Miss *miss = batch->misses.items; miss < END_OF(batch->misses); miss++) {
         Bytes image = carried_image(batch->executable, target, &miss->source);
         if (image.data)
             target->load(batch->queue, &miss->source, image, &miss->loaded, NULL);
@@ -70,7 +70,7 @@ static void load_misses(Batch *batch)
         left += !miss->loaded;
     }
     compile_in_parallel(batch, left);
-    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+    for (Miss *miss = batch->misses.items; miss < END_OF(batch->misses); miss++) {
         if (!miss->loaded && !miss->error.status)
             target->load(batch->queue, &miss->source, miss->image, &miss->loaded, &miss->error);
         free(miss->image.data);
@@ -82,7 +82,7 @@ static void keep_codes(Job *job, void *context)
 {
     Batch *batch = context;
     bz_executable *executable = batch->executable;
-    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+    for (Miss *miss = batch->misses.items; miss < END_OF(batch->misses); miss++) {
         if (!miss->loaded || intern_find(&executable->code_keys, miss->key, miss->key_size) != NONE)
             continue;
         PUSH(job, executable->codes, (Code){miss->loaded, batch->target, batch->queue->device});
@@ -112,7 +112,7 @@ static bz_error settle(Batch *batch)
     job_run(&executable->job, keep_codes, batch);
     copy_error(&error, &executable->job.error);
     pthread_mutex_unlock(&executable->lock);
-    for (Miss *miss = batch->misses.items; miss < batch->misses.items + batch->misses.count; miss++) {
+    for (Miss *miss = batch->misses.items; miss < END_OF(batch->misses); miss++) {
         if (miss->loaded)
             batch->target->unload(miss->loaded);
         copy_error(&error, &miss->error);
@@ -128,7 +128,7 @@ static void add_miss(Job *job, Batch *batch, Miss miss)
 
 void **find_codes(Job *job, bz_executable *executable, const Design *design, const Target *target, const Queue *queue)
 {
-    int count = design->plan->groups.count;
+    int count = design->kernel_count;
     void **codes = NEW(job, void *, count);
     Batch batch = {executable, target, queue};
     Interner distinct = {0};
@@ -203,7 +203,7 @@ Bytes *compile_images(Job *job, const Target *target, const Source *sources, int
 
 void unload_codes(bz_executable *executable)
 {
-    for (const Code *code = executable->codes.items; code < executable->codes.items + executable->codes.count; code++) {
+    for (const Code *code = executable->codes.items; code < END_OF(executable->codes); code++) {
         Queue queue = {code->device};
         if (code->target->enter(&queue, NULL))
             continue;

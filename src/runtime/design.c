@@ -23,19 +23,20 @@ static void plan_design(Job *job, void *plan)
     plan_graph(plan);
 }
 
-void design_kernels(Job *job, const bz_executable *executable, Design *design)
+void design_kernels(Job *job, const bz_executable *executable, Design *design, bool general)
 {
     Plan *plan = design->plan = NEW(job, Plan, 1);
     *plan = (Plan){job,           &design->machine, executable->options.plan, design->bound.graph, .indices.job = job,
                    .blamed = NONE};
+    plan->options.general = general;
     if (job_run(job, plan_design, plan)) {
         const Statement *statement =
             plan->blamed == NONE ? &(Statement){0} : &executable->resolved.program->statements.items[plan->blamed];
         fail_at(job, statement->line, statement->column, statement->source);
     }
-    design->kernels = NEW(job, Kernel *, design->plan->groups.count);
-    for (int i = 0; i < design->plan->groups.count; i++)
-        design->kernels[i] = lower_group(design->plan, &design->plan->groups.items[i]);
+    design->kernels = NEW(job, Kernel *, design->kernel_count = plan->groups.count);
+    for (int i = 0; i < design->kernel_count; i++)
+        design->kernels[i] = lower_group(plan, &plan->groups.items[i]);
 }
 
 Source design_source(const Design *design, const Target *target, int kernel)

@@ -146,7 +146,7 @@ static void trim_entries(Job *job, void *context)
     }
     if (entries.count)
         qsort(entries.items, (size_t)entries.count, sizeof(Entry), compare_entries);
-    for (const Entry *entry = entries.items; entry < entries.items + entries.count; entry++) {
+    for (const Entry *entry = entries.items; entry < END_OF(entries); entry++) {
         if (trimming->bytes + entry->bytes >= trimming->limit && !unlinkat(folder, entry->name, 0))
             continue;
         trimming->bytes += entry->bytes;

@@ -19,7 +19,8 @@ static void read_options(Job *job, Options *options, const char *text)
     } known[] = {{"relaxed", &options->relaxed},
                  {"batch_invariant", &options->plan.batch_invariant},
                  {"unfused", &options->plan.unfused},
-                 {"interpret", &options->interpret}};
+                 {"interpret", &options->interpret},
+                 {"tune", &options->tune}};
     options->text = job_string(job, text, strlen(text));
     for (size_t length; *(text += strspn(text, " ,")); text += length) {
         length = strcspn(text, " ,");
@@ -28,8 +29,8 @@ static void read_options(Job *job, Options *options, const char *text)
             i++;
         if (i == LENGTH(known))
             fail(job, BZ_INVALID,
-                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused and interpret", (int)length,
-                 text);
+                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret and tune",
+                 (int)length, text);
         *known[i].flag = true;
     }
 }

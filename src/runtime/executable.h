@@ -20,7 +20,7 @@ typedef struct Recipe Recipe;
 
 typedef struct Options {
     PlanOptions plan;
-    bool relaxed, interpret;
+    bool relaxed, interpret, tune;
     const char *text;
 } Options;
 
@@ -79,11 +79,13 @@ typedef struct Design {
     Machine machine;
     Plan *plan; /* NULL until design_kernels */
     Kernel **kernels;
+    int kernel_count;
 } Design;
 
 /* `chosen` is NULL for the call's own device. */
 Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, const Machine *chosen);
-void design_kernels(Job *job, const bz_executable *executable, Design *design);
+/* `general`: as in PlanOptions. */
+void design_kernels(Job *job, const bz_executable *executable, Design *design, bool general);
 Source design_source(const Design *design, const Target *target, int kernel);
 
 /* ---- codes.c ---- */
@@ -96,6 +98,11 @@ void *find_code(Job *job, bz_executable *executable, const Source *source, const
 /* From the disk cache or the compiler, in the job's memory. */
 Bytes *compile_images(Job *job, const Target *target, const Source *sources, int count);
 void unload_codes(bz_executable *executable);
+
+/* ---- tune.c ---- */
+
+/* With the option `tune`, replaces kernels by quicker ones. With no queue, only by those that were timed before. */
+void tune_design(Job *job, bz_executable *executable, Design *design, const Target *target, const Queue *queue);
 
 /* ---- device.c ---- */
 

@@ -64,8 +64,7 @@ static Summary summarise(const Plan *plan, const Program *program, const Group *
         const Root *root = &plan->roots.items[group->roots.items[i]];
         if (root->buffer != NONE && is_new(job, &seen, root->buffer, true))
             PUSH(job, summary.writes, buffer_name(plan, root->buffer));
-        for (const Access *access = root->accesses.items; access < root->accesses.items + root->accesses.count;
-             access++) {
+        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
             const Node *node = graph_node(plan->graph, access->node);
             const Root *producer = access->producer == NONE ? NULL : &plan->roots.items[access->producer];
             int buffer = producer                  ? (producer->group == root->group ? NONE : producer->buffer)
@@ -99,7 +98,7 @@ static void print_plain(Text *text, int index, const Kernel *kernel, const Summa
     print_strings(text, "  reads:  ", summary->reads, false, "\n");
     print_strings(text, "  writes: ", summary->writes, false, "\n");
     text_print(text, "  moves:  %" PRId64 " bytes, in %" PRId64 " blocks\n", summary->bytes, kernel->blocks);
-    for (const Cut *cut = summary->cuts.items; cut < summary->cuts.items + summary->cuts.count; cut++)
+    for (const Cut *cut = summary->cuts.items; cut < END_OF(summary->cuts); cut++)
         text_print(text, "  cut:    %s, from kernel %d (%s): %s\n", cut->value, cut->from, cut->stored, cut->apart);
 }
 
@@ -114,7 +113,7 @@ static void print_json(Text *text, int index, const Kernel *kernel, const Summar
                "   \"bytes\": %" PRId64 ", \"blocks\": %" PRId64 ", \"threads\": %d, \"shared_bytes\": %" PRId64
                ",\n   \"cuts\": [",
                summary->bytes, kernel->blocks, kernel->shape.threads, kernel->scratch_bytes);
-    for (const Cut *cut = summary->cuts.items; cut < summary->cuts.items + summary->cuts.count; cut++)
+    for (const Cut *cut = summary->cuts.items; cut < END_OF(summary->cuts); cut++)
         text_print(text, "%s{\"value\": \"%s\", \"kernel\": %d, \"stored\": \"%s\", \"reason\": \"%s\"}",
                    cut > summary->cuts.items ? ", " : "", cut->value, cut->from, cut->stored, cut->apart);
     text_print(text, "]}");
@@ -129,7 +128,7 @@ static void print_dot(Text *text, int index, const Kernel *kernel, const Summary
     text_print(text, "\"]\n");
     for (int i = 0; i < summary->reads.count; i++) {
         text_print(text, "  \"%%%s\" -> %d", summary->reads.items[i], index);
-        for (const Cut *cut = summary->cuts.items; cut < summary->cuts.items + summary->cuts.count; cut++)
+        for (const Cut *cut = summary->cuts.items; cut < END_OF(summary->cuts); cut++)
             if (!strcmp(cut->value, summary->reads.items[i]))
                 text_print(text, " [label=\" %s\"]", cut->apart);
         text_print(text, "\n");
@@ -152,7 +151,8 @@ static void describe(Text *text, const void *context)
         fail(text->job, BZ_INVALID, "there is no report %d", report);
     Signature signature = sign_call(text->job, question->executable, question->call, true);
     Design *design = design_start(text->job, question->executable, &signature, NULL);
-    design_kernels(text->job, question->executable, design);
+    design_kernels(text->job, question->executable, design, false);
+    tune_design(text->job, question->executable, design, signature.target, NULL);
     const Plan *plan = design->plan;
     if (report == BZ_EXPLAIN)
         text_print(text, "%d kernel%s for %s, %" PRId64 " bytes of temporaries\n", plan->groups.count,

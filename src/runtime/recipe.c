@@ -58,23 +58,13 @@ void compute_numbers(Job *job, const Recipe *recipe, const Number *slots, Number
     }
 }
 
-static double estimated_time(const Plan *plan, const Group *group)
-{
-    double time = 0;
-    for (int i = 0; i < group->roots.count; i++) {
-        const Root *root = &plan->roots.items[group->roots.items[i]];
-        time += (double)root->domain * (root->widest + root->work * plan->machine->instruction_time);
-    }
-    return time;
-}
-
 static void write_stage(Job *job, const Writer *writer, int index)
 {
     Recipe *recipe = writer->recipe;
     const Plan *plan = writer->design->plan;
     const Kernel *kernel = writer->design->kernels[index];
     Stage stage = {{writer->codes[index], kernel->shape, kernel->blocks, kernel->scratch_bytes,
-                    estimated_time(plan, &plan->groups.items[index])},
+                    group_time(plan, &plan->groups.items[index])},
                    NEW(job, uint64_t, kernel->arguments.count),
                    kernel->arguments.count};
     for (int i = 0; i < kernel->arguments.count; i++) {
@@ -183,8 +173,12 @@ Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, co
     note_pinned(executable, design->bound.pinned, signature->request.slot_count);
     Signature complete = sign_call(job, executable, call, true);
     Writer writer = {.design = design, .signature = &complete, .uncompiled = ""};
-    if (!executable->options.interpret) {
-        design_kernels(job, executable, design);
+    /* An exported program that lacks a kernel, and a compiler, turns to its general kernels. */
+    for (int general = false; general <= executable->imported && !writer.codes && !executable->options.interpret;
+         general++) {
+        writer.design = design = general ? design_start(job, executable, signature, NULL) : design;
+        design_kernels(job, executable, design, general);
+        tune_design(job, executable, design, signature->target, queue);
         writer.codes = find_codes(job, executable, design, signature->target, queue);
         writer.uncompiled = job->error.message;
     }

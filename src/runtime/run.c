@@ -203,9 +203,9 @@ static void launch_stages(Job *job, const Run *run, void *const *addresses, cons
     const Target *target = run->signature.target;
     uint32_t own = NO_FAULT, *fault = recipe->faults && target->shared_word ? device_fault_word(job, run) : &own;
     uint64_t *arguments = NEW(job, uint64_t, recipe->most_arguments);
-    for (const Stage *stage = recipe->stages.items; stage < recipe->stages.items + recipe->stages.count; stage++) {
+    for (const Stage *stage = recipe->stages.items; stage < END_OF(recipe->stages); stage++) {
         memcpy(arguments, stage->arguments, (size_t)stage->argument_count * sizeof *arguments);
-        for (const Patch *patch = stage->patches.items; patch < stage->patches.items + stage->patches.count; patch++)
+        for (const Patch *patch = stage->patches.items; patch < END_OF(stage->patches); patch++)
             arguments[patch->place] =
                 patch->kind == ARGUMENT_NODE
                     ? number_encode(numbers[patch->source], patch->dtype)

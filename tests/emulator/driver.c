@@ -77,6 +77,12 @@ int cuDevicePrimaryCtxRetain(void **handle)
 
 int cuMemPoolCreate(void **handle) __attribute__((alias("cuDevicePrimaryCtxRetain")));
 
+int cuCtxGetCurrent(void **context)
+{
+    *context = contexts ? &contexts : NULL;
+    return 0;
+}
+
 int cuCtxGetDevice(int *device)
 {
     *device = 0;

@@ -56,6 +56,7 @@ class Options:
     random: str = "torch"
     relaxed: bool = False
     batch_invariant: bool = False
+    tune: bool = False
 
     def __post_init__(self) -> None:
         if self.random not in ("torch", "portable", "eager"):
@@ -86,7 +87,7 @@ class _Compiler:
         program = build_program(region.nodes, region.inputs, region.outputs)
         text = _core.program_text(program)
         if text not in self.executables:
-            words = [word for word in ("relaxed", "batch_invariant") if getattr(self.options, word)]
+            words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(self.options, word)]
             self.executables[text] = _core.compile(program, " ".join(words))
         executable, device, run = self.executables[text], region.device, _core.run
         place = place_of(device)._replace(changed=None)  # AOTAutograd keeps the versions
@@ -146,7 +147,7 @@ class _Compiler:
             with contextlib.suppress(Error):
                 _core.ask(*question)
 
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(1 if self.options.tune else len(os.sched_getaffinity(0))) as pool:
             list(pool.map(compile_one, self.first_calls.values()))
 
 
