@@ -111,10 +111,17 @@ DEVICE void barrier()
     __syncthreads();
 }
 
+/* Blocks share only their shared memory. The plain barrier also waits until each store has reached the whole GPU. */
 #ifdef __CUDA_ARCH__
 DEVICE void cluster_barrier()
 {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed.aligned;"
+                 "barrier.cluster.wait.aligned;" ::
+                     : "memory");
+#else
     asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+#endif
 }
 #endif
 

@@ -136,11 +136,11 @@ template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
 }
 
 /* Loads the aligned pieces that hold the vector, and shifts it down. */
-template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index length)
+template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index length, flag aligned)
 {
     auto raw = raw_of(pointer);
     constexpr int PIECE = raw.PIECE < 4 ? 4 : raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
-    index before = (index)((uint64_t)pointer % PIECE / sizeof(T));
+    index before = aligned ? 0 : (index)((uint64_t)pointer % PIECE / sizeof(T));
     u32 shift = (u32)(at + before) * (u32)sizeof(T) % PIECE, words[WORDS + 1] = {};
     UNROLL for (int done = 0; done < 4 * WORDS; done += PIECE)
     {

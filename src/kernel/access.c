@@ -63,7 +63,8 @@ static Value read(Lowering *lowering, const Memory *memory, Opcode opcode, Value
                                : size == 8 ? I64
                                            : I32,
                                (uint8_t)size, .serial = memory->ordered};
-    Value loaded = kernel_add(lowering->kernel, instruction, (Value[]){memory->pointer, index, length, NONE});
+    Value aligned = opcode == OP_LOAD_ANYWHERE ? kernel_integer(lowering->kernel, FLAG, memory->aligned) : NONE;
+    Value loaded = kernel_add(lowering->kernel, instruction, (Value[]){memory->pointer, index, length, aligned, NONE});
     return (raw ? kernel_unpack : kernel_decode)(lowering->kernel, loaded, memory->dtype);
 }
 

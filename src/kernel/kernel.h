@@ -41,7 +41,7 @@ typedef enum Opcode {
     OP_READ,          /* variable */
     OP_LOAD,          /* pointer, index: aligned, and wholly inside the buffer */
     OP_LOAD_PART,     /* pointer, index, the buffer's length: aligned; lanes outside it are not touched */
-    OP_LOAD_ANYWHERE, /* the same, not aligned */
+    OP_LOAD_ANYWHERE, /* the same, not aligned; then a flag: the buffer itself is */
     OP_LOAD_ONE,      /* pointer, index: gives bits */
     OP_GATHER,        /* pointer, indices: gives bits */
     OP_LOAD_REMOTE,   /* scratch pointer, index, block of the cluster: gives bits */

@@ -37,7 +37,7 @@ static const struct {
     [OP_READ] = {"$0"},
     [OP_LOAD] = {"load($0, $1)"},
     [OP_LOAD_PART] = {"load_part($0, $1, $2)"},
-    [OP_LOAD_ANYWHERE] = {"load_anywhere($0, $1, $2)"},
+    [OP_LOAD_ANYWHERE] = {"load_anywhere($0, $1, $2, $3)"},
     [OP_LOAD_ONE] = {"load_one($T, $0, $1)"},
     [OP_GATHER] = {"gather($T, $0, $1)", true},
     [OP_LOAD_REMOTE] = {"($T)load_remote($0 + $1, $2)", true},
