@@ -4,4 +4,5 @@
 #include "kernel/kernel.h"
 #include "plan/plan.h"
 
-Kernel *lower_group(Plan *plan, const Group *group);
+/* The schedule need not be the group's own. */
+Kernel *lower_group(Plan *plan, int number, const Schedule *schedule);

@@ -113,11 +113,11 @@ static Range range_of(Nest *nest, const Site *outer, int axis)
     return range;
 }
 
-/* A vector unit's loop stops at the end of the axis. Threads all make the same trips, since they meet at barriers. */
+/* A loop stops at the end of its axis. But threads meet at barriers, so they make the same trips except along a row. */
 static Value trips_of(Nest *nest, const Cursor *cursor, const Site *outer, const Loop *loop)
 {
     Lowering *lowering = &nest->lowering;
-    if (lowering->threaded)
+    if (lowering->threaded && (loop->extent || loop->axis != INNER || !nest->reduces))
         return loop->extent
                    ? index_constant(lowering, loop->extent)
                    : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
@@ -579,9 +579,8 @@ static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
     close_loops(nest, &shared);
 }
 
-static KernelShape shape_of(const Plan *plan, const Group *group)
+static KernelShape shape_of(const Plan *plan, const Group *group, const Schedule *schedule)
 {
-    const Schedule *schedule = &group->schedule;
     int64_t largest = 0;
     for (int i = 0; i < group->roots.count; i++)
         largest = larger(largest, plan->roots.items[group->roots.items[i]].largest);
@@ -594,12 +593,12 @@ static KernelShape shape_of(const Plan *plan, const Group *group)
                          plan->graph->relaxed};
 }
 
-Kernel *lower_group(Plan *plan, const Group *group)
+Kernel *lower_group(Plan *plan, int number, const Schedule *schedule)
 {
     Job *job = plan->job;
-    const Schedule *schedule = &group->schedule;
+    const Group *group = &plan->groups.items[number];
     Kernel *kernel = NEW(job, Kernel, 1);
-    *kernel = (Kernel){job, shape_of(plan, group), .scope = NONE};
+    *kernel = (Kernel){job, shape_of(plan, group, schedule), .scope = NONE};
     kernel->blocks = schedule_product(schedule, NONE, BLOCK) * kernel->shape.cluster;
     Nest nest = {
         {job, plan, plan->graph, &plan->indices, group, schedule, kernel, kernel->shape.lanes, plan->machine->threaded},

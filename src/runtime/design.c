@@ -36,7 +36,7 @@ void design_kernels(Job *job, const bz_executable *executable, Design *design, b
     }
     design->kernels = NEW(job, Kernel *, design->kernel_count = plan->groups.count);
     for (int i = 0; i < design->kernel_count; i++)
-        design->kernels[i] = lower_group(plan, &plan->groups.items[i]);
+        design->kernels[i] = lower_group(plan, i, &plan->groups.items[i].schedule);
 }
 
 Source design_source(const Design *design, const Target *target, int kernel)

@@ -25,7 +25,8 @@ typedef struct Trial {
     const Target *target;
     const Queue *queue;
     Plan *plan;
-    Group groups[NEIGHBOUR_COUNT + 1]; /* the first is the heuristic's */
+    int group;
+    Schedule schedules[NEIGHBOUR_COUNT + 1]; /* the first is the heuristic's */
     uint8_t numbers[NEIGHBOUR_COUNT + 1];
     Design design; /* with a kernel for each of them */
     void **memory; /* by buffer, and then for faults */
@@ -37,17 +38,17 @@ static void lower_last(Job *job, void *context)
     (void)job;
     Trial *trial = context;
     Design *design = &trial->design;
-    design->kernels[design->kernel_count] = lower_group(trial->plan, &trial->groups[design->kernel_count]);
+    design->kernels[design->kernel_count] =
+        lower_group(trial->plan, trial->group, &trial->schedules[design->kernel_count]);
     design->kernel_count++;
 }
 
 /* A neighbour that needs more of the machine than it has is left out. */
 static void enter_neighbour(Job *job, Trial *trial, int number)
 {
-    Group *group = &trial->groups[trial->design.kernel_count];
-    *group = trial->groups[0];
+    Schedule *schedule = &trial->schedules[trial->design.kernel_count];
     trial->numbers[trial->design.kernel_count] = (uint8_t)number;
-    if (schedule_neighbour(trial->plan, &trial->groups[0], number, &group->schedule) &&
+    if (schedule_neighbour(trial->plan, &trial->plan->groups.items[trial->group], number, schedule) &&
         job_run(job, lower_last, trial) == BZ_NO_MEMORY)
         fail_again(job);
     job->error.status = BZ_OK;
@@ -102,7 +103,8 @@ static void race(Job *job, void *context)
 {
     Trial *trial = context;
     void **codes = find_codes(job, trial->executable, &trial->design, trial->target, trial->queue);
-    double time = group_time(trial->plan, trial->groups), launch_time = trial->plan->machine->launch_time;
+    double time = group_time(trial->plan, &trial->plan->groups.items[trial->group]),
+           launch_time = trial->plan->machine->launch_time;
     double best = INFINITY;
     int launches = (int)ceil(BATCH_LAUNCHES * launch_time / (time + launch_time));
     for (int turn = 0; codes && turn < ROUNDS * trial->design.kernel_count; turn++) {
@@ -143,7 +145,7 @@ void tune_design(Job *job, bz_executable *executable, Design *design, const Targ
         if (plan->options.batch_invariant && group->space.kept != NONE)
             continue;
         Trial *trial = NEW(job, Trial, 1);
-        *trial = (Trial){executable, target, queue, plan, {*group}, {NEIGHBOUR_COUNT}, *design};
+        *trial = (Trial){executable, target, queue, plan, i, {group->schedule}, {NEIGHBOUR_COUNT}, *design};
         trial->design.kernels = NEW(job, Kernel *, NEIGHBOUR_COUNT + 1);
         trial->design.kernels[0] = design->kernels[i];
         trial->design.kernel_count = 1;
@@ -160,7 +162,7 @@ void tune_design(Job *job, bz_executable *executable, Design *design, const Targ
         } else if (queue) {
             hold_race(job, trial, key);
         }
-        *group = trial->groups[trial->winner];
+        group->schedule = trial->schedules[trial->winner];
         design->kernels[i] = trial->design.kernels[trial->winner];
     }
 }
