@@ -71,8 +71,8 @@ def assert_same_gradients(ours, theirs, tolerance):
 @pytest.mark.parametrize(
     ("name", "autocast"), [*((name, False) for name in TEXT | IMAGE), ("gpt2", True), ("llama", True)]
 )
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 def test_loss_and_gradients(name, autocast, device):
-    torch.backends.cudnn.allow_tf32 = False
     eager = (TEXT | IMAGE)[name]().to(device).train()
     model = copy.deepcopy(eager)
     batch = torch.randint(211, (3, 19), device=device) if name in TEXT else torch.randn(4, 3, 64, 64, device=device)

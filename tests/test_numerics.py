@@ -37,7 +37,17 @@ def test_promotion():
     operands = [*(torch.ones(shape, dtype=dtype) for dtype in DTYPES for shape in ((), (2,))), 3, 2.5, 1j]
     for a, b in itertools.product(operands, operands):
         if torch.is_tensor(a) or torch.is_tensor(b):
-            assert add(a, b).dtype == torch.result_type(a, b), (a, b)
+            expected = torch.result_type(a, b)  # Braze, like PyTorch 2.11, has no pairs of bfloat16
+            assert add(a, b).dtype == (torch.complex64 if "bcomplex" in str(expected) else expected), (a, b)
+
+
+def test_bounds_beyond_an_integer_type(device):
+    x = torch.arange(70, dtype=torch.uint8, device=device)
+    got = braze.jit(lambda x, n: (x.clamp(-n, n), x.clamp_min(-1), x.clamp_max(256), x.hardtanh(-1, n)))(x, 300)
+    torch.testing.assert_close(got, (x,) * 4)
+    for function in (lambda x: x.clamp_max(-1), lambda x: x.clamp(256), lambda x: x.hardtanh(-3, -1)):
+        with pytest.raises(braze.Error, match="overflow"):
+            braze.jit(function)(x)
 
 
 def test_alpha(device):

@@ -42,6 +42,8 @@ REFUSALS = (
     "Braze cannot take aten.linspace.Scalar_Tensor",
     "indices must be int32 or int64, not bool",  # the size depends on the data
     "aten.repeat_interleave.Tensor",  # the size depends on the data
+    # For 16-bit running statistics PyTorch's tracer predicts float32, where its kernel and Braze keep the type.
+    "aten._native_batch_norm_legit_functional.default: Braze would give another dtype",
 )
 
 

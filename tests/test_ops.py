@@ -179,6 +179,7 @@ BY_OP = {
 
 # Second opinions in float64, where PyTorch's CPU kernel loses accuracy or differs from its CUDA one.
 FORMULAS = {
+    "angle": lambda x: torch.where(x.isnan(), x, math.pi * (x < 0).double()),  # as documented; versions differ at -0
     "ldexp": lambda x, n: torch.where(((x == 0) | x.isinf()) & n.isfinite(), x, x * 2**n),
     "fmod": lambda x, y: torch.from_numpy(np.fmod(x.numpy(), y.numpy())),
     "remainder": lambda x, y: torch.from_numpy(np.remainder(x.numpy(), y.numpy())),

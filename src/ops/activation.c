@@ -275,7 +275,7 @@ static const Op OPS[] = {
      FLOATS, bind_pointwise, op_elu_backward},
     {"selu", FORWARD, FLOATS, bind_pointwise, op_selu},
     {"celu", FORWARD ", Scalar alpha=1", FLOATS, bind_pointwise, op_celu},
-    {"hardtanh", FORWARD ", Scalar min_val=-1, Scalar max_val=1", SIGNED, bind_pointwise, op_hardtanh},
+    {"hardtanh", FORWARD ", Scalar min_val=-1, Scalar max_val=1", SIGNED | BOUNDS, bind_pointwise, op_hardtanh},
     {"hardtanh_backward", BACKWARD ", Scalar min_val, Scalar max_val", FLOATS, bind_pointwise, op_hardtanh_backward},
     {"hardsigmoid", FORWARD, FLOATS, bind_pointwise, op_hardsigmoid},
     {"hardsigmoid_backward", BACKWARD, FLOATS, bind_pointwise, op_hardsigmoid_backward},

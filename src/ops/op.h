@@ -77,7 +77,8 @@ enum {
     SELF_TYPE = 1 << 12,  /* the first operand alone decides the type */
     EXACT = 1 << 13,      /* terms cancel, so 16-bit results may not use approximate functions */
     IS_VIEW = 1 << 14,    /* its in-place form changes sizes and strides, not elements */
-    MUTATES = 1 << 15     /* writes to an operand, whatever its name */
+    MUTATES = 1 << 15,    /* writes to an operand, whatever its name */
+    BOUNDS = 1 << 16      /* operand 1 is a lower bound, unless `detail` is MIN; operand 2 is an upper one */
 };
 
 /* What a pointwise formula is given: one value for each operand of the row, in the computing type. */

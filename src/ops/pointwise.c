@@ -93,6 +93,20 @@ static void check_operand(const Call *call, const Value *value, Role role, DType
         require_fit(call, value, common);
 }
 
+/* A bound beyond an integer type's range holds for every element, or else for none, which is an error. */
+static Value bound_in_range(const Call *call, int index, DType common)
+{
+    Value bound = call->arguments[index];
+    if (bound.kind != VALUE_SCALAR || bound.dtype != I64 || DTYPES[common].category != INTEGER)
+        return bound;
+    bool upper = index == 2 || call->op->detail == MIN;
+    Expr low = literal_integer(call->graph, I64, dtype_lowest_integer(common)), limit = bound.parts.re,
+         high = literal_integer(call->graph, I64, dtype_highest_integer(common));
+    check(limit, upper ? less(limit, low) : less(high, limit), FAULT_OVERFLOW);
+    bound.parts.re = clamp(limit, low, high);
+    return bound;
+}
+
 /* An operand passes through the promoted type, but for a scalar in floating arithmetic, which skips its rounding. */
 static Complex read_operand(const Call *call, const Frame *frame, const Value *value, DType common, DType computing)
 {
@@ -149,10 +163,10 @@ Value bind_pointwise(const Call *call)
         in.x[i].id = NONE;
         if (roles[i] == IGNORED)
             continue;
-        const Value *value = &call->arguments[i];
-        check_operand(call, value, roles[i], in.dtype);
-        in.z[i] = roles[i] == MASK ? (Complex){frame_read(&frame, value->tensor, BOOL)}
-                                   : read_operand(call, &frame, value, in.dtype, computing);
+        Value value = i && op->rules & BOUNDS ? bound_in_range(call, i, in.dtype) : call->arguments[i];
+        check_operand(call, &value, roles[i], in.dtype);
+        in.z[i] = roles[i] == MASK ? (Complex){frame_read(&frame, value.tensor, BOOL)}
+                                   : read_operand(call, &frame, &value, in.dtype, computing);
         in.x[i] = in.z[i].re;
     }
     DType result = op->rules & (PREDICATE | LOGICAL) ? BOOL
