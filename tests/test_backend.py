@@ -136,6 +136,31 @@ def test_checkpointed_draws_repeat_in_backward(device):
     assert all(report.fused["aten.native_dropout.default"] == 1 for report in braze.reports())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_dropout_saves_only_its_mask(dtype, device):
+    fused = compiled(lambda x, y: F.dropout(x, 0.3) * y)
+    x, y = (torch.randn(999, device=device, dtype=dtype, requires_grad=True) for _ in range(2))
+    torch.manual_seed(1)
+    with torch.no_grad():
+        expected = fused(x, y)
+    torch.manual_seed(1)
+    got = fused(x, y)
+    assert torch.equal(got, expected)
+    (mask,) = (each for each in got.grad_fn.saved_tensors if each.data_ptr() not in (x.data_ptr(), y.data_ptr()))
+    assert mask.dtype == torch.bool
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), (x, y)) for each in (got, x * mask / 0.7 * y)))
+
+
+def test_a_product_goes_early_so_that_its_readers_share_a_region(device):
+    def function(x, y, z):
+        grown = x.exp()
+        return grown @ y, grown * (y @ z)
+
+    inputs = torch.randn(3, 9, 9, device=device).unbind()
+    torch.testing.assert_close(compiled(function)(*inputs), function(*inputs))
+    assert braze.reports()[0].regions == 1
+
+
 def test_portable_layout_is_the_same_on_every_device(device):
     fused = compiled(lambda x: torch.rand_like(x), random="portable")
     got = fused(torch.empty(1001, device=device))

@@ -204,7 +204,7 @@ static bz_tensor converted(bz_tensor tensor, bz_dtype dtype)
     size_t count = 1;
     for (int i = 0; i < tensor.rank; i++)
         count *= (size_t)tensor.sizes[i];
-    void *data = malloc(count * bz_dtype_size(dtype) + 1);
+    void *data = calloc(1, count * bz_dtype_size(dtype) + 1);
     bz_tensor result = {data, {BZ_CPU, 0}, tensor.rank, dtype, tensor.sizes};
     bz_argument both[] = {{BZ_TENSOR, .as.tensor = result}, {BZ_TENSOR, .as.tensor = tensor}};
     bz_executable *executable = bz_compile(program, "interpret", &error);

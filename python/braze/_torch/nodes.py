@@ -23,9 +23,10 @@ aten = torch.ops.aten
 MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
+PRODUCT = "a matrix product"
 # Ops that are not memory-bound, or that Braze does not aim at. Strict mode lets them pass.
 FOREIGN = {
-    "a matrix product": r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|"
+    PRODUCT: r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|"
     r"(add)?mv|v?dot|matmul|linear|_addmm_activation",
     "a convolution": r".*convolution.*|_?conv(_|\dd).*",
     "attention": r".*attention.*",

@@ -11,7 +11,19 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Graph, Node
 
-from .nodes import aten, device_of, example_of, is_item, is_random, is_view, mutates, tensors_of, value_of
+from .nodes import (
+    PRODUCT,
+    aten,
+    device_of,
+    example_of,
+    foreign_reason,
+    is_item,
+    is_random,
+    is_view,
+    mutates,
+    tensors_of,
+    value_of,
+)
 
 CONSTANTS = {aten.full, aten.zeros, aten.ones, aten.scalar_tensor, aten.arange}
 
@@ -33,7 +45,7 @@ def _is_repeated(node: Node) -> bool:
 def _program_order(graph: Graph) -> list[Node]:
     """The writes that end a graph are independent. Those on a GPU go first, to join the region that computes them."""
     *body, output = graph.nodes
-    writes = []
+    writes: list[Node] = []
     while body and body[-1].target is aten.copy_.default:
         writes.insert(0, body.pop())
     return [*body, *sorted(writes, key=lambda node: device_of(node).type == "cpu"), output]
@@ -152,6 +164,16 @@ class _Cutter:
     def waiting(self, end: int) -> list[Node]:
         return [node for node in self.order[:end] if node not in self.done and node not in self.repeated]
 
+    def sooner(self, index: int) -> list[Node]:
+        """The next matrix product, if it needs only a part of what this one does. What reads its result can then
+        share a region with the rest."""
+        node = self.order[index]
+        later = next((other for other in self.order[index + 1 : self.horizon] if other not in self.taken), node)
+        if not foreign_reason(node) == foreign_reason(later) == PRODUCT:
+            return []
+        ours, theirs = (self.missing(self.needs(each), set()) for each in (node, later))
+        return [later] if ours and theirs is not None and theirs - self.repeated < ours - self.repeated else []
+
     def cut(self) -> list[Node | Region]:
         self.done = {node for node in self.order if node.op in ("placeholder", "get_attr")}
         self.steps = [node for node in self.order if node in self.done]
@@ -168,10 +190,11 @@ class _Cutter:
             if written or mutates(node) or node.op == "output":
                 self.flush(self.waiting(index))
                 written = None
-            self.provide(self.needs(node))
-            for ready in [node, *filter(is_item, node.users)]:
-                self.steps.append(ready)
-                self.done.add(ready)
+            for foreign in [*self.sooner(index), node]:
+                self.provide(self.needs(foreign))
+                ready = [foreign, *filter(is_item, foreign.users)]
+                self.steps += ready
+                self.done.update(ready)
         return self.steps
 
 
