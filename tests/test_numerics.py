@@ -123,3 +123,29 @@ def test_faults_never_trap(device):
 def test_cpu_scalar_tensor_in_a_gpu_program():
     x, scalar = torch.randn(67, device="cuda"), torch.tensor(2.5, dtype=torch.float64)
     torch.testing.assert_close(braze.jit(lambda s, x: (s - x, x * s))(scalar, x), (scalar - x, x * scalar))
+
+
+@pytest.mark.parametrize("name", ["silu", "gelu", "gelu_tanh"])
+def test_gates_stay_accurate_in_their_tails(name, device):
+    """An argument that has been rounded costs about its own size in ulps; for GELU that is x^2 or more."""
+    x = torch.linspace(-9, 9, 100001, dtype=torch.float64).float().double()
+    argument = {"silu": x, "gelu": x * x / 2, "gelu_tanh": 1.5957691216057308 * (x + 0.044715 * x**3)}[name]
+    expected = x * (torch.erfc(-x / 2**0.5) / 2 if name == "gelu" else argument.sigmoid())
+    fused = braze.jit(lambda x: x.silu() if name == "silu" else x.gelu("tanh" if name == "gelu_tanh" else "none"))
+    error = (fused(x.float().to(device)).cpu() - expected).abs()
+    assert (error <= 2**-23 * (4 + 3 * argument.abs() * (x < 0)) * expected.abs()).all()
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+@pytest.mark.parametrize("width", [1001, 1024])
+def test_results_too_large_for_a_cache(width, offset):
+    def function(x, y, row):
+        return x + row, x * y.t(), x - x.amax(1, True), x.bfloat16() + 1
+
+    x, y, row = torch.randn(4001, width), torch.randn(width, 4001), torch.randn(width)
+    for index, expected in enumerate(function(x, y, row)):
+        memory = torch.zeros(x.numel() + 32, dtype=expected.dtype)
+        out = memory[offset:][: x.numel()].view(x.shape)
+        braze.jit(lambda *inputs, index=index: function(*inputs)[index])(x, y, row, out=out)
+        assert torch.equal(out, expected)
+        assert not memory[:offset].any() and not memory[offset + x.numel() :].any()

@@ -51,7 +51,7 @@ static bool describe_named(const char *name, Machine *machine)
         if (strcmp(name, MACHINE_NAMES[i]) != 0)
             continue;
         *machine = (Machine){.vector_bytes = 16 << i,
-                             .processors = 64,
+                             .processors = 16,
                              .cluster = 1,
                              .scratch_bytes = 2 << 20,
                              .launch_time = 2e4,
@@ -147,6 +147,9 @@ static void run_share(const Launch *launch, const uint64_t *arguments, char *hea
     const Code *code = launch->code;
     code->run(arguments, heap ? heap + thread * launch->scratch_bytes : stack, launch->blocks * thread / threads,
               launch->blocks * (thread + 1) / threads);
+#ifdef __x86_64__
+    __builtin_ia32_sfence(); /* streamed stores are not ordered with others */
+#endif
 }
 
 static bz_status launch_kernel(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error)

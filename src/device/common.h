@@ -162,3 +162,8 @@ DEVICE f32 sigmoid_f32(f32 x)
     f32 share = top * inverse, rest = fma_f32(-share, 1 - sum + small, fma_f32(-share, sum, top));
     return fma_f32(rest, inverse, share);
 }
+
+DEVICE f32 intrinsic_sigmoid(f32 x)
+{
+    return 1 / (1 + exp_f32(-x));
+}

@@ -72,6 +72,26 @@ typedef i32 boolean;
 #define IS_REGISTER(bytes) 0
 #endif
 
+/* Of 64-bit lanes. GCC would compare a vector of two registers lane by lane. */
+#if IS_REGISTER(LANES * 8) || LANES < 4
+#define compare_wide(x, sign, y) convert(boolean, (x)sign(y))
+#else
+#define compare_wide(x, sign, y)                                                \
+    ({                                                                          \
+        union {                                                                 \
+            __typeof__(x) all;                                                  \
+            __typeof__((x)[0]) __attribute__((vector_size(LANES * 4))) half[2]; \
+        } left = {x}, right = {y};                                              \
+        union {                                                                 \
+            boolean all;                                                        \
+            int32_t __attribute__((vector_size(LANES * 2))) half[2];            \
+        } truth;                                                                \
+        UNROLL for (int i = 0; i < 2; i++) truth.half[i] =                      \
+            convert(__typeof__(*truth.half), left.half[i] sign right.half[i]);  \
+        truth.all;                                                              \
+    })
+#endif
+
 /* f(0), f(1), ... for each lane. */
 #if LANES == 1
 #define EACH(f, x) f(0, x)

@@ -283,6 +283,16 @@ DEVICE f32 erfc_f32(f32 x)
     return choose(x < 0, 2 - tail, tail);
 }
 
+/* For GELU, whose argument has been rounded already: that costs about x^2 ulp, and so may this. */
+DEVICE f32 intrinsic_erfc(f32 x)
+{
+    f32 size = lesser(F32(10.25F), abs_f32(x)), mapped = size / (size + 2);
+    f32 slope = polynomial(mapped, 0.134439483F, -0.246105149F, 0.00482276548F, 0.0490343161F, 0.190874487F,
+                           0.16216132F, -0.303303361F, -1.25675654F);
+    f32 tail = scaled_exp(fma_f32(slope, mapped, -size * size), 1 - mapped);
+    return choose(x < 0, 2 - tail, tail);
+}
+
 /* sin(x + quarter * pi / 2), for the angles of random draws, which lie within one turn. */
 DEVICE f32 turned_sine(f32 x, float quarter)
 {

@@ -15,15 +15,30 @@
  * compiler would have to save every vector register. */
 DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_t high)
 {
-    ROLLED for (int64_t lane = low < 0 ? 0 : low; lane < high && lane < LANES; lane++)
+    low = low < 0 ? 0 : low;
+    high = high < LANES ? high : LANES;
+#ifdef __AVX512BW__
+    if (size * LANES <= 64) {
+        if (low < high)
+            __asm__ volatile("kmovq %2, %%k1; vmovdqu8 (%1), %%zmm31%{%%k1%}%{z%}; vmovdqu8 %%zmm31, (%0)%{%%k1%}"
+                             :
+                             : "r"(to), "r"(from), "r"(~0UL << low * size & ~0UL >> (64 - high * size))
+                             : "k1", "xmm31", "memory");
+        return;
+    }
+#endif
+    ROLLED for (int64_t lane = low; lane < high; lane++)
     {
         __builtin_memcpy(to + lane * size, from + lane * size, size);
         __asm__("" : "+r"(lane));
     }
 }
 
+/* With no branch, which the compiler would leave in the loop. */
+#define at_least_zero(x) ((x) & ~((x) >> (INDEX_BITS - 1)))
+
 #define load_part(pointer, at, length)                                                                          \
-    (LIKELY((uindex)(at) < (uindex)((length) < LANES ? 0 : (length) - LANES + 1)) ? load(pointer, at) : ({      \
+    (LIKELY((uindex)(at) < (uindex)at_least_zero((length) - LANES + 1)) ? load(pointer, at) : ({                \
         RAW_OF(pointer) part = {0};                                                                             \
         copy_lanes((char *)&part, (const char *)((pointer) + (at)), sizeof *(pointer), -(at), (length) - (at)); \
         part;                                                                                                   \
@@ -66,6 +81,15 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
             RAW_OF(pointer) part = (raw);                                                              \
             copy_lanes((char *)((pointer) + (at)), (const char *)&part, sizeof *(pointer), low, high); \
         }                                                                                              \
+    })
+
+/* For a whole x86 register. */
+#define stream(pointer, at, raw, low, high)                                                                \
+    ({                                                                                                     \
+        if (LIKELY((low) <= 0 && (high) >= LANES && !((uint64_t)((pointer) + (at)) % sizeof(raw))))        \
+            __asm__ volatile("vmovntps %1, %0" : "=m"(*(__typeof__(raw) *)((pointer) + (at))) : "v"(raw)); \
+        else                                                                                               \
+            store_part(pointer, at, raw, low, high);                                                       \
     })
 
 #define store_one(pointer, at, bits, valid)                        \

@@ -54,7 +54,7 @@ DEVICE i32 philox_side_by_side(uint64_t seed, pairs blocks)
     UNROLL
     for (int round = 0; round < PHILOX_ROUNDS; round++) {
         pairs products = multiply_low_halves(blocks, ALTERNATE(PHILOX_MULTIPLIER_0, PHILOX_MULTIPLIER_1));
-        blocks = (pairs)(REVERSE_FOURS((u32)products) ^ key) ^ (blocks >> 32);
+        blocks = (pairs)REVERSE_FOURS((u32)products) ^ (pairs)key ^ (blocks >> 32);
         key += (u32)ALTERNATE(PHILOX_KEY_STEP_0, PHILOX_KEY_STEP_1);
     }
     return (i32)blocks;

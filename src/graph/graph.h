@@ -34,7 +34,7 @@ typedef enum Tier {
 
 enum {
     COARSE = 1,    /* feeds a 16-bit result alone, so a target may approximate */
-    INTRINSIC = 2, /* on a GPU, CUDA's fast intrinsic: what cuRAND and PyTorch transform their draws with */
+    INTRINSIC = 2, /* as loose as eager PyTorch: CUDA's fast intrinsic in a draw, a plainer formula in an activation */
     ROUNDING = 4,  /* the cast that ends an op, which the option `relaxed` looks through */
     CROSSWISE = 8  /* a reduction in parts whose results lie part by part, not result by result */
 };

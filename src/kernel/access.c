@@ -7,7 +7,7 @@ enum { SCRATCH_ALIGNMENT = 128 };
 static bool is_written(const Lowering *lowering, int buffer)
 {
     for (int i = 0; i < lowering->group->roots.count; i++)
-        if (lowering->plan->roots.items[lowering->group->roots.items[i]].buffer == buffer)
+        if (root_at(lowering, i)->buffer == buffer)
             return true;
     return false;
 }
@@ -102,10 +102,20 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
 }
 
 /* On a CPU a stray prefetch is harmless. */
-void prefetch_at(Lowering *lowering, const Memory *memory, Value index)
+void prefetch_streams(Lowering *lowering, const Site *site, int axis, int64_t steps)
 {
-    ORDERED(lowering->kernel, OP_PREFETCH, VOID, 0, memory->pointer,
-            kept_inside(lowering, memory, index, lowering->threaded));
+    Kernel *kernel = lowering->kernel;
+    for (int i = 0; i < lowering->streams.count; i++) {
+        Stream *stream = &lowering->streams.items[i];
+        int64_t distance = form_pace(lowering->indices, stream->form, axis).stride * steps;
+        if (!distance || (lowering->gatherers.count && stream->pass != site->pass))
+            continue;
+        Spot spot = spot_of(lowering, site, stream->form);
+        Value index = kernel_apply(kernel, ADD, spot_start(lowering, &spot),
+                                   index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance));
+        ORDERED(kernel, OP_PREFETCH, VOID, 0, stream->memory.pointer,
+                kept_inside(lowering, &stream->memory, index, lowering->threaded));
+    }
 }
 
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value)
@@ -113,21 +123,21 @@ void store_at(Lowering *lowering, const Site *site, const Memory *memory, const 
     Kernel *kernel = lowering->kernel;
     Value valid = site ? site->valid : kernel_integer(kernel, FLAG, 1), start = spot_start(lowering, spot);
     bool ragged = site && site->high != NONE;
+    Value zero = index_constant(lowering, 0), low = ragged ? site->low : zero;
+    Value high = ragged ? site->high : kernel_select(kernel, valid, index_constant(lowering, lowering->lanes), zero);
     if (spot->varying == NONE && !spot_reach(lowering, spot)) {
         ORDERED(kernel, OP_STORE_ONE, VOID, 0, memory->pointer, start, kernel_encode(kernel, value, memory->dtype),
                 valid);
     } else if (spot_is_run(lowering, spot) && is_aligned(lowering, memory, spot)) {
         Value raw = kernel_pack(kernel, value, memory->dtype);
-        if (ragged)
-            ORDERED(kernel, OP_STORE_PART, VOID, 0, memory->pointer, start, raw, site->low, site->high);
+        if (ragged || memory->streamed)
+            ORDERED(kernel, memory->streamed ? OP_STREAM : OP_STORE_PART, VOID, 0, memory->pointer, start, raw, low,
+                    high);
         else
             ORDERED(kernel, OP_STORE, VOID, 0, memory->pointer, start, raw, valid);
     } else {
-        Value zero = index_constant(lowering, 0), indices = spot_lanes(lowering, spot);
-        Value high =
-            ragged ? site->high : kernel_select(kernel, valid, index_constant(lowering, lowering->lanes), zero);
-        Value bits = kernel_encode(kernel, value, memory->dtype);
-        ORDERED(kernel, OP_SCATTER, VOID, 0, memory->pointer, indices, bits, ragged ? site->low : zero, high);
+        Value indices = spot_lanes(lowering, spot), bits = kernel_encode(kernel, value, memory->dtype);
+        ORDERED(kernel, OP_SCATTER, VOID, 0, memory->pointer, indices, bits, low, high);
     }
 }
 

@@ -52,6 +52,7 @@ typedef enum Opcode {
     OP_PACKED_FMA,    /* three raws; detail: their 16-bit dtype */
     OP_STORE,         /* pointer, index, raw, flag */
     OP_STORE_PART,    /* pointer, index, raw, low, high */
+    OP_STREAM,        /* as OP_STORE_PART, but it may go past the caches */
     OP_STORE_ONE,     /* pointer, index, bits, flag */
     OP_SCATTER,       /* pointer, indices, bits, low, high */
     OP_SHUFFLE,       /* first, second; detail: a table of lanes of the two */

@@ -1,5 +1,5 @@
 /* The state of one lowering, shared by its parts: the loops (nest.c), reductions (reduce.c), the values of nodes
- * (value.c), indices (spot.c), memory (access.c) and what waits in scratch memory (stage.c).
+ * (value.c), indices (spot.c), memory (access.c), results (store.c) and what waits in scratch memory (stage.c).
  *
  * No load is predicated. A thread past the end of an axis works on the axis's first position instead, and only its
  * stores and its share of a reduction are masked. Where a vector can straddle the end, the axis is ragged: its loads
@@ -46,11 +46,13 @@ typedef struct Memory {
     int buffer; /* NONE for scratch memory */
     DType dtype;
     bool aligned, ordered;
+    bool streamed; /* what is stored will have left the caches before it is read */
 } Memory;
 
 typedef struct Stream {
     Memory memory;
     FormId form;
+    int pass;
 } Stream;
 
 typedef struct Cache {
@@ -72,13 +74,18 @@ typedef struct Lowering {
     Cache arguments, spots, results, stages, totals;
     LIST(Spot) spot_list;
     LIST(Known) known;
-    LIST(Stream) streams; /* the rows that the first pass loads */
+    LIST(Stream) streams; /* the vectors that a row's first pass loads, or either step of a tile */
     int64_t slots;        /* elements of a value that is staged between passes */
     LIST(Site) gatherers; /* a tile's first step, whose lanes run along OUTER */
     int64_t tile[2];      /* its extents along OUTER and INNER */
     Value tile_scope;     /* with `tile_time`, the place between its two steps */
     int tile_time;
 } Lowering;
+
+static inline const Root *root_at(const Lowering *lowering, int position)
+{
+    return &lowering->plan->roots.items[lowering->group->roots.items[position]];
+}
 
 /* Where the cache keeps the value of this key; NONE at first. The address holds until the cache grows. */
 int *cached(Job *job, Cache *cache, int64_t a, int64_t b, int64_t c);
@@ -128,11 +135,18 @@ Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optio
 /* In these a NULL site has every lane valid. */
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot);
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value);
-void prefetch_at(Lowering *lowering, const Memory *memory, Value index);
+/* Requests what the site will load so many steps further along an axis. */
+void prefetch_streams(Lowering *lowering, const Site *site, int axis, int64_t steps);
 /* Stores `even` at the spot, whose lanes lie two apart, and `odd` between. */
 void store_pair(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value even, Value odd);
 /* The value where the site is valid, and `other` elsewhere. */
 Value mask_at(Lowering *lowering, const Site *site, Value value, Value other);
+
+/* ---- store.c ---- */
+
+Memory root_memory(Lowering *lowering, const Root *root);
+/* Those of one pass, or (NONE) those with one value a row. `index` is theirs, in the schedule's axes. */
+void store_roots(Lowering *lowering, const Site *sites, int count, int pass, FormId index);
 
 /* ---- value.c ---- */
 
@@ -144,6 +158,8 @@ Known *known_at(Lowering *lowering, const Site *site, NodeId node, FormId form);
 
 /* The value from scratch memory, where an earlier step is made to leave it; NONE if it should not be staged. */
 Value staged_value(Lowering *lowering, const Site *site, NodeId node, FormId form);
+/* In both steps, once the sites of the second have been evaluated. */
+void prefetch_next_tile(Lowering *lowering, const Site *sites, int count);
 
 /* ---- reduce.c ---- */
 

@@ -16,6 +16,8 @@
 /* Indices of 32 bits leave this much room for the last block to overshoot. */
 enum { NARROW_LIMIT = INT32_MAX - (1 << 25), MAX_ARGUMENT_BYTES = 4096 };
 
+enum { LOOK_AHEAD = 512 }; /* elements: a CPU's own prefetching stops at the end of each page */
+
 /* A point in the nest: the sums of the counters so far. */
 typedef struct Cursor {
     Value blocks[AXIS_COUNT], local[AXIS_COUNT];
@@ -42,11 +44,6 @@ static Value apply(Nest *nest, Primitive primitive, Value a, Value b)
 static Value apply_constant(Nest *nest, Primitive primitive, Value a, int64_t b)
 {
     return apply(nest, primitive, a, index_constant(&nest->lowering, b));
-}
-
-static const Root *root_at(const Nest *nest, int position)
-{
-    return &nest->lowering.plan->roots.items[nest->lowering.group->roots.items[position]];
 }
 
 /* A vector unit has no threads, and takes their loops in turn. */
@@ -208,9 +205,9 @@ static void place(Nest *nest, Site *site, int axis, Value block, Value local, bo
         !lanes || phased ? 1 : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
     site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
     site->local[axis] = local;
-    /* A CPU's pointwise kernel allows for a ragged end at no cost, and so serves every size. */
-    bool uneven = (schedule->style == POINTWISE && !lowering->threaded) || align < lowering->lanes ||
-                  full_extent(nest, axis) % lowering->lanes;
+    /* A CPU's flat kernel allows for a ragged end at little cost, and so serves every size. */
+    bool uneven = (schedule->style == POINTWISE && !lowering->threaded && schedule->extents[OUTER] == 1) ||
+                  align < lowering->lanes || full_extent(nest, axis) % lowering->lanes;
     if (lanes && (early || (uneven && !known.wholly_inside))) {
         site->low = early ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
         site->high =
@@ -262,77 +259,6 @@ static void end_at_count(Nest *nest, Site *site)
     site->high = kernel_select(lowering->kernel, site->valid, left, site->low);
 }
 
-/* ---- Stores ---- */
-
-static Memory memory_of(Nest *nest, const Root *root)
-{
-    return buffer_memory(&nest->lowering, root->buffer, graph_dtype(nest->lowering.graph, root->node));
-}
-
-static FormId stored_at(Nest *nest, const Root *root, FormId index)
-{
-    return form_through(nest->lowering.indices, index, graph_map(nest->lowering.graph, root->map));
-}
-
-/* The position of the root that fills the gaps of one whose lanes lie two apart; else NONE. */
-static int partner_of(Nest *nest, const Root *root, const Spot *spot, FormId index, const Value *values)
-{
-    Lowering *lowering = &nest->lowering;
-    for (int i = 0; i < lowering->lanes; i++)
-        if (spot->table.at[i] != 2 * i || spot->varying != NONE || lowering->lanes == 1)
-            return NONE;
-    FormId next = form_add(lowering->indices, stored_at(nest, root, index), 1, form_constant(lowering->indices, 1));
-    for (int i = 0; i < lowering->group->roots.count; i++) {
-        const Root *other = root_at(nest, i);
-        if (values[i] != NONE && other->buffer == root->buffer && stored_at(nest, other, index) == next &&
-            graph_dtype(lowering->graph, other->node) == graph_dtype(lowering->graph, root->node))
-            return i;
-    }
-    return NONE;
-}
-
-/* `values` has one for each root of the group, or NONE. */
-static void store_values(Nest *nest, const Site *site, FormId index, Value *values)
-{
-    Lowering *lowering = &nest->lowering;
-    for (int pairs = true; pairs >= 0; pairs--) {
-        for (int i = 0; i < lowering->group->roots.count; i++) {
-            if (values[i] == NONE)
-                continue;
-            const Root *root = root_at(nest, i);
-            Memory memory = memory_of(nest, root);
-            Spot spot = spot_of(lowering, site, stored_at(nest, root, index));
-            int partner = pairs ? partner_of(nest, root, &spot, index, values) : NONE;
-            if (partner != NONE) {
-                store_pair(lowering, site, &memory, &spot, values[i], values[partner]);
-                values[i] = values[partner] = NONE;
-            } else if (!pairs) {
-                store_at(lowering, site, &memory, &spot, values[i]);
-            }
-        }
-    }
-}
-
-/* Evaluates at every site before it stores at any: what is overwritten has then been read. */
-static void store_roots(Nest *nest, const Site *sites, int count, int pass)
-{
-    Lowering *lowering = &nest->lowering;
-    const Group *group = lowering->group;
-    FormId index = pass == NONE ? nest->row : nest->flat;
-    if (pass == NONE && group->space.chunk)
-        index = form_add(lowering->indices, nest->part, lowering->schedule->extents[PART], nest->row);
-    Value *values = NEW(lowering->job, Value, count * group->roots.count);
-    for (int k = 0; k < count * group->roots.count; k++) {
-        const Root *root = root_at(nest, k % group->roots.count);
-        bool by_row = root->reduces || root->domain != group->space.count;
-        int due = by_row ? NONE : root_is_in_place(lowering->plan, root) ? group->passes - 1 : root->pass;
-        bool stored = due == pass && root->buffer != NONE && !root_is_crosswise(lowering->plan, root);
-        values[k] = stored ? evaluate(lowering, &sites[k / group->roots.count], root->node, index) : NONE;
-    }
-    for (int i = 0; i < count; i++)
-        store_values(nest, &sites[i], index, values + (ptrdiff_t)i * group->roots.count);
-}
-
 /* ---- Crosswise reductions ---- */
 
 static Spot cross_spot(Nest *nest, const Site *site)
@@ -347,11 +273,11 @@ static void start_cross(Nest *nest)
     Lowering *lowering = &nest->lowering;
     nest->cross = NEW(lowering->job, Total *, lowering->group->roots.count);
     for (int i = 0; i < lowering->group->roots.count; i++) {
-        if (!root_is_crosswise(lowering->plan, root_at(nest, i)))
+        if (!root_is_crosswise(lowering->plan, root_at(lowering, i)))
             continue;
         nest->cross[i] = NEW(lowering->job, Total, nest->piece_count);
         for (int k = 0; k < nest->piece_count; k++)
-            nest->cross[i][k] = total_start(lowering, root_at(nest, i)->node, lowering->lanes > 1,
+            nest->cross[i][k] = total_start(lowering, root_at(lowering, i)->node, lowering->lanes > 1,
                                             serial_trips(nest, INNER) ? 0 : serial_trips(nest, OUTER));
     }
 }
@@ -361,7 +287,7 @@ static void carry_cross(Nest *nest, int position, const Site *first_row, Value r
 {
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
-    Memory memory = memory_of(nest, root_at(nest, position));
+    Memory memory = root_memory(lowering, root_at(lowering, position));
     memory.ordered = true;
     for (int k = 0; k < nest->piece_count; k++) {
         Total *total = &nest->cross[position][k];
@@ -385,7 +311,7 @@ static void finish_cross(Nest *nest, const Cursor *cursor, const Site *part)
         for (int i = 0; i < lowering->group->roots.count; i++) {
             if (!nest->cross[i])
                 continue;
-            Memory memory = memory_of(nest, root_at(nest, i));
+            Memory memory = root_memory(lowering, root_at(lowering, i));
             total_finish(lowering, &nest->cross[i][k], false);
             store_at(lowering, &site, &memory, &spot, nest->cross[i][k].value);
         }
@@ -394,18 +320,11 @@ static void finish_cross(Nest *nest, const Cursor *cursor, const Site *part)
 
 /* ---- Passes ---- */
 
-static void prefetch_next_rows(Nest *nest, const Site *site)
+static void prefetch_ahead(Nest *nest, const Site *sites)
 {
-    Lowering *lowering = &nest->lowering;
-    for (int i = 0; i < lowering->streams.count; i++) {
-        const Stream *stream = &lowering->streams.items[i];
-        int64_t distance = form_pace(lowering->indices, stream->form, OUTER).stride * nest->row_count;
-        Spot spot = spot_of(lowering, site, stream->form);
-        if (distance)
-            prefetch_at(lowering, &stream->memory,
-                        apply(nest, ADD, spot_start(lowering, &spot),
-                              index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance)));
-    }
+    bool next_row = nest->lowering.group->passes > 1;
+    for (int i = 0; i < nest->row_count * nest->piece_count; i++)
+        prefetch_streams(&nest->lowering, &sites[i], next_row ? OUTER : INNER, next_row ? nest->row_count : LOOK_AHEAD);
 }
 
 static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Site *earlier)
@@ -437,7 +356,7 @@ static Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Sit
 static void add_to_totals(Nest *nest, const Site *sites, int position, Total *totals)
 {
     Lowering *lowering = &nest->lowering;
-    NodeId source = graph_node(lowering->graph, root_at(nest, position)->node)->operands[0];
+    NodeId source = graph_node(lowering->graph, root_at(lowering, position)->node)->operands[0];
     for (int i = 0; i < nest->row_count * nest->piece_count; i++) {
         Total *total = totals ? &totals[i / nest->piece_count] : &nest->cross[position][i % nest->piece_count];
         total_add(lowering, total, &sites[i], evaluate(lowering, &sites[i], source, nest->flat),
@@ -457,12 +376,12 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
          lanes = nest->lane_axis == OUTER || (joins_lanes && !lowering->threaded);
     kernel_tick(lowering->kernel);
     for (int i = 0; i < group->roots.count; i++) {
-        if (!root_at(nest, i)->reduces || root_at(nest, i)->pass != pass || nest->cross[i])
+        if (!root_at(lowering, i)->reduces || root_at(lowering, i)->pass != pass || nest->cross[i])
             continue;
         PUSH(lowering->job, due, i);
         for (int k = 0; k < nest->row_count; k++)
             PUSH(lowering->job, totals,
-                 total_start(lowering, root_at(nest, i)->node, lanes, serial_trips(nest, INNER)));
+                 total_start(lowering, root_at(lowering, i)->node, lanes, serial_trips(nest, INNER)));
     }
     Cursor cursor = open_loops(nest, *outer, &nest->rows[0], INNER);
     int count = nest->row_count * nest->piece_count;
@@ -470,21 +389,20 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
     for (int i = 0; i < due.count; i++)
         add_to_totals(nest, sites, due.items[i], totals.items + (ptrdiff_t)i * nest->row_count);
     for (int i = 0; i < group->roots.count; i++) {
-        if (nest->cross[i] && root_at(nest, i)->pass == pass) {
+        if (nest->cross[i] && root_at(lowering, i)->pass == pass) {
             add_to_totals(nest, sites, i, NULL);
             carry_cross(nest, i, sites, outer->turn);
         }
     }
-    store_roots(nest, sites, count, pass);
-    for (int i = 0;
-         lowering->schedule->prefetched && pass == smaller(!lowering->threaded, group->passes - 1) && i < count; i++)
-        prefetch_next_rows(nest, &sites[i]);
+    store_roots(lowering, sites, count, pass, nest->flat);
+    if (pass == smaller(!lowering->threaded, group->passes - 1))
+        prefetch_ahead(nest, sites);
     close_loops(nest, &cursor);
     for (int i = 0; i < totals.count; i++)
         total_finish(lowering, &totals.items[i], joins_lanes);
     totals_exchange(lowering, totals.items, totals.count, serial_trips(nest, OUTER) || serial_trips(nest, PART));
     for (int i = 0; i < totals.count; i++)
-        *cached(lowering->job, &lowering->totals, root_at(nest, due.items[i / nest->row_count])->node,
+        *cached(lowering->job, &lowering->totals, root_at(lowering, due.items[i / nest->row_count])->node,
                 i % nest->row_count, 0) = totals.items[i].value;
     return sites;
 }
@@ -514,7 +432,10 @@ static void lower_reductions(Nest *nest, const Cursor *start, const Site *whole)
         if (row->high != NONE)
             row->high = kernel_select(kernel, leads, row->high, index_constant(lowering, 0));
     }
-    store_roots(nest, nest->rows, nest->row_count, NONE);
+    FormId result = lowering->group->space.chunk
+                        ? form_add(lowering->indices, nest->part, lowering->schedule->extents[PART], nest->row)
+                        : nest->row;
+    store_roots(lowering, nest->rows, nest->row_count, NONE, result);
     close_loops(nest, &rows);
     finish_cross(nest, &parts, &part);
     close_loops(nest, &parts);
@@ -573,7 +494,11 @@ static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
         Cursor cursor = open_loops(nest, shared, whole, NONE);
         sites = sites_of_pass(nest, &cursor, schedule->style == TILE, sites);
         if (last)
-            store_roots(nest, sites, count, 0);
+            store_roots(lowering, sites, count, 0, nest->flat);
+        if (schedule->prefetched && schedule->style == TILE)
+            prefetch_next_tile(lowering, sites, count);
+        else
+            prefetch_ahead(nest, sites);
         close_loops(nest, &cursor);
     }
     close_loops(nest, &shared);

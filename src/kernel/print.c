@@ -48,6 +48,7 @@ static const struct {
     [OP_PACKED_FMA] = {"packed_fma_$D($0, $1, $2)"},
     [OP_STORE] = {"store($0, $1, $2, $3)"},
     [OP_STORE_PART] = {"store_part($0, $1, $2, $3, $4)"},
+    [OP_STREAM] = {"stream($0, $1, $2, $3, $4)"},
     [OP_STORE_ONE] = {"store_one($0, $1, $2, $3)"},
     [OP_SCATTER] = {"scatter($0, $1, $2, $3, $4$L)", true},
     [OP_MASK] = {"mask($0, $1, $2, $3)"},
@@ -248,8 +249,11 @@ static const char *primitive_pattern(const Printer *printer, Primitive primitive
     const char *pattern = PRIMITIVE_SPELLINGS[primitive][from > NO_DTYPE ? 2 : !is_floating((DType)from)];
     if (!pattern)
         return math_pattern(printer, primitive, to, flags);
-    return masks && is_comparison(primitive) && is_wide(from) ? format(printer->job, "convert(boolean, %s)", pattern)
-                                                              : pattern;
+    if (!masks || !is_comparison(primitive) || !is_wide(from))
+        return pattern;
+    const char *sign = strchr(pattern, ' '), *right = strrchr(pattern, ' ');
+    return format(printer->job, "compare_wide(%.*s,%.*s,%s)", (int)(sign - pattern), pattern, (int)(right - sign), sign,
+                  right);
 }
 
 static void start_line(Printer *printer)

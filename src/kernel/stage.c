@@ -151,3 +151,14 @@ Value staged_value(Lowering *lowering, const Site *site, NodeId node, FormId for
         return from_tile(lowering, site, node, form);
     return site->earlier ? from_earlier_pass(lowering, site, node, form) : NONE;
 }
+
+void prefetch_next_tile(Lowering *lowering, const Site *sites, int count)
+{
+    for (int i = 0; i < count; i++)
+        prefetch_streams(lowering, &sites[i], INNER, lowering->tile[INNER]);
+    const Site *first = lowering->gatherers.items;
+    Place here = move_to(lowering->kernel, (Place){first->scope, first->time});
+    for (const Site *site = first; site < END_OF(lowering->gatherers); site++)
+        prefetch_streams(lowering, site, INNER, lowering->tile[INNER]);
+    move_to(lowering->kernel, here);
+}

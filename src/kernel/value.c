@@ -178,10 +178,10 @@ static Value loaded_value(Lowering *lowering, const Site *site, int buffer, DTyp
 {
     Memory memory = buffer_memory(lowering, buffer, dtype);
     Spot spot = spot_of(lowering, site, form);
-    if (lowering->schedule->prefetched && !site->pass && spot_is_run(lowering, &spot) &&
+    if (lowering->schedule->prefetched && (!site->pass || lowering->gatherers.count) && spot_is_run(lowering, &spot) &&
         *cached(lowering->job, &lowering->stages, buffer, form, 1) == NONE) {
         *cached(lowering->job, &lowering->stages, buffer, form, 1) = lowering->streams.count;
-        PUSH(lowering->job, lowering->streams, (Stream){memory, form});
+        PUSH(lowering->job, lowering->streams, (Stream){memory, form, site->pass});
     }
     return load_at(lowering, site, &memory, &spot);
 }

@@ -157,14 +157,19 @@ static Expr op_log_sigmoid_backward(const Operands *in)
     return mul(in->x[0], unary(SIGMOID, neg(in->x[1])));
 }
 
+static Expr gate_of(Primitive primitive, Expr x)
+{
+    return x.graph->flags & COARSE ? unary(primitive, x) : intrinsic(primitive, x);
+}
+
 static Expr op_silu(const Operands *in)
 {
-    return mul(in->x[0], unary(SIGMOID, in->x[0]));
+    return mul(in->x[0], gate_of(SIGMOID, in->x[0]));
 }
 
 static Expr op_silu_backward(const Operands *in)
 {
-    Expr x = in->x[1], gate = unary(SIGMOID, x);
+    Expr x = in->x[1], gate = gate_of(SIGMOID, x);
     return mul(mul(in->x[0], gate), mul_add(x, one_minus(gate), number(x, 1)));
 }
 
@@ -193,8 +198,8 @@ static bool uses_tanh(const Call *call)
 static Expr gelu_gate(const Call *call, Expr x)
 {
     if (uses_tanh(call))
-        return unary(SIGMOID, mul(x, mul_add(square(x), number(x, GELU_CUBIC), number(x, GELU_LINEAR))));
-    return scale(unary(ERFC, scale(x, -M_SQRT1_2)), 0.5);
+        return gate_of(SIGMOID, mul(x, mul_add(square(x), number(x, GELU_CUBIC), number(x, GELU_LINEAR))));
+    return scale(gate_of(ERFC, scale(x, -M_SQRT1_2)), 0.5);
 }
 
 static Expr op_gelu(const Operands *in)

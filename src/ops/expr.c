@@ -38,6 +38,15 @@ bool is_literal(Expr x, double value)
     return note->tier == TIER_LITERAL && number_convert(note->value, type_of(x), F64).real == value;
 }
 
+Expr intrinsic(Primitive primitive, Expr x)
+{
+    uint8_t flags = x.graph->flags;
+    x.graph->flags = INTRINSIC;
+    Expr result = unary(primitive, x);
+    x.graph->flags = flags;
+    return result;
+}
+
 Expr scale(Expr x, double factor)
 {
     return mul(x, number(x, factor));

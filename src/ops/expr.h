@@ -111,6 +111,8 @@ Expr known_integer(Graph *graph, DType dtype, int64_t value);
 Expr number(Expr like, double value);
 bool is_literal(Expr x, double value);
 
+/* A function in float32, by the quicker formula that eager PyTorch has for it in this place. */
+Expr intrinsic(Primitive primitive, Expr x);
 Expr scale(Expr x, double factor);
 Expr offset_by(Expr x, double addend);
 Expr one_minus(Expr x);

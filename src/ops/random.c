@@ -56,16 +56,6 @@ static Expr uniform64(Expr words, int64_t count)
     return spaced64(every(words, count, 2, 0, 1), every(words, count, 2, 1, 1), 0x1p-53);
 }
 
-/* A function as PyTorch's float32 transforms call it on a GPU. */
-static Expr intrinsic(Primitive primitive, Expr x)
-{
-    uint8_t flags = x.graph->flags;
-    x.graph->flags = INTRINSIC;
-    Expr result = unary(primitive, x);
-    x.graph->flags = flags;
-    return result;
-}
-
 /* Two neighbours share a radius and an angle; the first takes the sine. */
 static Expr box_muller(Expr uniform, Expr angle, int64_t values)
 {

@@ -159,7 +159,7 @@ static void read_loops(Reader *reader, Schedule *schedule)
 
 static void read_family(Reader *reader, const Group *group, Style style, Schedule *schedule)
 {
-    Family family = {style, reader->direction->across};
+    Family family = {style, reader->direction->across, .rows = strstr(reader->at, AXIS_NAMES[OUTER])};
     if (style == TILE && (family.tile[OUTER] = larger(accept_number(reader), 0)))
         family.tile[INNER] = read_extent(reader);
     if (family.tile[OUTER] > LARGEST_NUMBER / larger(family.tile[INNER], 1))

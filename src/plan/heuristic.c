@@ -22,6 +22,8 @@ enum {
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
     TRIFLING_ROW = 128, /* one warp runs through this many in no time */
+    CPU_TILE = 32,      /* small enough for the next one to arrive while this one is worked on */
+    SHORTEST_CPU_ROW = 48,
     SHORTEST_TILE = 8
 };
 
@@ -151,8 +153,30 @@ static Schedule pointwise(const Facts *facts)
                       unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
     } else {
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes);
+        schedule.prefetched = true;
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
+    return schedule;
+}
+
+/* Where indices are cut into rows, a CPU loops over them: its inner loop then divides nothing, whatever their width. */
+static bool has_rows(const Facts *facts)
+{
+    return !facts->plan->machine->threaded && facts->grain >= SHORTEST_CPU_ROW &&
+           facts->group->space.count % facts->grain == 0 && !is_trifling(facts, facts->grain) &&
+           !(facts->random && facts->grain % full_lanes(facts));
+}
+
+static Schedule row_by_row(const Facts *facts)
+{
+    int64_t width = facts->grain, rows = facts->group->space.count / width, lanes = full_lanes(facts);
+    Schedule schedule = {
+        POINTWISE, {rows, width, 1}, {map_line(rows, width, 0), map_line(width, 1, 0)}, .prefetched = true};
+    schedule_wrap(&schedule, INNER, VECTOR, lanes);
+    schedule_wrap(&schedule, INNER, SERIAL, 4 * CPU_BLOCK / lanes);
+    schedule_wrap(&schedule, OUTER, SERIAL, 4);
+    schedule_wrap(&schedule, INNER, BLOCK, 0);
+    schedule_wrap(&schedule, OUTER, BLOCK, 0);
     return schedule;
 }
 
@@ -234,8 +258,9 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
         schedule_wrap(&schedule, OUTER, UNROLLED, side * side / (threads * lanes));
     } else {
         schedule_wrap(&schedule, INNER, VECTOR, lanes);
-        schedule_wrap(&schedule, INNER, SERIAL, 64 / lanes);
-        schedule_wrap(&schedule, OUTER, SERIAL, 64);
+        schedule_wrap(&schedule, INNER, SERIAL, CPU_TILE / lanes);
+        schedule_wrap(&schedule, OUTER, SERIAL, CPU_TILE);
+        schedule.prefetched = true;
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
     schedule_wrap(&schedule, OUTER, BLOCK, 0);
@@ -308,7 +333,8 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
             : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
     most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 12 : most_unroll;
     if (!threaded) {
-        schedule->staged = schedule->prefetched = facts->group->passes > 1;
+        schedule->staged = facts->group->passes > 1;
+        schedule->prefetched = true;
         schedule_wrap(schedule, INNER, SERIAL, 0);
     } else if (is_brief(facts, schedule)) {
         schedule->phased = kept->rank == 1 && map_is_identity(reduced) && lanes > 1;
@@ -364,7 +390,7 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
     int lanes = usable_lanes(facts, flat, INNER, false);
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), threads = 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
-    schedule->prefetched = whole_rows;
+    schedule->prefetched = whole_rows || !facts->plan->machine->threaded;
     if (!facts->plan->machine->threaded) {
         schedule->staged = whole_rows;
         schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);
@@ -428,9 +454,9 @@ Schedule choose_schedule(Plan *plan, const Group *group)
     if (period)
         return interleaved(&facts, period);
     MapAxis across = transposed_axis(&facts);
-    return across.size && !is_trifling(&facts, common_divisor(across.size, across.stride))
-               ? tile(&facts, across, (int64_t[]){0, 0})
-               : pointwise(&facts);
+    if (across.size && !is_trifling(&facts, common_divisor(across.size, across.stride)))
+        return tile(&facts, across, (int64_t[]){0, 0});
+    return has_rows(&facts) ? row_by_row(&facts) : pointwise(&facts);
 }
 
 const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule)
@@ -447,6 +473,8 @@ const char *schedule_in_family(Plan *plan, const Group *group, Family family, Sc
     MapAxis across = transposed_axis(&facts).size ? transposed_axis(&facts) : family.across;
     if (family.style == TILE && (!across.size || !across.stride || group->space.count % (across.size * across.stride)))
         return "the value's last two axes do not tile its kernel";
-    *schedule = family.style == TILE ? tile(&facts, across, family.tile) : pointwise(&facts);
+    *schedule = family.style == TILE              ? tile(&facts, across, family.tile)
+                : family.rows && has_rows(&facts) ? row_by_row(&facts)
+                                                  : pointwise(&facts);
     return NULL;
 }

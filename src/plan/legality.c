@@ -10,8 +10,8 @@ static const char *check_loop(const Group *group, const Schedule *schedule, cons
 {
     const Space *space = &group->space;
     bool reduces = space->kept != NONE, shares = loop->binding == THREAD || loop->binding == CLUSTER;
-    if (schedule->style == POINTWISE && loop->axis != INNER)
-        return "a pointwise kernel has only the axis inner";
+    if (schedule->style == POINTWISE && loop->axis != INNER && schedule->extents[loop->axis] == 1)
+        return "this pointwise kernel has only the axis inner";
     if (loop->binding == VECTOR && (loop->step != 1 || !is_power_of_two(loop->extent) || loop->extent > MAX_LANES))
         return "a vector is the innermost piece of its axis, of 1, 2, 4, 8 or 16 lanes";
     if (loop->axis == PART && (loop->binding == VECTOR || loop->binding == UNROLLED))
@@ -105,6 +105,5 @@ const char *schedule_settle(const Plan *plan, const Group *group, Schedule *sche
                        map_is_identity(&schedule->maps[INNER]) &&
                        reach(schedule, INNER) >= schedule->extents[INNER] + lanes - 1;
     schedule->staged = schedule->staged && group->passes > 1;
-    schedule->prefetched = schedule->prefetched && schedule->style >= ROW;
     return NULL;
 }

@@ -124,6 +124,7 @@ typedef struct Family {
     Style style;
     MapAxis across;  /* the axis to tile, if no operand suggests one */
     int64_t tile[2]; /* extents along OUTER and INNER; 0 leaves them to the heuristic */
+    bool rows;       /* a pointwise kernel may have the axis OUTER */
 } Family;
 
 const char *schedule_in_family(Plan *plan, const Group *group, Family family, Schedule *schedule);

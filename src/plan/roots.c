@@ -82,7 +82,7 @@ static void note_node(Root *root, const Indices *indices, const Node *node, Form
             root->grain = common_divisor(root->grain, term->detail > 1 ? term->detail : term->extent);
     }
     root->largest = larger(root->largest, node->count);
-    if (form->variables && node->count * SHARED_LANES > root->domain)
+    if (form->variables && node->kind != NODE_VIEW && node->count * SHARED_LANES > root->domain)
         root->widest = (int)larger(root->widest, DTYPES[node->dtype].size);
 }
 

@@ -37,7 +37,7 @@ typedef struct Schedule {
     int loop_count;
     bool phased;      /* each row starts its vectors early, at an aligned address */
     bool staged;      /* later passes over a row take what earlier ones computed from scratch memory */
-    bool prefetched;  /* the next row is requested while this one is worked on */
+    bool prefetched;  /* the next tile, or row of several passes, is requested early; else what lies further along */
     bool interleaved; /* a pointwise kernel whose OUTER, unrolled, runs over the elements that share a Philox block */
     int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
 } Schedule;
