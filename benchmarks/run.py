@@ -7,9 +7,10 @@ from pathlib import Path
 import fusions
 import latency
 import models
+import planning
 import torch
 
-PARTS = ("workloads", "sweep", "models", "latency")
+PARTS = ("workloads", "sweep", "models", "latency", "planning")
 
 
 def table(rows):
@@ -79,6 +80,7 @@ def main():
         "sweep": lambda: fusions.sweep(given.device, scale),
         "models": lambda: models.models(given.backends, given.only),
         "latency": lambda: latency.latency(given.device, scale),
+        "planning": lambda: planning.planning(given.device),
     }
     for part in given.parts or [part for part in PARTS if gpu or part != "models"]:
         rows, notes = parts[part]()
