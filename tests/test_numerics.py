@@ -41,6 +41,13 @@ def test_promotion():
             assert add(a, b).dtype == (torch.complex64 if "bcomplex" in str(expected) else expected), (a, b)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_integer_range_with_fractional_bounds(dtype):
+    for bounds, expected in {(0, 3.1, 1): [0, 1, 2, 3], (-0.9, 2.1, 2.0): [0, 2], (5, 4, -0.5): [5, 5]}.items():
+        made = braze.jit(lambda x, bounds=bounds: x + braze.arange(*bounds, dtype=dtype))
+        assert made(torch.zeros(1, dtype=dtype)).tolist() == expected
+
+
 def test_bounds_beyond_an_integer_type(device):
     x = torch.arange(70, dtype=torch.uint8, device=device)
     got = braze.jit(lambda x, n: (x.clamp(-n, n), x.clamp_min(-1), x.clamp_max(256), x.hardtanh(-1, n)))(x, 300)

@@ -302,7 +302,7 @@ static const Op OPS[] = {
     {"sigmoid_backward", "Tensor grad_output, Tensor output", FLOATS, bind_pointwise, op_sigmoid_backward},
     {"tanh_backward", "Tensor grad_output, Tensor output", FLOATS, bind_pointwise, op_tanh_backward},
     {"logit_backward", BACKWARD ", float? eps=None", FLOATS, bind_pointwise, op_logit_backward},
-    {"native_dropout_backward", "Tensor grad_output, Mask mask, float scale", FLOATS, bind_pointwise,
+    {"native_dropout_backward", "Tensor grad_output, Mask mask, float scale", REALS | TO_FLOAT, bind_pointwise,
      op_dropout_backward},
     {"glu", FORWARD ", int dim=-1", FLOATS, bind_glu, .detail = 0},
     {"glu_backward", BACKWARD ", int dim", FLOATS, bind_glu, .detail = 1},

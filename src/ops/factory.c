@@ -64,7 +64,7 @@ static Value bind_arange(const Call *call)
     DType dtype = dtype_at(call, count, whole ? I64 : F32);
     require_dtype(call, dtype);
     DType wide = is_floating(dtype) ? (DTYPES[dtype].size < 4 ? F32 : F64) : I64;
-    DType measured = whole || dtype == I64 ? I64 : F64;
+    DType measured = whole ? I64 : F64;
     Expr step = cast(bounds[2].parts.re, measured);
     Expr span = sub(cast(bounds[1].parts.re, measured), cast(bounds[0].parts.re, measured));
     Expr steps = measured == I64 ? neg(floor_quotient(neg(span), step)) : unary(CEIL, divide(span, step));
