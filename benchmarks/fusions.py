@@ -11,6 +11,7 @@ from workloads import COMPUTE_BOUND, WORKLOADS, Maker
 import braze
 
 PEERS = ("eager", "inductor", "dynamic", "xla")
+INPUT_SEED, DRAW_SEED = 0, 1  # with one seed, a workload's noise would equal its input
 PHILOX = (Path(__file__).parents[1] / "src/device/philox.h").read_text()
 BARE_PHILOX = f"""
 typedef unsigned uint32_t; typedef unsigned long long uint64_t;
@@ -52,6 +53,7 @@ def random_yardsticks(name, results):
 
 def time_workload(name, device, scale, peers):
     family, make = WORKLOADS[name]
+    torch.manual_seed(INPUT_SEED)
     function, inputs = make(Maker(device, scale))
     draws, gpu = family == "random", device == "cuda"
     torch._dynamo.reset()
@@ -61,7 +63,7 @@ def time_workload(name, device, scale, peers):
         "inductor": torch.compile(function, dynamic=False),
         "dynamic": torch.compile(function, dynamic=True),
     }
-    torch.manual_seed(0)
+    torch.manual_seed(DRAW_SEED)
     expected = function(*inputs)
     moved = bytes_of(inputs, expected)
     clocks = {"copy": (on_gpu if gpu else on_host)(copy_of(device, moved))}
@@ -74,14 +76,16 @@ def time_workload(name, device, scale, peers):
             clocks[peer] = on_host(call, wait, 30 if gpu else 1)
             continue
         call = lambda peer=peer: functions[peer](*inputs)  # noqa: E731
-        torch.manual_seed(0)
+        torch.manual_seed(DRAW_SEED)
         check(f"{name} ({peer})", call(), expected, not draws or (gpu and peer == "braze"))
         clocks[peer] = (on_gpu if gpu else on_host)(call)
         if draws and gpu and peer == "braze":
             clocks["eager bits"] = on_gpu(call, capture=False)
     if gpu and name in ("rand", "monte_carlo_pi"):
         clocks |= random_yardsticks(name, expected)
-    return {"workload": name, "family": family, "MB": moved / 1e6, **race(clocks, 15 if gpu else 9)}
+    # On a GPU, whatever follows XLA's batch runs slower, so XLA comes after the others' last round.
+    last = {"xla": clocks.pop("xla")} if gpu and "xla" in clocks else {}
+    return {"workload": name, "family": family, "MB": moved / 1e6, **race(clocks, 15), **race(last, 9)}
 
 
 def workloads(device, scale, peers, only):

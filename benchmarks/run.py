@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import os
 from pathlib import Path
 
 import fusions
@@ -58,6 +59,7 @@ def keep_freed_memory():
 
 
 def main():
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # or NVRTC would remember kernels, and no first call would be one
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")

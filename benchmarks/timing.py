@@ -20,14 +20,13 @@ def on_gpu(call, capture=True):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             call()
-        call = graph.replay
 
     def clock():
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         for _ in range(1 if capture else 5):
             _cache_flusher().zero_()
         start.record()
-        call()
+        (graph.replay if capture else call)()  # naming the call also keeps the graph's tensors alive
         end.record()
         end.synchronize()
         return start.elapsed_time(end) * 1e3

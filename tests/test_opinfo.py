@@ -34,6 +34,7 @@ SLICE = 2  # samples of each op, each in one dtype
 # Samples that cannot agree, by the name of their OpInfo.
 EXCEPTIONS = {
     **dict.fromkeys(("empty", "empty_like", "new_empty"), "the contents are undefined"),
+    **{op.full_name: "its own kernel runs on the tracer's null pointers" for op in op_db if "jiterator" in op.name},
 }
 # Forms of a claimed op that Braze refuses by name, and so leaves to PyTorch outside strict mode.
 REFUSALS = (
@@ -42,6 +43,7 @@ REFUSALS = (
     "Braze cannot take aten.linspace.Scalar_Tensor",
     "indices must be int32 or int64, not bool",  # the size depends on the data
     "aten.repeat_interleave.Tensor",  # the size depends on the data
+    "it moves data between devices",  # a program runs on one
     # For 16-bit running statistics PyTorch's tracer predicts float32, where its kernel and Braze keep the type.
     "aten._native_batch_norm_legit_functional.default: Braze would give another dtype",
 )
@@ -52,11 +54,10 @@ def traced(op, sample):
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
 
-    def function(*given):
+    def function(*given, widen=False):
         stand_ins = iter(given)
-        first, args, kwargs = pytree.tree_unflatten(
-            [next(stand_ins) if torch.is_tensor(leaf) else leaf for leaf in leaves], structure
-        )
+        filled = [next(stand_ins) if torch.is_tensor(leaf) else leaf for leaf in leaves]
+        first, args, kwargs = pytree.tree_unflatten([widened(leaf) if widen else leaf for leaf in filled], structure)
         return [leaf for leaf in pytree.tree_leaves(op(first, *args, **kwargs)) if torch.is_tensor(leaf)]
 
     try:
@@ -76,21 +77,14 @@ def traced(op, sample):
     )
 
 
-def copies(tensors, widen=False):
-    wide = {
-        torch.float16: torch.float64,
-        torch.bfloat16: torch.float64,
-        torch.float32: torch.float64,
-        torch.complex64: torch.complex128,
-    }
-    return [
-        tensor.to(wide[tensor.dtype])
-        if widen and tensor.dtype in wide
-        else tensor.clone()
-        if tensor._base is None
-        else tensor
-        for tensor in tensors
-    ]
+def widened(leaf):
+    if isinstance(leaf, torch.dtype):
+        return torch.complex128 if leaf.is_complex else torch.float64 if leaf.is_floating_point else leaf
+    return leaf.to(widened(leaf.dtype)) if torch.is_tensor(leaf) else leaf
+
+
+def copies(tensors):
+    return [tensor.clone() if tensor._base is None else tensor for tensor in tensors]
 
 
 def compare(function, module, tensors):
@@ -112,7 +106,7 @@ def compare(function, module, tensors):
             if not (ours.is_floating_point() or ours.is_complex()):
                 raise
             # Braze may differ from eager by being nearer the truth, or as far from it.
-            exact = function(*copies(tensors, widen=True))[index]
+            exact = function(*copies(tensors), widen=True)[index]
             error = (theirs - exact).abs().nan_to_num(0, 0).max().item()
             epsilon = torch.finfo(ours.dtype).eps
             torch.testing.assert_close(
@@ -130,6 +124,8 @@ def test_samples(dtype, part, device, request):
         dtypes = [each for each in DTYPES if each in op.supported_dtypes(device)]
         if op.full_name in EXCEPTIONS or dtype not in dtypes or not (whole or dtype == chooser.choice(dtypes)):
             continue
+        if op.name == "__rmod__" and device == "cuda" and not dtype.is_floating_point:
+            continue  # it divides by zero, which Braze reports and a CPU refuses
         samples, unclaimed = list(op.sample_inputs(device, dtype)), 0
         for sample in samples if whole else chooser.sample(samples, min(SLICE, len(samples))):
             if not (case := traced(op, sample)):
