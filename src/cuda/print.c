@@ -15,6 +15,7 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
     (void)machine;
     const char *const files[] = {DEVICE_CUDA, DEVICE_CUDA_MEMORY, DEVICE_CUDA_MATH, DEVICE_COMMON, DEVICE_PHILOX};
     Library library = {kernel->job};
+    library_add(&library, kernel->shape.streaming ? "#define CACHING \".cs\"\n" : "#define CACHING \"\"\n");
     for (int i = 0; i < LENGTH(files); i++)
         library_add(&library, files[i]);
     Text signature = {.job = kernel->job};

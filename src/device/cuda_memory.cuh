@@ -26,7 +26,7 @@ template <int BYTES> DEVICE void move_in(u32 *to, const void *from)
 {
 #ifdef __CUDA_ARCH__
     if constexpr (BYTES == 16)
-        asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+        asm volatile("ld.global" CACHING ".nc.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                      : "l"(from));
     else if constexpr (BYTES == 8)

@@ -105,6 +105,7 @@ typedef struct KernelShape {
     int32_t style, lanes, threads, cluster;
     int32_t index_type; /* I32 or I64 */
     int32_t contract;   /* the compiler may fuse a product into a sum */
+    int32_t streaming;  /* a GPU's caches may drop first what it reads */
 } KernelShape;
 
 typedef struct Kernel {

@@ -504,6 +504,17 @@ static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
     close_loops(nest, &shared);
 }
 
+/* A kernel that only reduces, in one pass. Where it writes as much as it reads, the hint loses a little. */
+static bool is_streaming(const Plan *plan, const Group *group)
+{
+    bool streaming = plan->machine->threaded && group->space.kept != NONE && group->passes == 1;
+    for (int i = 0; i < group->roots.count; i++) {
+        const Root *root = &plan->roots.items[group->roots.items[i]];
+        streaming = streaming && (root->reduces || root->domain != group->space.count);
+    }
+    return streaming;
+}
+
 static KernelShape shape_of(const Plan *plan, const Group *group, const Schedule *schedule)
 {
     int64_t largest = 0;
@@ -515,7 +526,8 @@ static KernelShape shape_of(const Plan *plan, const Group *group, const Schedule
                          threaded ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
                          threaded ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
                          largest > NARROW_LIMIT || plan->options.general ? I64 : I32,
-                         plan->graph->relaxed};
+                         plan->graph->relaxed,
+                         is_streaming(plan, group)};
 }
 
 Kernel *lower_group(Plan *plan, int number, const Schedule *schedule)

@@ -173,7 +173,7 @@ static Schedule row_by_row(const Facts *facts)
     Schedule schedule = {
         POINTWISE, {rows, width, 1}, {map_line(rows, width, 0), map_line(width, 1, 0)}, .prefetched = true};
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
-    schedule_wrap(&schedule, INNER, SERIAL, 4 * CPU_BLOCK / lanes);
+    schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes * 4);
     schedule_wrap(&schedule, OUTER, SERIAL, 4);
     schedule_wrap(&schedule, INNER, BLOCK, 0);
     schedule_wrap(&schedule, OUTER, BLOCK, 0);
