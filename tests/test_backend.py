@@ -7,9 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import ROOT, run
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import braze
+from braze._torch.padding import pad_products
 
 
 def compiled(function, dynamic=None, **options):
@@ -216,6 +219,15 @@ def test_products_of_odd_sizes_are_padded():
         (got, model.weight.grad), (expected, eager.weight.grad), rtol=2e-2, atol=0.1, check_stride=True
     )
     assert all(report.fused["aten.constant_pad_nd.default"] for report in braze.reports())
+
+
+def test_a_padded_operand_is_stored_once():
+    with FakeTensorMode():
+        x, y = (torch.empty(256, width, device="cuda", dtype=torch.bfloat16) for width in (1001, 256))
+        graph = make_fx(lambda x, y: x.sin().t() @ y)(x, y).graph
+    pad_products(graph)
+    (sine,) = graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default)
+    assert [user.target for user in sine.users] == [torch.ops.aten.constant_pad_nd.default]
 
 
 def torchrun(processes, *words):

@@ -65,3 +65,6 @@ def pad_products(graph: Graph) -> None:
     for node in [node for node in graph.nodes if node.target in (aten.mm.default, aten.addmm.default)]:
         if value_of(node).is_cuda and value_of(node).dtype in (torch.float16, torch.bfloat16):
             padder.replace(node)
+    for node in reversed(graph.nodes):  # an idle transpose would make a region store its operand unpadded as well
+        if _is_transposed(node) and not node.users:
+            graph.erase_node(node)
