@@ -156,3 +156,20 @@ def test_results_too_large_for_a_cache(width, offset):
         braze.jit(lambda *inputs, index=index: function(*inputs)[index])(x, y, row, out=out)
         assert torch.equal(out, expected)
         assert not memory[:offset].any() and not memory[offset + x.numel() :].any()
+
+
+@pytest.mark.parametrize("width", [48, 49, 63, 80, 1001, 16384 * 2 + 3])
+def test_row_ends(width):
+    """A CPU computes a row's last elements twice, unless that would read what it has just written."""
+
+    def function(x, row):
+        return (x + row).exp().erf()
+
+    x, row = torch.randn(67, width), torch.randn(width)
+    expected, memory = function(x, row), torch.zeros(67, width + 16)
+    braze.jit(function)(x, row, out=memory[:, :width])
+    torch.testing.assert_close(memory, torch.nn.functional.pad(expected, (0, 16)))
+    in_place, as_output = x.clone(), x.clone()
+    braze.jit(lambda x, row: x.copy_(function(x, row)))(in_place, row)
+    braze.jit(function)(as_output, row, out=as_output)
+    torch.testing.assert_close((in_place, as_output), (expected, expected))

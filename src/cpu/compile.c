@@ -13,13 +13,15 @@
 
 enum { MAX_WORDS = 40 };
 
-/* Strict C11 frees names such as `index`. Wrapping keeps the overflow of an unused lane's index harmless. */
+/* Strict C11 frees names such as `index`. Wrapping keeps the overflow of an unused lane's index harmless.
+ * Scheduling weaves unrolled vectors together. */
 static const char *const FLAGS[] = {"-std=c11",
                                     "-O2",
                                     "-fwrapv",
                                     "-fno-strict-aliasing",
                                     "-fno-math-errno",
                                     "-fno-tree-vectorize",
+                                    "-fschedule-insns",
                                     "-fno-stack-protector",
                                     "-fno-asynchronous-unwind-tables",
                                     "-w",

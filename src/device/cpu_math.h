@@ -24,9 +24,14 @@
 #define ROUNDING "vround"
 #endif
 
+/* GCC schedules its builtins better than an asm, whose latency it does not know. */
 DEVICE f32 fma_f32(f32 x, f32 y, f32 z)
 {
-#if IS_REGISTER(LANES * 4)
+#if IS_REGISTER(64) && LANES == 16 && !defined __clang__
+    x = __builtin_ia32_vfmaddps512_mask(x, y, z, -1, 4);
+#elif IS_REGISTER(32) && LANES == 8 && !defined __clang__
+    x = __builtin_ia32_vfmaddps256(x, y, z);
+#elif IS_REGISTER(LANES * 4)
     __asm__("vfmadd213ps %2, %1, %0" : "+v"(x) : "v"(y), "v"(z));
 #else
     for (int lane = 0; lane < LANES; lane++)
@@ -179,6 +184,18 @@ DEVICE f32 max_f32(f32 x, f32 y)
 /* Adding this leaves the nearest integer in a float's low bits. */
 #define ROUNDER 12582912.0F
 
+/* x * 2^n, where `shifted` is n + ROUNDER. */
+DEVICE f32 times_power(f32 x, f32 shifted)
+{
+#if IS_REGISTER(64) && IS_REGISTER(LANES * 4)
+    __asm__("vscalefps %2, %1, %0" : "=v"(x) : "v"(x), "v"(shifted - ROUNDER));
+    return x;
+#else
+    i32 exponent = (i32)shifted - (i32)F32(ROUNDER), half = exponent >> 1;
+    return x * (f32)((half + 127) << 23) * (f32)((exponent - half + 127) << 23);
+#endif
+}
+
 /* factor * e^x, for x up to 89 and a factor near 1. Inputs whose result is zero are taken out first: an instruction
  * that underflows takes a hundred cycles. */
 DEVICE f32 scaled_exp(f32 x, f32 factor)
@@ -188,14 +205,7 @@ DEVICE f32 scaled_exp(f32 x, f32 factor)
     f32 shifted = fma_f32(x, F32(1.44269504F), F32(ROUNDER)), whole = shifted - ROUNDER;
     f32 rest = fma_f32(whole, F32(-1.42860677e-6F), fma_f32(whole, F32(-0.693145752F), x));
     f32 power = polynomial(rest, 1.3821024e-3F, 8.36867e-3F, 4.1668262e-2F, 0.16666521F, 0.49999994F, 1);
-    power = fma_f32(power, rest * factor, factor);
-#if IS_REGISTER(64) && IS_REGISTER(LANES * 4)
-    __asm__("vscalefps %2, %1, %0" : "=v"(power) : "v"(power), "v"(whole));
-#else
-    i32 exponent = (i32)shifted - (i32)F32(ROUNDER), half = exponent >> 1;
-    power = power * (f32)((half + 127) << 23) * (f32)((exponent - half + 127) << 23);
-#endif
-    return (f32)((i32)power & counts);
+    return (f32)((i32)times_power(fma_f32(power, rest * factor, factor), shifted) & counts);
 }
 
 DEVICE f32 exp_f32(f32 x)
@@ -287,9 +297,12 @@ DEVICE f32 erfc_f32(f32 x)
 DEVICE f32 intrinsic_erfc(f32 x)
 {
     f32 size = lesser(F32(10.25F), abs_f32(x)), mapped = size / (size + 2);
-    f32 slope = polynomial(mapped, 0.134439483F, -0.246105149F, 0.00482276548F, 0.0490343161F, 0.190874487F,
-                           0.16216132F, -0.303303361F, -1.25675654F);
-    f32 tail = scaled_exp(fma_f32(slope, mapped, -size * size), 1 - mapped);
+    f32 slope = polynomial(mapped, 0.19395517F, -0.35505468F, 0.0069577796F, 0.070741564F, 0.27537367F, 0.23394933F,
+                           -0.43757427F, -1.8131164F);
+    f32 exponent = fma_f32(slope, mapped, size * size * -1.44269504F), shifted = exponent + ROUNDER;
+    f32 power = polynomial(exponent - (shifted - ROUNDER), 1.3264727e-3F, 9.671513e-3F, 5.5507336e-2F, 0.24022242F,
+                           0.693147F, 1);
+    f32 tail = times_power(fma_f32(-mapped, power, power), shifted);
     return choose(x < 0, 2 - tail, tail);
 }
 

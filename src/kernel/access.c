@@ -12,6 +12,19 @@ static bool is_written(const Lowering *lowering, int buffer)
     return false;
 }
 
+bool is_read(const Lowering *lowering, int buffer)
+{
+    for (int i = 0; i < lowering->group->roots.count; i++) {
+        const Root *root = root_at(lowering, i);
+        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
+            const Node *node = graph_node(lowering->graph, access->node);
+            if (node->kind == NODE_LOAD && node->detail == buffer)
+                return true;
+        }
+    }
+    return false;
+}
+
 Memory buffer_memory(Lowering *lowering, int buffer, DType dtype)
 {
     Kernel *kernel = lowering->kernel;

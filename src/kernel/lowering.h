@@ -129,6 +129,8 @@ Value bound_holds(Lowering *lowering, const Site *site, Bound bound);
 
 /* ---- access.c ---- */
 
+/* Whether the kernel loads from this input's buffer. */
+bool is_read(const Lowering *lowering, int buffer);
 Memory buffer_memory(Lowering *lowering, int buffer, DType dtype);
 /* New scratch memory; the pointer is NONE if the block has no room and it is `optional`. */
 Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optional);

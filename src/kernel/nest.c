@@ -28,7 +28,7 @@ typedef struct Cursor {
 typedef struct Nest {
     Lowering lowering;
     FormId flat, row, part;
-    bool reduces;
+    bool reduces, overlaps; /* the second: see ends_can_overlap */
     int lane_axis;
     Site *rows; /* the instances along OUTER */
     int row_count, piece_count;
@@ -195,19 +195,24 @@ static void place(Nest *nest, Site *site, int axis, Value block, Value local, bo
     const Schedule *schedule = lowering->schedule;
     Range range = range_of(nest, site, axis);
     Value position = apply(nest, ADD, range.origin, apply(nest, ADD, block, local));
-    if (!known.inside && !known.wholly_inside) {
+    bool ragged = full_extent(nest, axis) % lowering->lanes, backs_up = lanes && nest->overlaps;
+    if (backs_up && (ragged || !known.inside)) {
+        position = apply(nest, MIN, position, apply_constant(nest, SUB, range.end, lowering->lanes));
+        known.wholly_inside = true;
+    } else if (!known.inside && !known.wholly_inside) {
         Value inside = apply(nest, LESS, position, range.end);
         site->valid = apply(nest, AND, site->valid, inside);
         position = kernel_select(kernel, inside, position, range.origin);
     }
     bool phased = axis == INNER && schedule->phased, early = phased && !known.past_start;
-    int64_t align =
-        !lanes || phased ? 1 : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
+    int64_t align = !lanes || phased || (backs_up && ragged)
+                        ? 1
+                        : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
     site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
     site->local[axis] = local;
     /* A CPU's flat kernel allows for a ragged end at little cost, and so serves every size. */
     bool uneven = (schedule->style == POINTWISE && !lowering->threaded && schedule->extents[OUTER] == 1) ||
-                  align < lowering->lanes || full_extent(nest, axis) % lowering->lanes;
+                  align < lowering->lanes || ragged;
     if (lanes && (early || (uneven && !known.wholly_inside))) {
         site->low = early ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
         site->high =
@@ -474,6 +479,19 @@ static void start_tile(Nest *nest, const Cursor *cursor, const Site *whole)
     kernel_tick(kernel);
 }
 
+/* A CPU needs no masks at a row's end if its last vectors back up and compute some elements again. Nothing that they
+ * read may have been overwritten by then. */
+static bool ends_can_overlap(const Nest *nest)
+{
+    const Lowering *lowering = &nest->lowering;
+    const Schedule *schedule = lowering->schedule;
+    bool can = !lowering->threaded && schedule->style == POINTWISE && nest->lane_axis == INNER &&
+               schedule->extents[OUTER] > 1 && schedule->extents[INNER] >= lowering->lanes;
+    for (int i = 0; can && i < lowering->group->roots.count; i++)
+        can = !is_read(lowering, root_at(lowering, i)->buffer);
+    return can;
+}
+
 /* A staged kernel runs its inner loops twice. What the first run stores is added on demand (stage.c). */
 static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
 {
@@ -482,6 +500,7 @@ static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
     int count = nest->row_count * nest->piece_count;
     if (schedule->style == TILE)
         start_tile(nest, start, whole);
+    nest->overlaps = ends_can_overlap(nest);
     nest->rows = whole;
     nest->end = nest->first + schedule->shared_loops;
     Cursor shared = open_loops(nest, *start, whole, NONE);

@@ -24,7 +24,7 @@ static bool is_streamed(Lowering *lowering, const Root *root, FormId index, cons
     int bytes = lowering->lanes * DTYPES[graph_dtype(lowering->graph, root->node)].size;
     if (lowering->threaded || schedule_lane_axis(lowering->schedule) != INNER ||
         lowering->group->roots.count > MOST_STREAMS || bytes < 32 || bytes > lowering->plan->machine->vector_bytes ||
-        lowering->graph->buffers.items[root->buffer].kind == BUFFER_INPUT)
+        is_read(lowering, root->buffer))
         return false;
     int64_t run = form_pace(lowering->indices, stored_at(lowering, root, index), INNER).run;
     return common_divisor(spot->align, spot->constant) == lowering->lanes &&

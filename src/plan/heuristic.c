@@ -24,6 +24,8 @@ enum {
     TRIFLING_ROW = 128, /* one warp runs through this many in no time */
     CPU_TILE = 32,      /* small enough for the next one to arrive while this one is worked on */
     SHORTEST_CPU_ROW = 48,
+    LONG_CHAIN = 16, /* work for each element: a core's window then holds too few vectors to hide their latency */
+    FEW_STREAMS = 6, /* twice as many addresses still fit in a CPU's registers */
     SHORTEST_TILE = 8
 };
 
@@ -130,6 +132,12 @@ static int64_t unroll_for(const Facts *facts, int lanes, int bytes)
     return clamped(bytes / (lanes * (facts->load_bytes ? facts->load_bytes : 4)), 1, most);
 }
 
+/* How many vectors a CPU works on side by side. */
+static int64_t side_by_side(const Facts *facts)
+{
+    return facts->work >= LONG_CHAIN && facts->streams.count <= FEW_STREAMS ? 2 : 1;
+}
+
 /* Each way of cutting vectors into rows needs a kernel of its own. Work that takes less time than its launch cannot
  * repay that, so it does without lanes unless its rows are a round size. */
 static bool is_trifling(const Facts *facts, int64_t row_size)
@@ -152,7 +160,8 @@ static Schedule pointwise(const Facts *facts)
         schedule_wrap(&schedule, INNER, UNROLLED,
                       unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
     } else {
-        schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes);
+        schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
+        schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes / side_by_side(facts));
         schedule.prefetched = true;
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
@@ -173,6 +182,7 @@ static Schedule row_by_row(const Facts *facts)
     Schedule schedule = {
         POINTWISE, {rows, width, 1}, {map_line(rows, width, 0), map_line(width, 1, 0)}, .prefetched = true};
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
+    schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
     schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes * 4);
     schedule_wrap(&schedule, OUTER, SERIAL, 4);
     schedule_wrap(&schedule, INNER, BLOCK, 0);
@@ -335,6 +345,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     if (!threaded) {
         schedule->staged = facts->group->passes > 1;
         schedule->prefetched = true;
+        schedule_wrap(schedule, INNER, UNROLLED, schedule->extents[INNER] > TRIFLING_ROW ? side_by_side(facts) : 1);
         schedule_wrap(schedule, INNER, SERIAL, 0);
     } else if (is_brief(facts, schedule)) {
         schedule->phased = kept->rank == 1 && map_is_identity(reduced) && lanes > 1;
