@@ -8,6 +8,8 @@
 
 #include "kernel/lower.h"
 
+enum { LOOK_AHEAD = 512 }; /* elements: a CPU's own prefetching stops at the end of each page */
+
 /* An index in each lane: base + constant + table[lane] + varying[lane]. */
 typedef struct Spot {
     Value base;    /* an INDEX, or NONE */

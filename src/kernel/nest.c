@@ -16,8 +16,6 @@
 /* Indices of 32 bits leave this much room for the last block to overshoot. */
 enum { NARROW_LIMIT = INT32_MAX - (1 << 25), MAX_ARGUMENT_BYTES = 4096 };
 
-enum { LOOK_AHEAD = 512 }; /* elements: a CPU's own prefetching stops at the end of each page */
-
 /* A point in the nest: the sums of the counters so far. */
 typedef struct Cursor {
     Value blocks[AXIS_COUNT], local[AXIS_COUNT];

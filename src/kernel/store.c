@@ -18,6 +18,11 @@ static FormId stored_at(Lowering *lowering, const Root *root, FormId index)
     return form_through(lowering->indices, index, graph_map(lowering->graph, root->map));
 }
 
+static bool outgrows_cache(const Lowering *lowering)
+{
+    return !lowering->threaded && group_traffic(lowering->plan, lowering->group) > CACHED_BYTES;
+}
+
 /* Whether a CPU does better to write whole lines to memory than to fetch each one first. */
 static bool is_streamed(Lowering *lowering, const Root *root, FormId index, const Spot *spot)
 {
@@ -28,8 +33,19 @@ static bool is_streamed(Lowering *lowering, const Root *root, FormId index, cons
         return false;
     int64_t run = form_pace(lowering->indices, stored_at(lowering, root, index), INNER).run;
     return common_divisor(spot->align, spot->constant) == lowering->lanes &&
-           (run ? run : lowering->schedule->extents[INNER]) >= SHORTEST_STREAM &&
-           group_traffic(lowering->plan, lowering->group) > CACHED_BYTES;
+           (run ? run : lowering->schedule->extents[INNER]) >= SHORTEST_STREAM && outgrows_cache(lowering);
+}
+
+/* A plain store waits for its line, and holds up those behind it. */
+static void prefetch_line(Lowering *lowering, const Memory *memory, const Spot *spot)
+{
+    const Schedule *schedule = lowering->schedule;
+    if (memory->streamed || !schedule->prefetched || schedule->style == TILE || lowering->lanes == 1 ||
+        !spot_is_run(lowering, spot) || !outgrows_cache(lowering))
+        return;
+    Kernel *kernel = lowering->kernel;
+    ORDERED(kernel, OP_PREFETCH, VOID, 0, memory->pointer,
+            kernel_apply(kernel, ADD, spot_start(lowering, spot), index_constant(lowering, LOOK_AHEAD)));
 }
 
 /* The position of the root that fills the gaps of one whose lanes lie two apart; else NONE. */
@@ -65,6 +81,7 @@ static void store_values(Lowering *lowering, const Site *site, FormId index, Val
                 values[i] = values[partner] = NONE;
             } else if (!pairs) {
                 store_at(lowering, site, &memory, &spot, values[i]);
+                prefetch_line(lowering, &memory, &spot);
             }
         }
     }
