@@ -3,9 +3,8 @@
 #include "kernel/lowering.h"
 
 enum {
-    CACHED_BYTES = 24 << 20, /* what a CPU kernel can move before its first results leave a core's last cache */
-    MOST_STREAMS = 6,        /* a core gathers only so many lines at once, and writes any other in slow pieces */
-    SHORTEST_STREAM = 64     /* elements in a row, for the same reason */
+    MOST_STREAMS = 6,    /* a core gathers only so many lines at once, and writes any other in slow pieces */
+    SHORTEST_STREAM = 64 /* elements in a row, for the same reason */
 };
 
 Memory root_memory(Lowering *lowering, const Root *root)
@@ -18,11 +17,6 @@ static FormId stored_at(Lowering *lowering, const Root *root, FormId index)
     return form_through(lowering->indices, index, graph_map(lowering->graph, root->map));
 }
 
-static bool outgrows_cache(const Lowering *lowering)
-{
-    return !lowering->threaded && group_traffic(lowering->plan, lowering->group) > CACHED_BYTES;
-}
-
 /* Whether a CPU does better to write whole lines to memory than to fetch each one first. */
 static bool is_streamed(Lowering *lowering, const Root *root, FormId index, const Spot *spot)
 {
@@ -33,15 +27,16 @@ static bool is_streamed(Lowering *lowering, const Root *root, FormId index, cons
         return false;
     int64_t run = form_pace(lowering->indices, stored_at(lowering, root, index), INNER).run;
     return common_divisor(spot->align, spot->constant) == lowering->lanes &&
-           (run ? run : lowering->schedule->extents[INNER]) >= SHORTEST_STREAM && outgrows_cache(lowering);
+           (run ? run : lowering->schedule->extents[INNER]) >= SHORTEST_STREAM &&
+           outgrows_cache(lowering->plan, lowering->group);
 }
 
 /* A plain store waits for its line, and holds up those behind it. */
 static void prefetch_line(Lowering *lowering, const Memory *memory, const Spot *spot)
 {
     const Schedule *schedule = lowering->schedule;
-    if (memory->streamed || !schedule->prefetched || schedule->style == TILE || lowering->lanes == 1 ||
-        !spot_is_run(lowering, spot) || !outgrows_cache(lowering))
+    if (lowering->threaded || memory->streamed || !schedule->prefetched || schedule->style == TILE ||
+        lowering->lanes == 1 || !spot_is_run(lowering, spot))
         return;
     Kernel *kernel = lowering->kernel;
     ORDERED(kernel, OP_PREFETCH, VOID, 0, memory->pointer,

@@ -23,7 +23,7 @@ enum {
     BRIEF_ROW = 1024,
     TRIFLING_ROW = 128, /* one warp runs through this many in no time */
     CPU_TILE = 32,      /* small enough for the next one to arrive while this one is worked on */
-    SHORTEST_CPU_ROW = 48,
+    SHORTEST_CPU_ROW = 16,
     LONG_CHAIN = 16, /* work for each element: a core's window then holds too few vectors to hide their latency */
     FEW_STREAMS = 6, /* twice as many addresses still fit in a CPU's registers */
     SHORTEST_TILE = 8
@@ -43,6 +43,7 @@ typedef struct Facts {
     int load_bytes; /* for each element */
     int64_t grain;
     bool random, along_rows; /* the second: some operand is the same for every row */
+    bool far;                /* a CPU's operands come from memory; asking early for cached ones only costs time */
     double work;
 } Facts;
 
@@ -62,7 +63,7 @@ static void add_stream(Facts *facts, NodeId id, int buffer, FormId form, bool st
 
 static Facts gather_facts(Plan *plan, const Group *group)
 {
-    Facts facts = {plan, group, .widest = 4};
+    Facts facts = {plan, group, .widest = 4, .far = outgrows_cache(plan, group)};
     Interner seen = {0};
     for (int i = 0; i < group->roots.count; i++) {
         const Root *root = &plan->roots.items[group->roots.items[i]];
@@ -162,7 +163,7 @@ static Schedule pointwise(const Facts *facts)
     } else {
         schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes / side_by_side(facts));
-        schedule.prefetched = true;
+        schedule.prefetched = facts->far;
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
     return schedule;
@@ -180,7 +181,7 @@ static Schedule row_by_row(const Facts *facts)
 {
     int64_t width = facts->grain, rows = facts->group->space.count / width, lanes = full_lanes(facts);
     Schedule schedule = {
-        POINTWISE, {rows, width, 1}, {map_line(rows, width, 0), map_line(width, 1, 0)}, .prefetched = true};
+        POINTWISE, {rows, width, 1}, {map_line(rows, width, 0), map_line(width, 1, 0)}, .prefetched = facts->far};
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
     schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes * 4);
@@ -270,7 +271,7 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
         schedule_wrap(&schedule, INNER, VECTOR, lanes);
         schedule_wrap(&schedule, INNER, SERIAL, CPU_TILE / lanes);
         schedule_wrap(&schedule, OUTER, SERIAL, CPU_TILE);
-        schedule.prefetched = true;
+        schedule.prefetched = facts->far;
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
     schedule_wrap(&schedule, OUTER, BLOCK, 0);
@@ -344,7 +345,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 12 : most_unroll;
     if (!threaded) {
         schedule->staged = facts->group->passes > 1;
-        schedule->prefetched = true;
+        schedule->prefetched = facts->far;
         schedule_wrap(schedule, INNER, UNROLLED, schedule->extents[INNER] > TRIFLING_ROW ? side_by_side(facts) : 1);
         schedule_wrap(schedule, INNER, SERIAL, 0);
     } else if (is_brief(facts, schedule)) {
@@ -401,7 +402,7 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
     int lanes = usable_lanes(facts, flat, INNER, false);
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), threads = 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
-    schedule->prefetched = whole_rows || !facts->plan->machine->threaded;
+    schedule->prefetched = facts->plan->machine->threaded ? whole_rows : facts->far;
     if (!facts->plan->machine->threaded) {
         schedule->staged = whole_rows;
         schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);

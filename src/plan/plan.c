@@ -39,6 +39,12 @@ int64_t group_traffic(const Plan *plan, const Group *group)
     return bytes;
 }
 
+bool outgrows_cache(const Plan *plan, const Group *group)
+{
+    const int64_t cached_bytes = 24 << 20; /* most of what a group of cores shares */
+    return !plan->machine->threaded && group_traffic(plan, group) > cached_bytes;
+}
+
 double group_time(const Plan *plan, const Group *group)
 {
     double time = 0;

@@ -84,6 +84,8 @@ void plan_graph(Plan *plan);
 
 /* The bytes that a group's kernel reads and writes, each counted once. */
 int64_t group_traffic(const Plan *plan, const Group *group);
+/* Whether a CPU kernel moves so much that its first results leave the last cache. Never on a GPU. */
+bool outgrows_cache(const Plan *plan, const Group *group);
 
 /* An estimate, in the time of moving one byte. */
 double group_time(const Plan *plan, const Group *group);
