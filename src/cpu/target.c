@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <omp.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,10 @@ enum {
     CACHE_LINE = 64,
     HUGE_PAGE = 2 << 20,
     STACK_SCRATCH = 16 << 10,
-    THREAD_TIME = 1 << 16 /* the least work, in bytes moved, that repays waking a thread */
+    THREAD_TIME = 1 << 16, /* the least work, in bytes moved, that repays waking a thread */
+    PIECE_TIME = 1 << 18,  /* and handing it to another thread */
+    MOST_PIECES = 32,
+    MOST_THREADS = 1024
 };
 
 typedef struct Code {
@@ -140,13 +144,30 @@ static bz_status load(const Queue *queue, const Source *source, Bytes image, voi
     return BZ_OK;
 }
 
-/* Each thread takes one stretch of the blocks, so that its accesses form long runs. */
-static void run_share(const Launch *launch, const uint64_t *arguments, char *heap, int thread, int threads)
+typedef struct Team {
+    const Launch *launch;
+    const uint64_t *arguments;
+    char *heap;
+    int shares, pieces;        /* of the blocks, and of each share */
+    _Atomic int *pieces_taken; /* by share */
+} Team;
+
+/* A thread runs its own stretch of the blocks, so that its accesses form long runs. It then helps those that lag. */
+static void run_share(const Team *team, int thread)
 {
     _Alignas(CACHE_LINE) char stack[STACK_SCRATCH];
+    const Launch *launch = team->launch;
     const Code *code = launch->code;
-    code->run(arguments, heap ? heap + thread * launch->scratch_bytes : stack, launch->blocks * thread / threads,
-              launch->blocks * (thread + 1) / threads);
+    char *scratch = team->heap ? team->heap + thread * launch->scratch_bytes : stack;
+    int count = team->shares * team->pieces;
+    for (int i = 0; i < (team->pieces > 1 ? team->shares : 1); i++) {
+        int share = (thread + i) % team->shares;
+        while (team->pieces_taken[share] < team->pieces) {
+            int piece = team->pieces_taken[share]++, at = share * team->pieces + piece;
+            if (piece < team->pieces)
+                code->run(team->arguments, scratch, launch->blocks * at / count, launch->blocks * (at + 1) / count);
+        }
+    }
 #ifdef __x86_64__
     __builtin_ia32_sfence(); /* streamed stores are not ordered with others */
 #endif
@@ -157,21 +178,24 @@ static bz_status launch_kernel(const Queue *queue, const Launch *launch, const u
     (void)queue;
     bool parallel = launch->blocks > 1 && launch->time >= 2 * THREAD_TIME && getpid() == first_process;
     int pool = parallel ? omp_get_max_threads() : 1,
-        wanted = (int)smaller(smaller(launch->blocks, (int64_t)(launch->time / THREAD_TIME)), pool);
+        wanted = (int)clamped(smaller(launch->blocks, (int64_t)(launch->time / THREAD_TIME)), 1,
+                              smaller(pool, MOST_THREADS));
     char *heap = NULL;
     if (launch->scratch_bytes > STACK_SCRATCH &&
         !(heap = aligned_alloc(CACHE_LINE, (size_t)(pool * launch->scratch_bytes))))
         return set_error(error, BZ_NO_MEMORY, "out of memory");
+    _Atomic int pieces_taken[MOST_THREADS];
+    for (int i = 0; i < wanted; i++)
+        atomic_init(&pieces_taken[i], 0);
+    Team team = {launch, arguments, heap, wanted, 1, pieces_taken};
     if (pool == 1) {
-        run_share(launch, arguments, heap, 0, 1);
+        run_share(&team, 0);
     } else {
+        team.pieces = (int)clamped((int64_t)(launch->time / wanted / PIECE_TIME), 1, MOST_PIECES);
         /* The team keeps its size, since OpenMP ends the threads that a smaller one leaves out. */
 #pragma omp parallel
-        {
-            int threads = (int)smaller(omp_get_num_threads(), wanted);
-            if (omp_get_thread_num() < threads)
-                run_share(launch, arguments, heap, omp_get_thread_num(), threads);
-        }
+        for (int share = omp_get_thread_num(); share < wanted; share += omp_get_num_threads())
+            run_share(&team, share);
     }
     free(heap);
     return BZ_OK;
