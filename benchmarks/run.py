@@ -56,6 +56,8 @@ def keep_freed_memory():
     for parameter in (-1, -3):  # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
         ctypes.CDLL(None).mallopt(parameter, (1 << 31) - 1)
     ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+    ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX: XLA allocates in threads of its own
+    torch.ones(6 << 30, dtype=torch.uint8)  # aligned blocks are not always reused, so the heap needs touched room
 
 
 def main():
@@ -75,7 +77,8 @@ def main():
     scale = given.scale or (1 if gpu else 16)
     machine = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
     title = f"{machine}, PyTorch {torch.__version__}"
-    keep_freed_memory()
+    if not gpu:
+        keep_freed_memory()
     given.out.mkdir(parents=True, exist_ok=True)
     parts = {
         "workloads": lambda: fusions.workloads(given.device, scale, given.peers, given.only),
