@@ -155,7 +155,8 @@ form for lists.
 
 In ulps of the result, against PyTorch in float64 (against mpmath, for float64). The 16-bit types take all 65,536
 inputs, float32 12 million and float64 24,000, with the special values. lgamma is left out near its negative zeros, from
--10 to -2.26. The CPU has AVX-512 and glibc; the GPU is a Hopper card with CUDA 13.
+-10 to -2.26. The CPU has AVX-512 and glibc; the GPU is an H100 with CUDA 13. CUDA's own bounds count from the
+correctly rounded result, and so can be half an ulp below these figures.
 
 | function | CPU float16 | bfloat16 | float32 | float64 | GPU float16 | bfloat16 | float32 | float64 |
 |---|---|---|---|---|---|---|---|---|
