@@ -86,3 +86,22 @@ def test_is_one_kernel(name, target):
         )
         == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("statement", "items", "cause"),
+    [
+        ("prim::max(%list)", "", "the list is empty"),
+        ("aten::pop(%list)", "", "out of range for 0 items"),
+        ("aten::index(%list, %n)", "", "not in the list"),
+        ("aten::mul(%list, %n)", "%n", "more than 1048576 items"),
+        ("aten::sum(%list)", "%x", "expected real numbers"),
+        ("aten::__contains__(%list, %n)", "%x", "only real numbers and strings"),
+    ],
+)
+def test_lists_refuse(statement, items, cause, tmp_path):
+    (tmp_path / "graph.ir").write_text(
+        f"graph(%x : Tensor, %n : int):\n %list : int[] = prim::ListConstruct({items})\n"
+        f" %result : int = {statement}\n return (%result)"
+    )
+    assert cause in command("explain", tmp_path / "graph.ir", "f32[4]", 1 << 40, status=1).stderr

@@ -25,7 +25,7 @@ WIDEST = {
 }
 SHAPE = (4, 19)
 BATCH = 12  # ops in one program, to save compiling
-TESTED_ELSEWHERE = ("Scalars and lists", "Random numbers")
+TESTED_ELSEWHERE = ("Scalars", "Lists", "Random numbers")
 UNDEFINED = {"empty", "empty_like", "new_empty"}
 
 

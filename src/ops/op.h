@@ -108,8 +108,8 @@ typedef struct Family {
     int count;
 } Family;
 
-extern const Family SCRIPT_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS, ACTIVATION_OPS, VIEW_OPS, MOVEMENT_OPS,
-    INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, MATMUL_OPS, RANDOM_OPS;
+extern const Family SCRIPT_OPS, LIST_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS, ACTIVATION_OPS, VIEW_OPS,
+    MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, MATMUL_OPS, RANDOM_OPS;
 
 #define FAMILY(variable, name, rows) const Family variable = {name, rows, LENGTH(rows)}
 
@@ -123,6 +123,7 @@ Value none_value(void);
 /* Widens to one of the four scalar types. */
 Value scalar_value(Expr value);
 Value integer_value(Graph *graph, int64_t value);
+Value boolean_value(Graph *graph, bool value);
 Value tensor_value(Tensor tensor);
 Value sequence_value(Job *job, ValueKind kind, int count, const Value *items);
 Value pair_value(Tensor first, Tensor second);

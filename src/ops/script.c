@@ -1,14 +1,5 @@
-/* TorchScript's own operations: arithmetic on scalars, lists, and questions about a tensor. */
-#include <inttypes.h>
-#include <string.h>
-
-#include "base/integer.h"
+/* TorchScript's own operations: arithmetic on scalars, and questions about a tensor. */
 #include "ops/op.h"
-
-static Value boolean_value(const Call *call, bool value)
-{
-    return scalar_value(literal_integer(call->graph, BOOL, value));
-}
 
 /* Python's arithmetic: int64 unless an operand is a float. */
 static DType scalar_type(const Call *call)
@@ -64,6 +55,18 @@ static Value bind_arithmetic(const Call *call)
                                    : (Complex){neg(a.re), neg(a.im)}};
 }
 
+static Value bind_logarithm(const Call *call)
+{
+    return scalar_value(divide(unary(LOG, scalar_at(call, 0, F64)), unary(LOG, scalar_at(call, 1, F64))));
+}
+
+static Value bind_divmod(const Call *call)
+{
+    Expr a = scalar_at(call, 0, scalar_type(call)), b = scalar_at(call, 1, scalar_type(call));
+    Value both[] = {scalar_value(floor_quotient(a, b)), scalar_value(floor_remainder(a, b))};
+    return sequence_value(call->job, VALUE_TUPLE, 2, both);
+}
+
 static Value bind_to_integer(const Call *call)
 {
     Expr value = scalar_at(call, 0, scalar_type(call));
@@ -91,94 +94,6 @@ static Value bind_not(const Call *call)
     return scalar_value(unary(NOT, scalar_at(call, 0, BOOL)));
 }
 
-/* Of None, strings and lists of ints. `detail` is the answer for equal operands. */
-static Value bind_same(const Call *call)
-{
-    const Value *a = &call->arguments[0], *b = &call->arguments[1];
-    bool same = a->kind == b->kind;
-    if (same && a->kind == VALUE_STRING) {
-        same = !strcmp(a->string, b->string);
-    } else if (same && a->kind == VALUE_SCALAR) {
-        same = pinned_real(a) == pinned_real(b);
-    } else if (same && strstr(call->op->operands, "int[]")) {
-        same = a->list->count == b->list->count;
-        for (int i = 0; same && i < a->list->count; i++)
-            same = pinned_integer(&a->list->items[i]) == pinned_integer(&b->list->items[i]);
-    } else if (same) {
-        same = a->tensor == b->tensor && a->list == b->list;
-    }
-    return boolean_value(call, same == (bool)call->op->detail);
-}
-
-static Value bind_length(const Call *call)
-{
-    return integer_value(call->graph, call->arguments[0].list->count);
-}
-
-static Value *item_at(const Call *call)
-{
-    const Values *list = call->arguments[0].list;
-    int64_t index = integer_at(call, 1);
-    if (index < -list->count || index >= list->count)
-        refuse(call, "index %" PRId64 " is out of range for %d items", index, list->count);
-    return &list->items[index < 0 ? index + list->count : index];
-}
-
-static Value bind_get_item(const Call *call)
-{
-    return *item_at(call);
-}
-
-/* A list or a tensor as exactly so many items. */
-static Value bind_unpack(const Call *call)
-{
-    const Tensor *tensor = tensor_at(call, 0);
-    int64_t count = !tensor ? call->arguments[0].list->count : tensor->shape.rank ? tensor->shape.sizes[0] : 0;
-    if (count != integer_at(call, 1))
-        refuse(call, "there are %" PRId64 " values to unpack, not %" PRId64, count, integer_at(call, 1));
-    return call->arguments[0];
-}
-
-static Value bind_set_item(const Call *call)
-{
-    *item_at(call) = call->arguments[2];
-    return call->arguments[0];
-}
-
-static Value bind_append(const Call *call)
-{
-    PUSH(call->job, *call->arguments[0].list, call->arguments[1]);
-    return call->arguments[0];
-}
-
-static Value bind_join(const Call *call)
-{
-    const Values *first = call->arguments[0].list, *second = call->arguments[call->count - 1].list;
-    Value joined = sequence_value(call->job, VALUE_LIST, first->count, first->items);
-    for (int i = 0; call->count > 1 && i < second->count; i++)
-        PUSH(call->job, *joined.list, second->items[i]);
-    return joined;
-}
-
-static Value bind_slice(const Call *call)
-{
-    const Values *list = call->arguments[0].list;
-    int64_t step = clamped(integer_at(call, 3), -INT32_MAX, INT32_MAX), ends[2] = {0, list->count};
-    if (!step)
-        refuse(call, "the step must not be zero");
-    if (step < 0)
-        ends[0] = list->count - 1, ends[1] = -1;
-    for (int i = 0; i < 2; i++) {
-        int64_t end = given(call, 1 + i) ? integer_at(call, 1 + i) : 0;
-        if (given(call, 1 + i))
-            ends[i] = clamped(end < 0 ? end + list->count : end, -(step < 0), list->count - (step < 0));
-    }
-    Value slice = sequence_value(call->job, VALUE_LIST, 0, NULL);
-    for (int64_t i = ends[0]; step > 0 ? i < ends[1] : i > ends[1]; i += step)
-        PUSH(call->job, *slice.list, list->items[i]);
-    return slice;
-}
-
 static Value bind_range_length(const Call *call)
 {
     Expr step = scalar_at(call, 2, I64), span = sub(scalar_at(call, 0, I64), scalar_at(call, 1, I64));
@@ -201,7 +116,10 @@ enum {
     IS_FLOATING,
     IS_COMPLEX,
     IS_CONTIGUOUS,
-    IS_CUDA
+    IS_CUDA,
+    IS_CPU,
+    ELEMENT_BYTES,
+    REQUIRES_GRAD
 };
 
 static Value bind_extents(const Call *call)
@@ -235,13 +153,17 @@ static Value bind_property(const Call *call)
     case DEVICE_OF:
         return (Value){VALUE_STRING, .string = call->on_gpu ? "cuda" : "cpu"};
     case IS_FLOATING:
-        return boolean_value(call, is_floating(tensor->dtype));
+        return boolean_value(call->graph, is_floating(tensor->dtype));
     case IS_COMPLEX:
-        return boolean_value(call, is_complex(tensor->dtype));
+        return boolean_value(call->graph, is_complex(tensor->dtype));
     case IS_CONTIGUOUS:
-        return boolean_value(call, tensor_is_contiguous(tensor));
+        return boolean_value(call->graph, tensor_is_contiguous(tensor));
+    case ELEMENT_BYTES:
+        return integer_value(call->graph, DTYPES[tensor->dtype].size);
+    case REQUIRES_GRAD:
+        return boolean_value(call->graph, false);
     default:
-        return boolean_value(call, call->on_gpu);
+        return boolean_value(call->graph, call->on_gpu == (call->op->detail == IS_CUDA));
     }
 }
 
@@ -280,6 +202,18 @@ static const Op OPS[] = {
     {"tan", ONE, REALS | TO_FLOAT, bind_scalar, .detail = TAN},
     {"tanh", ONE, REALS | TO_FLOAT, bind_scalar, .detail = TANH},
     {"erf", ONE, REALS | TO_FLOAT, bind_scalar, .detail = ERF},
+    {"expm1", ONE, REALS | TO_FLOAT, bind_scalar, .detail = EXPM1},
+    {"log1p", ONE, REALS | TO_FLOAT, bind_scalar, .detail = LOG1P},
+    {"log10", ONE, REALS | TO_FLOAT, bind_scalar, .detail = LOG10},
+    {"asin", ONE, REALS | TO_FLOAT, bind_scalar, .detail = ASIN},
+    {"acos", ONE, REALS | TO_FLOAT, bind_scalar, .detail = ACOS},
+    {"atan", ONE, REALS | TO_FLOAT, bind_scalar, .detail = ATAN},
+    {"sinh", ONE, REALS | TO_FLOAT, bind_scalar, .detail = SINH},
+    {"cosh", ONE, REALS | TO_FLOAT, bind_scalar, .detail = COSH},
+    {"erfc", ONE, REALS | TO_FLOAT, bind_scalar, .detail = ERFC},
+    {"atan2", TWO, REALS | TO_FLOAT, bind_scalar, .detail = ATAN2},
+    {"log", TWO, REALS | TO_FLOAT, bind_logarithm},
+    {"divmod", TWO, REALS, bind_divmod},
     {"fabs", ONE, REALS | TO_FLOAT, bind_scalar, .detail = ABS},
     {"floor", ONE, REALS, bind_to_integer, .detail = FLOOR},
     {"ceil", ONE, REALS, bind_to_integer, .detail = CEIL},
@@ -289,21 +223,6 @@ static const Op OPS[] = {
     {"Bool is_nonzero", "Operand a", REALS, bind_convert, .detail = BOOL},
     {"item ScalarImplicit _local_scalar_dense", "Tensor self", REALS, bind_item},
     {"prim::NumToTensor", ONE, ALL, bind_to_tensor},
-    {"__is__", "any a, any b", 0, bind_same, .detail = true},
-    {"__isnot__", "any a, any b", 0, bind_same, .detail = false},
-    {"eq", "str a, str b", 0, bind_same, .detail = true},
-    {"ne", "str a, str b", 0, bind_same, .detail = false},
-    {"eq", "int[] a, int[] b", 0, bind_same, .detail = true},
-    {"ne", "int[] a, int[] b", 0, bind_same, .detail = false},
-    {"len", "list a", 0, bind_length},
-    {"__getitem__ prim::TupleIndex", "list a, int index", 0, bind_get_item},
-    {"braze::unpack", "list a, int count", 0, bind_unpack},
-    {"braze::unpack", "Tensor self, int count", ALL, bind_unpack},
-    {"_set_item", "list a, int index, any item", 0, bind_set_item},
-    {"append", "list a, any item", 0, bind_append},
-    {"add", "list a, list b", 0, bind_join},
-    {"list", "list a", 0, bind_join},
-    {"slice", "list a, int? start=None, int? end=None, int step=1", 0, bind_slice},
     {"__range_length", "int start, int end, int step", 0, bind_range_length},
     {"__derive_index", "int index, int start, int step", 0, bind_derive_index},
     {"size sym_size prim::shape", "Tensor self, int? dim=None", ALL, bind_extents, .detail = SIZES},
@@ -314,9 +233,12 @@ static const Op OPS[] = {
     {"prim::dtype", "Tensor self", ALL, bind_property, .detail = DTYPE_OF},
     {"prim::device", "Tensor self", ALL, bind_property, .detail = DEVICE_OF},
     {"prim::is_cuda", "Tensor self", ALL, bind_property, .detail = IS_CUDA},
+    {"prim::is_cpu", "Tensor self", ALL, bind_property, .detail = IS_CPU},
+    {"prim::requires_grad", "Tensor self", ALL, bind_property, .detail = REQUIRES_GRAD},
+    {"element_size", "Tensor self", ALL, bind_property, .detail = ELEMENT_BYTES},
     {"is_floating_point", "Tensor self", ALL, bind_property, .detail = IS_FLOATING},
     {"is_complex", "Tensor self", ALL, bind_property, .detail = IS_COMPLEX},
     {"is_contiguous", "Tensor self", ALL, bind_property, .detail = IS_CONTIGUOUS},
 };
 
-FAMILY(SCRIPT_OPS, "Scalars and lists", OPS);
+FAMILY(SCRIPT_OPS, "Scalars", OPS);

@@ -7,8 +7,9 @@
 
 /* Scalar forms come first, so that a statement with no tensor gives a scalar. */
 static const Family *const FAMILIES[] = {
-    &SCRIPT_OPS,   &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS, &ACTIVATION_OPS, &VIEW_OPS,   &MOVEMENT_OPS,
-    &INDEXING_OPS, &FACTORY_OPS,    &REDUCTION_OPS,  &NORM_OPS, &LOSS_OPS,       &MATMUL_OPS, &RANDOM_OPS,
+    &SCRIPT_OPS,     &LIST_OPS, &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,
+    &ACTIVATION_OPS, &VIEW_OPS, &MOVEMENT_OPS,   &INDEXING_OPS,   &FACTORY_OPS,
+    &REDUCTION_OPS,  &NORM_OPS, &LOSS_OPS,       &MATMUL_OPS,     &RANDOM_OPS,
 };
 
 enum { MAX_OPERANDS = 12 };
@@ -232,6 +233,10 @@ static noreturn void refuse_operands(const Call *call, const OpChoice *choice)
 static Value write_back(const Call *call, const Value *result)
 {
     Tensor *self = call->arguments[0].tensor;
+    if (call->arguments[0].kind == VALUE_LIST && result->kind == VALUE_LIST) { /* += and *= */
+        *call->arguments[0].list = *result->list;
+        return call->arguments[0];
+    }
     if (!self || !result->tensor)
         fail(call->job, BZ_UNSUPPORTED, "this op has no in-place form");
     if (call->op->rules & IS_VIEW) {

@@ -21,6 +21,11 @@ Value integer_value(Graph *graph, int64_t value)
     return scalar_value(known_integer(graph, I64, value));
 }
 
+Value boolean_value(Graph *graph, bool value)
+{
+    return scalar_value(literal_integer(graph, BOOL, value));
+}
+
 Value tensor_value(Tensor tensor)
 {
     if (tensor.shape.rank > BZ_MAX_RANK)
