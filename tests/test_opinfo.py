@@ -17,6 +17,7 @@ from braze._torch.compiler import Options, compile_graph
 from braze._torch.nodes import foreign_reason, is_random, is_view, schema_of, tensors_of
 
 op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+common_utils = pytest.importorskip("torch.testing._internal.common_utils")
 DTYPES = [
     torch.float32,
     torch.bfloat16,
@@ -106,7 +107,8 @@ def compare(function, module, tensors):
             if not (ours.is_floating_point() or ours.is_complex()):
                 raise
             # Braze may differ from eager by being nearer the truth, or as far from it.
-            exact = function(*copies(tensors), widen=True)[index]
+            with common_utils.set_default_dtype(torch.float64):  # which integers promote to
+                exact = function(*copies(tensors), widen=True)[index]
             error = (theirs - exact).abs().nan_to_num(0, 0).max().item()
             epsilon = torch.finfo(ours.dtype).eps
             torch.testing.assert_close(

@@ -97,14 +97,13 @@ static void check_operand(const Call *call, const Value *value, Role role, DType
 static Value bound_in_range(const Call *call, int index, DType common)
 {
     Value bound = call->arguments[index];
-    if (bound.kind != VALUE_SCALAR || bound.dtype != I64 || DTYPES[common].category != INTEGER)
+    if (bound.kind != VALUE_SCALAR || (bound.dtype != I64 && bound.dtype != F64) || DTYPES[common].category != INTEGER)
         return bound;
     bool upper = index == 2 || call->op->detail == MIN;
-    Expr low = literal_integer(call->graph, I64, dtype_lowest_integer(common)), limit = bound.parts.re,
+    Expr low = literal_integer(call->graph, I64, dtype_lowest_integer(common)), limit = cast(bound.parts.re, I64),
          high = literal_integer(call->graph, I64, dtype_highest_integer(common));
     check(limit, upper ? less(limit, low) : less(high, limit), FAULT_OVERFLOW);
-    bound.parts.re = clamp(limit, low, high);
-    return bound;
+    return scalar_value(clamp(limit, low, high));
 }
 
 /* An operand passes through the promoted type, but for a scalar in floating arithmetic, which skips its rounding. */
