@@ -525,10 +525,8 @@ static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
 static bool is_streaming(const Plan *plan, const Group *group)
 {
     bool streaming = plan->machine->threaded && group->space.kept != NONE && group->passes == 1;
-    for (int i = 0; i < group->roots.count; i++) {
-        const Root *root = &plan->roots.items[group->roots.items[i]];
-        streaming = streaming && (root->reduces || root->domain != group->space.count);
-    }
+    for (int i = 0; i < group->roots.count; i++)
+        streaming = streaming && root_is_by_row(&plan->roots.items[group->roots.items[i]], &group->space);
     return streaming;
 }
 

@@ -27,8 +27,7 @@ static bool is_streamed(Lowering *lowering, const Root *root, FormId index, cons
         return false;
     int64_t run = form_pace(lowering->indices, stored_at(lowering, root, index), INNER).run;
     return common_divisor(spot->align, spot->constant) == lowering->lanes &&
-           (run ? run : lowering->schedule->extents[INNER]) >= SHORTEST_STREAM &&
-           outgrows_cache(lowering->plan, lowering->group);
+           (run ? run : lowering->schedule->extents[INNER]) >= SHORTEST_STREAM && lowering->group->outgrows_cache;
 }
 
 /* A plain store waits for its line, and holds up those behind it. */
@@ -89,7 +88,7 @@ void store_roots(Lowering *lowering, const Site *sites, int count, int pass, For
     Value *values = NEW(lowering->job, Value, count * group->roots.count);
     for (int k = 0; k < count * group->roots.count; k++) {
         const Root *root = root_at(lowering, k % group->roots.count);
-        bool by_row = root->reduces || root->domain != group->space.count;
+        bool by_row = root_is_by_row(root, &group->space);
         int due = by_row ? NONE : root_is_in_place(lowering->plan, root) ? group->passes - 1 : root->pass;
         bool stored = due == pass && root->buffer != NONE && !root_is_crosswise(lowering->plan, root);
         values[k] = stored ? evaluate(lowering, &sites[k / group->roots.count], root->node, index) : NONE;

@@ -43,7 +43,6 @@ typedef struct Facts {
     int load_bytes; /* for each element */
     int64_t grain;
     bool random, along_rows; /* the second: some operand is the same for every row */
-    bool far;                /* a CPU's operands come from memory; asking early for cached ones only costs time */
     double work;
 } Facts;
 
@@ -63,7 +62,7 @@ static void add_stream(Facts *facts, NodeId id, int buffer, FormId form, bool st
 
 static Facts gather_facts(Plan *plan, const Group *group)
 {
-    Facts facts = {plan, group, .widest = 4, .far = outgrows_cache(plan, group)};
+    Facts facts = {plan, group, .widest = 4};
     Interner seen = {0};
     for (int i = 0; i < group->roots.count; i++) {
         const Root *root = &plan->roots.items[group->roots.items[i]];
@@ -133,6 +132,12 @@ static int64_t unroll_for(const Facts *facts, int lanes, int bytes)
     return clamped(bytes / (lanes * (facts->load_bytes ? facts->load_bytes : 4)), 1, most);
 }
 
+/* On a CPU, asking early for what is cached only costs time. A general kernel is for no size in particular. */
+static bool is_worth_prefetching(const Facts *facts)
+{
+    return facts->group->outgrows_cache && !facts->plan->options.general;
+}
+
 /* How many vectors a CPU works on side by side. */
 static int64_t side_by_side(const Facts *facts)
 {
@@ -163,7 +168,7 @@ static Schedule pointwise(const Facts *facts)
     } else {
         schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes / side_by_side(facts));
-        schedule.prefetched = facts->far;
+        schedule.prefetched = is_worth_prefetching(facts);
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
     return schedule;
@@ -180,8 +185,10 @@ static bool has_rows(const Facts *facts)
 static Schedule row_by_row(const Facts *facts)
 {
     int64_t width = facts->grain, rows = facts->group->space.count / width, lanes = full_lanes(facts);
-    Schedule schedule = {
-        POINTWISE, {rows, width, 1}, {map_line(rows, width, 0), map_line(width, 1, 0)}, .prefetched = facts->far};
+    Schedule schedule = {POINTWISE,
+                         {rows, width, 1},
+                         {map_line(rows, width, 0), map_line(width, 1, 0)},
+                         .prefetched = is_worth_prefetching(facts)};
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
     schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes * 4);
@@ -271,7 +278,7 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
         schedule_wrap(&schedule, INNER, VECTOR, lanes);
         schedule_wrap(&schedule, INNER, SERIAL, CPU_TILE / lanes);
         schedule_wrap(&schedule, OUTER, SERIAL, CPU_TILE);
-        schedule.prefetched = facts->far;
+        schedule.prefetched = is_worth_prefetching(facts);
     }
     schedule_wrap(&schedule, INNER, BLOCK, 0);
     schedule_wrap(&schedule, OUTER, BLOCK, 0);
@@ -345,7 +352,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 12 : most_unroll;
     if (!threaded) {
         schedule->staged = facts->group->passes > 1;
-        schedule->prefetched = facts->far;
+        schedule->prefetched = is_worth_prefetching(facts);
         schedule_wrap(schedule, INNER, UNROLLED, schedule->extents[INNER] > TRIFLING_ROW ? side_by_side(facts) : 1);
         schedule_wrap(schedule, INNER, SERIAL, 0);
     } else if (is_brief(facts, schedule)) {
@@ -402,7 +409,7 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
     int lanes = usable_lanes(facts, flat, INNER, false);
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), threads = 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
-    schedule->prefetched = facts->plan->machine->threaded ? whole_rows : facts->far;
+    schedule->prefetched = facts->plan->machine->threaded ? whole_rows : is_worth_prefetching(facts);
     if (!facts->plan->machine->threaded) {
         schedule->staged = whole_rows;
         schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);

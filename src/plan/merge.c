@@ -122,8 +122,7 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
         return "its schedule cuts there";
     if (producer->reduces && graph_node(plan->graph, producer->node)->detail)
         return "the reduction is split, and every part must finish first";
-    bool made_by_row = producer->reduces || producer->domain != space->count,
-         used_by_row = user->domain != space->count;
+    bool made_by_row = root_is_by_row(producer, space), used_by_row = user->domain != space->count;
     if (made_by_row == used_by_row && edge->access->form == form_variable(indices, ROOT_VARIABLE, user->domain))
         return NULL;
     if (!space->whole_rows)

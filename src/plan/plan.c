@@ -2,6 +2,8 @@
 
 #include "base/integer.h"
 
+enum { CACHED_BYTES = 24 << 20 }; /* most of the cache that a group of CPU cores shares */
+
 FormId space_index(Plan *plan, const Space *space, FormId *row)
 {
     Indices *indices = &plan->indices;
@@ -39,12 +41,6 @@ int64_t group_traffic(const Plan *plan, const Group *group)
     return bytes;
 }
 
-bool outgrows_cache(const Plan *plan, const Group *group)
-{
-    const int64_t cached_bytes = 24 << 20; /* most of what a group of cores shares */
-    return !plan->machine->threaded && group_traffic(plan, group) > cached_bytes;
-}
-
 double group_time(const Plan *plan, const Group *group)
 {
     double time = 0;
@@ -63,6 +59,7 @@ void plan_graph(Plan *plan)
     merge_roots(plan);
     place_temporaries(plan);
     for (Group *group = plan->groups.items; group < END_OF(plan->groups); group++) {
+        group->outgrows_cache = !plan->machine->threaded && group_traffic(plan, group) > CACHED_BYTES;
         group->schedule = choose_schedule(plan, group);
         if (!plan->options.general)
             follow_directions(plan, group);

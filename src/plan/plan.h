@@ -57,6 +57,7 @@ typedef struct Group {
     IntList roots; /* producers first */
     Space space;
     int passes;
+    bool outgrows_cache; /* a CPU kernel moves so much that its first results leave the last cache */
     Schedule schedule;
 } Group;
 
@@ -84,8 +85,6 @@ void plan_graph(Plan *plan);
 
 /* The bytes that a group's kernel reads and writes, each counted once. */
 int64_t group_traffic(const Plan *plan, const Group *group);
-/* Whether a CPU kernel moves so much that its first results leave the last cache. Never on a GPU. */
-bool outgrows_cache(const Plan *plan, const Group *group);
 
 /* An estimate, in the time of moving one byte. */
 double group_time(const Plan *plan, const Group *group);
@@ -93,6 +92,12 @@ double group_time(const Plan *plan, const Group *group);
 static inline bool root_is_in_place(const Plan *plan, const Root *root)
 {
     return root->buffer != NONE && plan->graph->buffers.items[root->buffer].kind == BUFFER_INPUT;
+}
+
+/* Whether it has one value for each row of the space, not one for each element. */
+static inline bool root_is_by_row(const Root *root, const Space *space)
+{
+    return root->reduces || root->domain != space->count;
 }
 
 static inline bool root_is_crosswise(const Plan *plan, const Root *root)
