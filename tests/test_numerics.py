@@ -52,6 +52,7 @@ def test_bounds_beyond_an_integer_type(device):
     x = torch.arange(70, dtype=torch.uint8, device=device)
     got = braze.jit(lambda x, n: (x.clamp(-n, n), x.clamp_min(-1), x.clamp_max(256), x.hardtanh(-1.5, n / 1)))(x, 300)
     torch.testing.assert_close(got, (x,) * 4)
+    torch.testing.assert_close(braze.jit(lambda x, n: x.hardtanh(-1, n))(x, 300), x)
     assert braze.jit(lambda x: x.hardtanh(-1, 2.9))(x)[:4].tolist() == [0, 1, 2, 2]
     for function in (lambda x: x.clamp_max(-1), lambda x: x.clamp(256), lambda x: x.hardtanh(-3, -1)):
         with pytest.raises(braze.Error, match="overflow"):
