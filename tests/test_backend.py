@@ -216,7 +216,11 @@ def test_products_of_odd_sizes_are_padded():
     got, expected = compiled(lambda x: model(x), strict=True)(x), eager(x)
     torch.autograd.backward([got, expected], [torch.randn_like(got)] * 2)
     torch.testing.assert_close(
-        (got, model.weight.grad), (expected, eager.weight.grad), rtol=2e-2, atol=0.1, check_stride=True
+        (got, model.weight.grad, model.bias.grad),
+        (expected, eager.weight.grad, eager.bias.grad),
+        rtol=2e-2,
+        atol=0.1,
+        check_stride=True,
     )
     assert all(report.fused["aten.constant_pad_nd.default"] for report in braze.reports())
 
@@ -224,8 +228,9 @@ def test_products_of_odd_sizes_are_padded():
 def test_a_padded_operand_is_stored_once():
     with FakeTensorMode():
         x, y = (torch.empty(256, width, device="cuda", dtype=torch.bfloat16) for width in (1001, 256))
-        graph = make_fx(lambda x, y: x.sin().t() @ y)(x, y).graph
+        graph = make_fx(lambda x, y: ((sine := x.sin()).sum(0), sine.t() @ y))(x, y).graph
     pad_products(graph)
+    graph.lint()
     (sine,) = graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default)
     assert [user.target for user in sine.users] == [torch.ops.aten.constant_pad_nd.default]
 

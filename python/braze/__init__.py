@@ -6,7 +6,7 @@ Every op in docs/ops.md is a function here too (`braze.exp`, `braze.softmax`), f
 from collections.abc import Callable
 from typing import Any
 
-from . import _core, _ops
+from . import _core, _ops, _random
 from ._arrays import LIBRARIES, Spec, load_nvrtc
 from ._errors import Error
 from ._function import Function, Plan, load, parse
@@ -20,7 +20,7 @@ __all__ = [
 ]  # fmt: skip
 __version__ = _core.VERSION
 
-_core.setup(Error, LIBRARIES)
+_core.setup(Error, LIBRARIES, _random.DEFAULT._draws)
 
 
 def doctor() -> str:

@@ -45,6 +45,7 @@ class Library(NamedTuple):
     places: Mapping[int, Place]  # by GPU; -1 is the CPU
     exchange: object  # DLPack's table of C functions, or None
     vet: Callable[[Any], Any]  # gives an array for that table, a DLPack capsule, or a description
+    doubts: tuple[Callable[[Any], bool], ...] = ()  # with a table, only complex arrays and those in doubt are vetted
 
 
 def dtype_code(dtype: object) -> int:

@@ -34,32 +34,41 @@ class Plan:
             return None
 
 
-def _one_or_all(results: tuple[Any, ...]) -> Any:
-    return results[0] if len(results) == 1 else results
-
-
 class Compiled(NamedTuple):
+    """The extension reads the first two fields by position."""
+
     executable: _core.Handle
-    shape_results: Callable[[tuple[Any, ...]], Any] = _one_or_all
+    container: type | None = None  # of the results; with none, a single result stands alone
     places: Sequence[str] = ()  # in the user's source, by line of the program from 1
 
+    def locate(self, error: Error) -> Error:
+        if 0 < error.line <= len(self.places):
+            error.args = (f"{error}\n{self.places[error.line - 1]}",)
+            error.line = 0
+        return error
 
-class Function:
-    """A program that runs on arrays of NumPy, CuPy or PyTorch, and returns the same kind."""
+
+class Function(_core.Caller):
+    """A program that runs on arrays of NumPy, CuPy or PyTorch, and returns the same kind.
+
+    Beside the program's arguments, a call takes `random` (a Generator or a Random), `out` (an array for each result)
+    and `like` (an array whose library and device the results take).
+    """
 
     def __init__(self, compiled: Compiled | None) -> None:
         self._compiled = [compiled] if compiled else []
+        self._plain: dict[tuple[type, ...], Compiled] = {}  # for calls whose arguments are the inputs as they stand
 
     def _choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Compiled, tuple[Any, ...]]:
         """The program for these arguments, and its inputs."""
         if keywords:
             raise TypeError(f"a parsed program takes no argument {next(iter(keywords))!r}")
+        self._plain[(*map(type, arguments),)] = self._compiled[0]
         return self._compiled[0], arguments
 
-    def __call__(
+    def _call(
         self, *arguments: Any, random: Generator | Random = DEFAULT, out: Any = None, like: Any = None, **keywords: Any
     ) -> Any:
-        """`out`: an array for each result. `like`: an array whose library and device the results take."""
         compiled, inputs = self._choose(arguments, keywords)
         outputs = out if out is None or isinstance(out, tuple) else (*out,) if isinstance(out, list) else (out,)
         try:
@@ -67,8 +76,8 @@ class Function:
                 compiled.executable, inputs, like if like is None else place_like(like), random._draws, outputs
             )
         except Error as error:
-            raise _located(error, compiled) from None
-        return compiled.shape_results(results)
+            raise compiled.locate(error) from None
+        return compiled.container(results) if compiled.container else results[0] if len(results) == 1 else results
 
     def _asker(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[int], Any]:
         random, like = keywords.pop("random", DEFAULT), keywords.pop("like", None)
@@ -80,7 +89,7 @@ class Function:
                     compiled.executable, inputs, like if like is None else place_like(like), random._draws, question
                 )
             except Error as error:
-                raise _located(error, compiled) from None
+                raise compiled.locate(error) from None
 
         return ask
 
@@ -122,13 +131,6 @@ class Function:
     def kernel_count(self) -> int:
         """How many distinct kernels have been compiled or taken from the disk cache."""
         return sum(_core.kernel_count(compiled.executable) for compiled in self._compiled)
-
-
-def _located(error: Error, compiled: Compiled) -> Error:
-    if 0 < error.line <= len(compiled.places):
-        error.args = (f"{error}\n{compiled.places[error.line - 1]}",)
-        error.line = 0
-    return error
 
 
 def parse(

@@ -21,7 +21,7 @@ class Generator:
             raise ValueError(f"the kind must be 'philox' or 'mtgp32', not {kind!r}")
         self._kind = kind
         self._handle = _core.create_generator(secrets.randbits(64) if seed is None else seed, kind == "mtgp32")
-        self._draws: Draws = (self._handle, 0, NO_SHARD)
+        self._draws = self._handle
 
     @property
     def seed(self) -> int:

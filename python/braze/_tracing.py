@@ -91,14 +91,16 @@ def op_function(name: str) -> Callable[..., Any]:
     forms = _ops.forms_of(name)
     if not forms or name.startswith("__"):
         raise AttributeError(f"Braze has no op {name!r}")
-    takes_sizes = all(form.operands.count(",") == 1 and ", int[] " in form.operands for form in forms)
+    takes_sizes = name == "expand" or all(
+        form.operands.count(",") == 1 and ", int[] " in form.operands for form in forms
+    )
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         if (trace := _CURRENT.get()) is None:
             raise RuntimeError(f"braze.{name} can be called only inside a function under @braze.jit")
         if name == "view" and arguments[1:] and not (dtype_code(arguments[1]) or isinstance(arguments[1], _DType)):
             return op_function("_unsafe_view")(*arguments)  # the same op, without the form that takes a dtype
-        if takes_sizes and len(arguments) > 2:  # x.view(2, 3)
+        if takes_sizes and len(arguments) > 2 and not isinstance(arguments[1], list | tuple):  # x.view(2, 3)
             arguments = (arguments[0], arguments[1:])
         keywords = {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): value for key, value in keywords.items()}
         return trace.op(name, *_positional(name, arguments, keywords))
@@ -252,7 +254,6 @@ class _Traced(Function):
         functools.update_wrapper(self, function)
         self._function, self._options, self._signature = function, options, inspect.signature(function)
         self._traces: dict[Any, Compiled] = {}
-        self._plain: dict[tuple[type, ...], Compiled] = {}  # for calls whose arguments are all inputs
         if reserved := {"random", "out", "like"} & self._signature.parameters.keys():
             raise TypeError(f"a function under @braze.jit cannot have a parameter called {reserved.pop()!r}")
 
@@ -296,7 +297,7 @@ class _Traced(Function):
         for result in returned if several else [returned]:
             _core.add_output(trace.program, trace.number_of(result))
         compiled = Compiled(_core.compile(trace.program, self._options), places=trace.places)
-        return compiled._replace(shape_results=list if isinstance(returned, list) else tuple) if several else compiled
+        return compiled._replace(container=list if isinstance(returned, list) else tuple) if several else compiled
 
 
 @overload

@@ -17,7 +17,7 @@ typedef struct Managed {
     bz_tensor tensor;
 } Managed;
 
-enum { READ_ONLY = 1, COPIED = 2 };
+enum { READ_ONLY = 1, COPIED = 2, COMPLEX_CODE = BZ_COMPLEX64 & 0xff };
 
 static const Exchange *exchange_of(PyObject *library)
 {
@@ -86,14 +86,31 @@ static bool take_scalar(PyObject *object, bz_argument *argument)
     return !PyErr_Occurred();
 }
 
+/* Reads an array through the table alone, if none of the library's doubts holds and it is not complex. */
+static bool borrow_plain(PyObject *library, const Exchange *exchange, PyObject *array, bz_tensor *tensor)
+{
+    PyObject *doubts = PyTuple_GetItem(library, LIBRARY_DOUBTS);
+    bool plain = true;
+    for (Py_ssize_t i = 0; plain && i < PyTuple_Size(doubts); i++) {
+        PyObject *answer = PyObject_CallFunctionObjArgs(PyTuple_GetItem(doubts, i), array, NULL);
+        plain = answer == Py_False;
+        Py_XDECREF(answer);
+    }
+    return plain && !exchange->borrow(array, tensor) && (tensor->dtype & 0xff) != COMPLEX_CODE;
+}
+
 /* The library's `vet` gives what to read: the array again, a DLPack capsule, or a description. */
 static bool read_array(PyObject *library, Holder *holder, bz_tensor *tensor)
 {
+    const Exchange *exchange = exchange_of(library);
+    if (exchange && borrow_plain(library, exchange, holder->object, tensor)) {
+        holder->capsule = Py_NewRef(holder->object);
+        return true;
+    }
     PyObject *vet = PyTuple_GetItem(library, LIBRARY_VET);
-    holder->capsule = PyObject_CallFunctionObjArgs(vet, holder->object, NULL);
+    holder->capsule = PyErr_Occurred() ? NULL : PyObject_CallFunctionObjArgs(vet, holder->object, NULL);
     if (!holder->capsule)
         return false;
-    const Exchange *exchange = exchange_of(library);
     if (PyTuple_Check(holder->capsule)                       ? !from_description(holder->capsule, holder, tensor)
         : exchange && !PyCapsule_CheckExact(holder->capsule) ? exchange->borrow(holder->capsule, tensor)
                                                              : !from_capsule(holder, tensor))
@@ -108,12 +125,6 @@ static PyObject *library_of(PyObject *object)
     PyObject *library = PyObject_GetItem(libraries, (PyObject *)Py_TYPE(object));
     Py_XDECREF(library);
     return library;
-}
-
-bool take_array(PyObject *object, Holder *holder, bz_tensor *tensor)
-{
-    PyObject *library = library_of(holder->object = Py_NewRef(object));
-    return library && read_array(library, holder, tensor);
 }
 
 static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *argument, bool nested);
@@ -156,7 +167,7 @@ static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *ar
     return true;
 }
 
-void let_go(Holder *holder)
+static void let_go(Holder *holder)
 {
     for (size_t i = 0; i < holder->item_count; i++)
         let_go((Holder *)holder->memory + i);
@@ -164,6 +175,17 @@ void let_go(Holder *holder)
     Py_XDECREF(holder->capsule);
     if (holder->memory)
         PyMem_Free(holder->memory);
+}
+
+void *address_of(PyObject *array)
+{
+    PyObject *library = library_of(array);
+    const Exchange *exchange = library ? exchange_of(library) : NULL;
+    Holder holder = {Py_NewRef(array)};
+    bz_tensor tensor;
+    bool read = exchange ? !exchange->borrow(array, &tensor) : library && read_array(library, &holder, &tensor);
+    let_go(&holder);
+    return read && tensor.data ? (char *)tensor.data + tensor.byte_offset : NULL;
 }
 
 static bool take_tensor(Frame *frame, PyObject *object, size_t index)
@@ -175,13 +197,15 @@ static bool take_tensor(Frame *frame, PyObject *object, size_t index)
     return !PyErr_Occurred();
 }
 
-/* The source is a generator's capsule, a list of a seed and an offset, an array, or None. */
+/* A generator's capsule; or a tuple of a source, a layout and a shard. The source is such a capsule, a list of a seed
+ * and an offset, an array, or None. */
 static bool take_draws(Frame *frame, PyObject *draws)
 {
     bz_random *random = &frame->call.random;
-    PyObject *source;
-    long long words[5];
-    if (!PyArg_ParseTuple(draws, "OL(LLLL)", &source, &words[0], &words[1], &words[2], &words[3], &words[4]))
+    PyObject *source = draws;
+    long long words[5] = {0};
+    if (!PyCapsule_CheckExact(draws) &&
+        !PyArg_ParseTuple(draws, "OL(LLLL)", &source, &words[0], &words[1], &words[2], &words[3], &words[4]))
         return false;
     *random = (bz_random){.torch_threads = words[0], .shard = {words[1], words[2], words[3], words[4]}};
     if (PyCapsule_CheckExact(source)) {

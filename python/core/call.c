@@ -3,7 +3,7 @@
 
 typedef struct Allocations {
     PyObject *place;
-    PyObject *arrays;      /* by first result, or -1: an array, and whether it is that result as it stands */
+    PyObject *arrays;      /* a dict, by key_of */
     PyThreadState *thread; /* while the GIL is released */
 } Allocations;
 
@@ -26,6 +26,12 @@ static PyObject *dtype_at(PyObject *place, bz_dtype dtype)
     return own;
 }
 
+/* `result` is the first in the array, or -1. `exact`: the array is that result as it stands. */
+static PyObject *key_of(int32_t result, bool exact)
+{
+    return PyLong_FromLong(2L * result + exact);
+}
+
 static void *make_array(Allocations *allocations, const bz_allocation *wanted)
 {
     const bz_tensor bytes = {
@@ -36,15 +42,19 @@ static void *make_array(Allocations *allocations, const bz_allocation *wanted)
                                                     tuple_of(layout->sizes, layout->rank),
                                                     tuple_of(layout->strides, layout->rank), dtype)
                             : NULL;
-    PyObject *entry = array ? Py_BuildValue("NO", array, wanted->layout ? Py_True : Py_False) : NULL;
-    PyObject *key = entry ? PyLong_FromLong(wanted->result) : NULL;
-    Holder holder = {0};
-    bz_tensor made = {0};
-    bool kept = key && !PyDict_SetItem(allocations->arrays, key, entry) && take_array(array, &holder, &made);
-    let_go(&holder);
+    PyObject *key = array ? key_of(wanted->result, wanted->layout) : NULL;
+    void *memory = key && !PyDict_SetItem(allocations->arrays, key, array) ? address_of(array) : NULL;
     Py_XDECREF(key);
-    Py_XDECREF(entry);
-    return kept && made.data ? (char *)made.data + made.byte_offset : NULL;
+    Py_XDECREF(array);
+    return memory;
+}
+
+/* Borrowed; NULL if there is none. */
+static PyObject *array_at(PyObject *arrays, int32_t result, bool exact)
+{
+    PyObject *key = key_of(result, exact), *array = key ? PyDict_GetItem(arrays, key) : NULL;
+    Py_XDECREF(key);
+    return array;
 }
 
 static void *allocate(void *context, const bz_allocation *wanted)
@@ -120,13 +130,11 @@ static PyObject *result_at(const Frame *frame, const bz_results *results, size_t
         return Py_NewRef(frame->holders[frame->call.input_count + index].object);
     if (result->owner < 0)
         return input_result(frame, result);
-    PyObject *key = PyLong_FromLong(result->owner), *entry = key ? PyDict_GetItem(arrays, key) : NULL;
-    Py_XDECREF(key);
-    if (!entry)
-        return NULL;
-    if (result->owner == (int32_t)index && PyTuple_GetItem(entry, 1) == Py_True)
-        return Py_NewRef(PyTuple_GetItem(entry, 0));
-    return view_of(frame->place, PyTuple_GetItem(entry, 0), tensor, (Py_ssize_t)tensor->byte_offset);
+    PyObject *exact = array_at(arrays, result->owner, true);
+    if (exact && result->owner == (int32_t)index)
+        return Py_NewRef(exact);
+    PyObject *base = exact ? exact : array_at(arrays, result->owner, false);
+    return base ? view_of(frame->place, base, tensor, (Py_ssize_t)tensor->byte_offset) : NULL;
 }
 
 /* With no arrays, a tensor is its dtype, sizes and strides. */
@@ -199,19 +207,21 @@ static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *dr
     return tuple;
 }
 
-/* (executable, inputs, place, draws, outputs) */
-static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count)
+PyObject *run_executable(PyObject *capsule, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs)
 {
-    if (count != 5)
-        return PyErr_Format(PyExc_TypeError, "run takes 5 arguments");
-    bz_executable *executable = PyCapsule_GetPointer(given[0], EXECUTABLE);
+    bz_executable *executable = PyCapsule_GetPointer(capsule, EXECUTABLE);
     if (!executable)
         return NULL;
     Frame frame;
-    PyObject *results =
-        frame_open(&frame, given[1], given[2], given[3], given[4]) ? run_frame(executable, &frame, given[3]) : NULL;
+    PyObject *results = frame_open(&frame, inputs, place, draws, outputs) ? run_frame(executable, &frame, draws) : NULL;
     frame_close(&frame);
     return results;
+}
+
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count)
+{
+    return count == 5 ? run_executable(given[0], given[1], given[2], given[3], given[4])
+                      : PyErr_Format(PyExc_TypeError, "run takes 5 arguments");
 }
 
 enum { PREPARE = -1, INFER = -2 };

@@ -14,9 +14,10 @@
 /* What _core.setup was given. */
 extern PyObject *error_class; /* called with a message, a status and a line */
 extern PyObject *libraries;   /* maps the type of an array to its Library (_arrays.py) */
+extern PyObject *default_draws;
 
 /* The fields of _arrays.py's tuples. */
-enum { LIBRARY_PLACES, LIBRARY_EXCHANGE, LIBRARY_VET };
+enum { LIBRARY_PLACES, LIBRARY_EXCHANGE, LIBRARY_VET, LIBRARY_DOUBTS };
 enum { PLACE_TYPE, PLACE_INDEX, PLACE_DTYPES, PLACE_EMPTY, PLACE_VIEW, PLACE_STREAM, PLACE_CHANGED };
 
 /* Returns NULL. An exception that a callback raised stays. */
@@ -55,8 +56,17 @@ typedef struct Frame {
  * frame must be closed even if this fails. */
 bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
 void frame_close(Frame *frame);
-/* Reads one array. The holder starts zeroed, and must be let go even if this fails. */
-bool take_array(PyObject *object, Holder *holder, bz_tensor *tensor);
-void let_go(Holder *holder);
+/* Of an array that a Place has just made. */
+void *address_of(PyObject *array);
+
+/* ---- call.c ---- */
+
+/* Takes what frame_open does, and gives a tuple of results. */
+PyObject *run_executable(PyObject *capsule, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
+
+/* ---- caller.c ---- */
+
+/* Returns 0, or -1 with an exception. */
+int add_caller(PyObject *module);
 
 extern PyMethodDef PROGRAM_METHODS[], CALL_METHODS[], GENERATOR_METHODS[];

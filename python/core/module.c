@@ -1,7 +1,7 @@
 /* The module, its errors, and the functions that take no handle. */
 #include "core.h"
 
-PyObject *error_class, *libraries;
+PyObject *error_class, *libraries, *default_draws;
 
 static PyObject *decode(const char *text)
 {
@@ -33,10 +33,11 @@ PyObject *take_text(char *text, const bz_error *error)
 
 static PyObject *setup(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    if (!PyArg_ParseTuple(arguments, "OO", &error_class, &libraries))
+    if (!PyArg_ParseTuple(arguments, "OOO", &error_class, &libraries, &default_draws))
         return NULL;
     Py_INCREF(error_class);
     Py_INCREF(libraries);
+    Py_INCREF(default_draws);
     Py_RETURN_NONE;
 }
 
@@ -87,7 +88,7 @@ PyMODINIT_FUNC PyInit__core(void)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "braze._core", NULL, -1, methods};
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, PROGRAM_METHODS) || PyModule_AddFunctions(module, CALL_METHODS) ||
-                   PyModule_AddFunctions(module, GENERATOR_METHODS) ||
+                   PyModule_AddFunctions(module, GENERATOR_METHODS) || add_caller(module) ||
                    PyModule_AddObjectRef(module, "Handle", (PyObject *)&PyCapsule_Type) ||
                    PyModule_AddStringConstant(module, "VERSION", bz_version())))
         Py_CLEAR(module);

@@ -59,12 +59,29 @@ class _Padder:
         node.replace_all_uses_with(result)
         self.graph.erase_node(node)
 
+    def share_with_sum(self, total: Node) -> None:
+        """A bias's gradient sums the rows of an operand. From the padded copy, the operand need not be stored twice."""
+        source, axes, *rest = total.args
+        copies = [(extra, copy) for (node, extra), copy in self.padded.items() if node is source and len(extra) == 2]
+        if not copies or axes != [0]:
+            return
+        extra, padded = copies[0]
+        if total < padded:
+            total.prepend(padded)
+        with self.graph.inserting_before(total):
+            result = insert(self.graph, total.target, padded, axes, *rest, **total.kwargs)
+            result = insert(self.graph, aten.constant_pad_nd.default, result, [0, -extra[1]])
+        total.replace_all_uses_with(result)
+        self.graph.erase_node(total)
+
 
 def pad_products(graph: Graph) -> None:
     padder = _Padder(graph)
     for node in [node for node in graph.nodes if node.target in (aten.mm.default, aten.addmm.default)]:
         if value_of(node).is_cuda and value_of(node).dtype in (torch.float16, torch.bfloat16):
             padder.replace(node)
+    for node in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        padder.share_with_sum(node)
     for node in reversed(graph.nodes):  # an idle transpose would make a region store its operand unpadded as well
         if _is_transposed(node) and not node.users:
             graph.erase_node(node)

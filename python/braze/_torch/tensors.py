@@ -1,6 +1,7 @@
 """PyTorch as one of the array libraries."""
 
 import functools
+import operator
 from typing import Any
 
 import torch
@@ -45,7 +46,8 @@ def _place(number: int) -> Place:
     return Place(*gpu_or_cpu(number), dtypes, quick, _view, stream, torch.autograd.graph.increment_version)
 
 
-LIBRARY = Library(Lazy(_place), torch.Tensor.__dlpack_c_exchange_api__, _vet)
+_DOUBTS = (operator.attrgetter("requires_grad"), torch.Tensor.is_neg)
+LIBRARY = Library(Lazy(_place), torch.Tensor.__dlpack_c_exchange_api__, _vet, _DOUBTS)
 
 
 def place_of(device: torch.device) -> Place:
