@@ -36,6 +36,7 @@ class Place(NamedTuple):
     device_index: int
     dtypes: Mapping[int, Any]
     empty: Callable[[Sizes, Sizes, Any], Any]  # sizes, strides in elements, dtype
+    address: Callable[[Any], Any]  # of such an array: an int, or a DLPack capsule
     view: Callable[[Any, Sizes, Sizes, Any, int], Any]  # a base first, and last the bytes from its first element
     stream: Callable[[], int] = int
     changed: Callable[[Any], None] | None = None  # told of each array that a call wrote to
@@ -118,7 +119,7 @@ def _numpy_place(number: int) -> Place:
         interface["strides"] = tuple(_in_bytes(strides, dtype))
         return np.asarray(type("View", (), {"__array_interface__": interface, "base": base})())
 
-    return Place(CPU, 0, _dtypes_of(np), empty, view)
+    return Place(CPU, 0, _dtypes_of(np), empty, np.ndarray.__dlpack__, view)
 
 
 def _cupy_place(number: int) -> Place:
@@ -137,7 +138,7 @@ def _cupy_place(number: int) -> Place:
     def stream() -> int:
         return int(cupy.cuda.get_current_stream(number).ptr)
 
-    return Place(*gpu_or_cpu(number), _dtypes_of(cupy), empty, view, stream)
+    return Place(*gpu_or_cpu(number), _dtypes_of(cupy), empty, operator.attrgetter("data.ptr"), view, stream)
 
 
 def _spec_place(number: int) -> Place:

@@ -7,6 +7,7 @@ typedef struct Exchange {
     uint32_t major, minor;
     void *older, *allocate, *take_managed, *give_managed;
     int (*borrow)(void *object, bz_tensor *tensor);
+    int (*current_stream)(int32_t device_type, int32_t device_index, void **stream);
 } Exchange;
 
 /* DLManagedTensorVersioned */
@@ -119,12 +120,20 @@ static bool read_array(PyObject *library, Holder *holder, bz_tensor *tensor)
     return true;
 }
 
-/* Borrowed, since the mapping keeps it. None for what is no array. */
+PyObject *lazy_item(PyObject *lazy, PyObject *key)
+{
+    PyObject *item = PyDict_GetItemWithError(lazy, key);
+    if (item || PyErr_Occurred())
+        return item;
+    item = PyObject_GetItem(lazy, key);
+    Py_XDECREF(item);
+    return item;
+}
+
+/* None for what is no array. */
 static PyObject *library_of(PyObject *object)
 {
-    PyObject *library = PyObject_GetItem(libraries, (PyObject *)Py_TYPE(object));
-    Py_XDECREF(library);
-    return library;
+    return lazy_item(libraries, (PyObject *)Py_TYPE(object));
 }
 
 static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *argument, bool nested);
@@ -177,17 +186,6 @@ static void let_go(Holder *holder)
         PyMem_Free(holder->memory);
 }
 
-void *address_of(PyObject *array)
-{
-    PyObject *library = library_of(array);
-    const Exchange *exchange = library ? exchange_of(library) : NULL;
-    Holder holder = {Py_NewRef(array)};
-    bz_tensor tensor;
-    bool read = exchange ? !exchange->borrow(array, &tensor) : library && read_array(library, &holder, &tensor);
-    let_go(&holder);
-    return read && tensor.data ? (char *)tensor.data + tensor.byte_offset : NULL;
-}
-
 static bool take_tensor(Frame *frame, PyObject *object, size_t index)
 {
     if (!take(frame, object, &frame->holders[index], &frame->arguments[index], true))
@@ -228,14 +226,16 @@ static bool find_place(Frame *frame, PyObject *given)
         *device = (bz_device){(int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_TYPE)),
                               (int32_t)PyLong_AsLong(PyTuple_GetItem(given, PLACE_INDEX))};
     } else {
-        PyObject *library = frame->leader ? Py_NewRef(frame->leader) : PyObject_GetItem(libraries, Py_None);
+        PyObject *library = frame->leader ? frame->leader : lazy_item(libraries, Py_None);
         PyObject *number = library ? PyLong_FromLong(device->type == BZ_CPU ? -1 : device->index) : NULL;
-        frame->place = number ? PyObject_GetItem(PyTuple_GetItem(library, LIBRARY_PLACES), number) : NULL;
+        frame->place = number ? Py_XNewRef(lazy_item(PyTuple_GetItem(library, LIBRARY_PLACES), number)) : NULL;
         Py_XDECREF(number);
-        Py_XDECREF(library);
     }
     if (PyErr_Occurred() || device->type != BZ_CUDA)
         return !PyErr_Occurred();
+    const Exchange *exchange = given == Py_None && frame->leader ? exchange_of(frame->leader) : NULL;
+    if (exchange && exchange->current_stream)
+        return !exchange->current_stream(device->type, device->index, &frame->call.stream);
     PyObject *stream = PyObject_CallNoArgs(PyTuple_GetItem(frame->place, PLACE_STREAM));
     frame->call.stream = stream ? PyLong_AsVoidPtr(stream) : NULL;
     Py_XDECREF(stream);

@@ -1,9 +1,15 @@
 /* Calls. Results and temporaries are arrays of the caller's own library, made by its Place while the call runs. */
 #include "core.h"
 
+typedef struct Made {
+    PyObject *array; /* owned; NULL if there is none */
+    bool exact;      /* it is a result as it stands, not just its bytes */
+} Made;
+
 typedef struct Allocations {
     PyObject *place;
-    PyObject *arrays;      /* a dict, by key_of */
+    Made *made; /* the workspace, then one for each result that may be the first in its memory */
+    size_t count;
     PyThreadState *thread; /* while the GIL is released */
 } Allocations;
 
@@ -21,40 +27,54 @@ static PyObject *tuple_of(const int64_t *items, int count)
 static PyObject *dtype_at(PyObject *place, bz_dtype dtype)
 {
     PyObject *code = PyLong_FromUnsignedLong(dtype),
-             *own = code ? PyObject_GetItem(PyTuple_GetItem(place, PLACE_DTYPES), code) : NULL;
+             *own = code ? Py_XNewRef(lazy_item(PyTuple_GetItem(place, PLACE_DTYPES), code)) : NULL;
     Py_XDECREF(code);
     return own;
 }
 
-/* `result` is the first in the array, or -1. `exact`: the array is that result as it stands. */
-static PyObject *key_of(int32_t result, bool exact)
+/* NULL if memory ran out. */
+static Made *made_at(Allocations *allocations, int32_t result)
 {
-    return PyLong_FromLong(2L * result + exact);
+    size_t place = (size_t)(result + 1L), count = 2 * place + 2;
+    if (place < allocations->count)
+        return &allocations->made[place];
+    Made *grown = PyMem_Realloc(allocations->made, count * sizeof *grown);
+    if (!grown)
+        return NULL;
+    memset(grown + allocations->count, 0, (count - allocations->count) * sizeof *grown);
+    allocations->made = grown;
+    allocations->count = count;
+    return &grown[place];
+}
+
+static PyObject *empty_array(PyObject *place, const bz_tensor *layout)
+{
+    PyObject *dtype = dtype_at(place, layout->dtype), *sizes = dtype ? tuple_of(layout->sizes, layout->rank) : NULL;
+    PyObject *strides = sizes ? tuple_of(layout->strides, layout->rank) : NULL;
+    PyObject *array =
+        strides ? PyObject_CallFunctionObjArgs(PyTuple_GetItem(place, PLACE_EMPTY), sizes, strides, dtype, NULL) : NULL;
+    Py_XDECREF(strides);
+    Py_XDECREF(sizes);
+    Py_XDECREF(dtype);
+    return array;
 }
 
 static void *make_array(Allocations *allocations, const bz_allocation *wanted)
 {
     const bz_tensor bytes = {
         .rank = 1, .dtype = BZ_UINT8, .sizes = (int64_t[]){(int64_t)wanted->bytes}, .strides = (int64_t[]){1}};
-    const bz_tensor *layout = wanted->layout ? wanted->layout : &bytes;
-    PyObject *dtype = dtype_at(allocations->place, layout->dtype);
-    PyObject *array = dtype ? PyObject_CallFunction(PyTuple_GetItem(allocations->place, PLACE_EMPTY), "NNN",
-                                                    tuple_of(layout->sizes, layout->rank),
-                                                    tuple_of(layout->strides, layout->rank), dtype)
-                            : NULL;
-    PyObject *key = array ? key_of(wanted->result, wanted->layout) : NULL;
-    void *memory = key && !PyDict_SetItem(allocations->arrays, key, array) ? address_of(array) : NULL;
-    Py_XDECREF(key);
-    Py_XDECREF(array);
+    Made *made = made_at(allocations, wanted->result);
+    if (!made)
+        return PyErr_NoMemory();
+    *made = (Made){empty_array(allocations->place, wanted->layout ? wanted->layout : &bytes), wanted->layout};
+    PyObject *address = made->array ? PyObject_CallFunctionObjArgs(PyTuple_GetItem(allocations->place, PLACE_ADDRESS),
+                                                                   made->array, NULL)
+                                    : NULL;
+    const bz_tensor *tensor =
+        address && PyCapsule_CheckExact(address) ? PyCapsule_GetPointer(address, "dltensor") : NULL;
+    void *memory = tensor ? (char *)tensor->data + tensor->byte_offset : address ? PyLong_AsVoidPtr(address) : NULL;
+    Py_XDECREF(address);
     return memory;
-}
-
-/* Borrowed; NULL if there is none. */
-static PyObject *array_at(PyObject *arrays, int32_t result, bool exact)
-{
-    PyObject *key = key_of(result, exact), *array = key ? PyDict_GetItem(arrays, key) : NULL;
-    Py_XDECREF(key);
-    return array;
 }
 
 static void *allocate(void *context, const bz_allocation *wanted)
@@ -117,32 +137,31 @@ static PyObject *input_result(const Frame *frame, const bz_result *result)
     return same ? Py_NewRef(base) : view_of(frame->place, base, tensor, offset);
 }
 
-static PyObject *result_at(const Frame *frame, const bz_results *results, size_t index, PyObject *arrays)
+static PyObject *result_at(const Frame *frame, const bz_results *results, size_t index, const Allocations *allocations)
 {
     const bz_result *result = &results->items[index];
     const bz_tensor *tensor = &result->value.as.tensor;
     if (result->value.kind != BZ_TENSOR)
         return scalar_result(&result->value);
-    if (!arrays)
+    if (!allocations)
         return Py_BuildValue("INN", tensor->dtype, tuple_of(tensor->sizes, tensor->rank),
                              tuple_of(tensor->strides, tensor->rank));
     if (frame->call.output_count)
         return Py_NewRef(frame->holders[frame->call.input_count + index].object);
     if (result->owner < 0)
         return input_result(frame, result);
-    PyObject *exact = array_at(arrays, result->owner, true);
-    if (exact && result->owner == (int32_t)index)
-        return Py_NewRef(exact);
-    PyObject *base = exact ? exact : array_at(arrays, result->owner, false);
-    return base ? view_of(frame->place, base, tensor, (Py_ssize_t)tensor->byte_offset) : NULL;
+    const Made *made = &allocations->made[result->owner + 1];
+    if (made->exact && result->owner == (int32_t)index)
+        return Py_NewRef(made->array);
+    return view_of(frame->place, made->array, tensor, (Py_ssize_t)tensor->byte_offset);
 }
 
-/* With no arrays, a tensor is its dtype, sizes and strides. */
-static PyObject *results_of(const Frame *frame, const bz_results *results, PyObject *arrays)
+/* With no allocations, a tensor is its dtype, sizes and strides. */
+static PyObject *results_of(const Frame *frame, const bz_results *results, const Allocations *allocations)
 {
     PyObject *tuple = PyTuple_New((Py_ssize_t)results->count);
     for (size_t i = 0; tuple && i < results->count; i++) {
-        PyObject *item = result_at(frame, results, i, arrays);
+        PyObject *item = result_at(frame, results, i, allocations);
         if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item))
             Py_CLEAR(tuple);
     }
@@ -189,9 +208,7 @@ static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *dr
 {
     if (frame->read_only && !check_writes(executable, frame))
         return NULL;
-    Allocations allocations = {frame->place, PyDict_New()};
-    if (!allocations.arrays)
-        return NULL;
+    Allocations allocations = {frame->place};
     bz_error error;
     bz_results *results;
     frame->call.allocator = &(bz_allocator){allocate, release, &allocations};
@@ -200,10 +217,12 @@ static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *dr
     PyEval_RestoreThread(allocations.thread);
     frame->call.allocator = NULL;
     PyObject *tuple = status || PyErr_Occurred()        ? raise_error(&error)
-                      : announce(frame, results, draws) ? results_of(frame, results, allocations.arrays)
+                      : announce(frame, results, draws) ? results_of(frame, results, &allocations)
                                                         : NULL;
     bz_results_free(results);
-    Py_DECREF(allocations.arrays);
+    for (size_t i = 0; i < allocations.count; i++)
+        Py_XDECREF(allocations.made[i].array);
+    PyMem_Free(allocations.made);
     return tuple;
 }
 

@@ -1,5 +1,5 @@
-/* Caller, the base of Function (_function.py). A call with no keywords, whose arguments' types are in the dict `_plain`,
- * runs no Python code. Any other goes to the method `_call`. */
+/* Caller, the base of Function (_function.py). A call with no keywords, whose arguments' types are in the dict
+ * `_plain`, runs no Python code. Any other goes to the method `_call`. */
 #include "core.h"
 
 /* The fields of Compiled. */

@@ -18,7 +18,7 @@ extern PyObject *default_draws;
 
 /* The fields of _arrays.py's tuples. */
 enum { LIBRARY_PLACES, LIBRARY_EXCHANGE, LIBRARY_VET, LIBRARY_DOUBTS };
-enum { PLACE_TYPE, PLACE_INDEX, PLACE_DTYPES, PLACE_EMPTY, PLACE_VIEW, PLACE_STREAM, PLACE_CHANGED };
+enum { PLACE_TYPE, PLACE_INDEX, PLACE_DTYPES, PLACE_EMPTY, PLACE_ADDRESS, PLACE_VIEW, PLACE_STREAM, PLACE_CHANGED };
 
 /* Returns NULL. An exception that a callback raised stays. */
 PyObject *raise_error(const bz_error *error);
@@ -56,8 +56,8 @@ typedef struct Frame {
  * frame must be closed even if this fails. */
 bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
 void frame_close(Frame *frame);
-/* Of an array that a Place has just made. */
-void *address_of(PyObject *array);
+/* Of a Lazy (_arrays.py). Borrowed, since that keeps it. */
+PyObject *lazy_item(PyObject *lazy, PyObject *key);
 
 /* ---- call.c ---- */
 

@@ -61,3 +61,9 @@ static inline int64_t ceil_power_of_two(int64_t value)
 {
     return (int64_t)1 << ceil_log2(value);
 }
+
+/* For qsort, on ints that are not negative. */
+static inline int compare_indices(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}

@@ -57,6 +57,7 @@ static bool describe_named(const char *name, Machine *machine)
         *machine = (Machine){.vector_bytes = 16 << i,
                              .processors = 16,
                              .cluster = 1,
+                             .wide_cluster = 1,
                              .scratch_bytes = 2 << 20,
                              .launch_time = 2e4,
                              .instruction_time = 0.15,

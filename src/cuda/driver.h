@@ -17,10 +17,11 @@ enum {
 };
 
 enum {
-    DYNAMIC_SHARED_BYTES = 8, /* CUfunction_attribute */
-    RELEASE_THRESHOLD = 4,    /* CUmemPool_attribute */
-    RELAXED_CAPTURE = 2,      /* CUstreamCaptureMode */
-    PORTABLE_AND_MAPPED = 3   /* cuMemHostAlloc */
+    DYNAMIC_SHARED_BYTES = 8,  /* CUfunction_attribute */
+    WIDE_CLUSTER_ALLOWED = 14, /* likewise */
+    RELEASE_THRESHOLD = 4,     /* CUmemPool_attribute */
+    RELAXED_CAPTURE = 2,       /* CUstreamCaptureMode */
+    PORTABLE_AND_MAPPED = 3    /* cuMemHostAlloc */
 };
 
 /* CUmemPoolProps */

@@ -7,7 +7,12 @@
 #include "cuda/cuda.h"
 #include "cuda/driver.h"
 
-enum { OLDEST_CAPABILITY = 8, PORTABLE_CLUSTER = 8 };
+enum {
+    OLDEST_CAPABILITY = 8,
+    PORTABLE_CLUSTER = 8,
+    WIDE_CLUSTER = 16,
+    HOPPER_GROUPS = 8 /* of multiprocessors; a cluster lies within one */
+};
 
 typedef struct Code {
     void *library, *kernel;
@@ -46,6 +51,7 @@ static bool describe_named(const char *name, Machine *machine)
                          .vector_bytes = 16,
                          .processors = 132,
                          .cluster = generation >= 90 ? PORTABLE_CLUSTER : 1,
+                         .wide_cluster = generation >= 90 ? PORTABLE_CLUSTER : 1,
                          .scratch_bytes = shared_kilobytes << 10,
                          .resident_threads = 132L * 2048,
                          .launch_time = 2e6,
@@ -63,6 +69,9 @@ static Machine describe(int device)
     machine.generation = 10 * attribute(device, MAJOR_CAPABILITY, 9) + attribute(device, MINOR_CAPABILITY, 0);
     machine.processors = attribute(device, MULTIPROCESSORS, machine.processors);
     machine.cluster = attribute(device, CLUSTER_LAUNCH, true) ? PORTABLE_CLUSTER : 1;
+    bool wide =
+        machine.generation == 90 && machine.cluster > 1 && machine.processors > HOPPER_GROUPS * (WIDE_CLUSTER - 1);
+    machine.wide_cluster = wide ? WIDE_CLUSTER : machine.cluster;
     machine.scratch_bytes = attribute(device, MOST_SHARED_MEMORY, (int)machine.scratch_bytes);
     machine.resident_threads = (int64_t)machine.processors * attribute(device, THREADS_PER_MULTIPROCESSOR, 2048);
     snprintf(machine.name, sizeof machine.name, "sm_%d", machine.generation);
@@ -148,6 +157,8 @@ static bz_status load(const Queue *queue, const Source *source, Bytes image, voi
     result = result ? result
                     : driver->cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, (int)source->machine->scratch_bytes,
                                                    code->kernel, queue->device);
+    if (!result && source->shape.cluster > PORTABLE_CLUSTER)
+        result = driver->cuKernelSetAttribute(WIDE_CLUSTER_ALLOWED, true, code->kernel, queue->device);
     set_capture_mode(mode);
     if (result)
         unload(code);

@@ -113,15 +113,21 @@ DEVICE void barrier()
 
 /* Blocks share only their shared memory. The plain barrier also waits until each store has reached the whole GPU. */
 #ifdef __CUDA_ARCH__
-DEVICE void cluster_barrier()
+DEVICE void cluster_arrive()
 {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-    asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed.aligned;"
-                 "barrier.cluster.wait.aligned;" ::
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed.aligned;" ::
                      : "memory");
 #else
-    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
 #endif
+}
+#endif
+
+#ifdef __CUDA_ARCH__
+DEVICE void cluster_wait()
+{
+    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 #endif
 

@@ -135,8 +135,9 @@ template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
     return raw;
 }
 
-/* Loads the aligned pieces that hold the vector, and shifts it down. */
-template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index length, flag aligned)
+/* Loads the aligned pieces that hold the vector, and shifts it down. A piece that holds none of the buffer, which has
+ * `length` elements, or (INSIDE) none of the vector, gives way to one that does. */
+template <bool INSIDE, typename T> DEVICE auto load_pieces(T *pointer, index at, flag aligned, index length)
 {
     auto raw = raw_of(pointer);
     constexpr int PIECE = raw.PIECE < 4 ? 4 : raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
@@ -145,7 +146,11 @@ template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index leng
     UNROLL for (int done = 0; done < 4 * WORDS; done += PIECE)
     {
         index start = at + before - (index)(shift / sizeof(T)) + (index)(done / sizeof(T));
-        move_in<PIECE>(words + done / 4, pointer - before + ((uindex)start < (uindex)(length + before) ? start : 0));
+        if (!INSIDE)
+            start = (uindex)start < (uindex)(length + before) ? start : 0;
+        else if (done >= raw.BYTES)
+            start = (at + before + LANES - 1) & -(index)(PIECE / sizeof(T));
+        move_in<PIECE>(words + done / 4, pointer - before + start);
     }
     UNROLL for (int step = 2; step; step /= 2)
     {
@@ -156,6 +161,10 @@ template <typename T> DEVICE auto load_anywhere(T *pointer, index at, index leng
         sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * shift) : words[i];
     return raw;
 }
+
+#define load_shifted(pointer, at, aligned) load_pieces<true>(pointer, at, aligned, 0)
+
+#define load_anywhere load_pieces<false>
 
 template <typename T> DEVICE T fetch(T *address)
 {

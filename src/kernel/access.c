@@ -76,8 +76,11 @@ static Value read(Lowering *lowering, const Memory *memory, Opcode opcode, Value
                                : size == 8 ? I64
                                            : I32,
                                (uint8_t)size, .serial = memory->ordered};
-    Value aligned = opcode == OP_LOAD_ANYWHERE ? kernel_integer(lowering->kernel, FLAG, memory->aligned) : NONE;
-    Value loaded = kernel_add(lowering->kernel, instruction, (Value[]){memory->pointer, index, length, aligned, NONE});
+    bool shifts = opcode == OP_LOAD_SHIFTED || opcode == OP_LOAD_ANYWHERE;
+    Value aligned = shifts ? kernel_integer(lowering->kernel, FLAG, memory->aligned) : NONE;
+    Value loaded =
+        kernel_add(lowering->kernel, instruction,
+                   (Value[]){memory->pointer, index, shifts ? aligned : length, shifts ? length : NONE, NONE});
     return (raw ? kernel_unpack : kernel_decode)(lowering->kernel, loaded, memory->dtype);
 }
 
@@ -106,29 +109,37 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
     Value vectors[2] = {NONE, NONE};
     for (int i = 0; i <= reach / lanes; i++) {
         bool inside = !ragged && spot_is_run(lowering, spot);
-        Opcode opcode = !is_aligned(lowering, memory, spot) ? OP_LOAD_ANYWHERE : inside ? OP_LOAD : OP_LOAD_PART;
+        Opcode opcode = !is_aligned(lowering, memory, spot) ? (inside ? OP_LOAD_SHIFTED : OP_LOAD_ANYWHERE)
+                        : inside                            ? OP_LOAD
+                                                            : OP_LOAD_PART;
         Value start =
             kernel_apply(kernel, ADD, spot_start(lowering, spot), index_constant(lowering, (int64_t)i * lanes));
-        vectors[i] = read(lowering, memory, opcode, start, opcode == OP_LOAD ? NONE : length_of(lowering, memory));
+        vectors[i] = read(lowering, memory, opcode, start, inside ? NONE : length_of(lowering, memory));
     }
     return kernel_shuffle(kernel, vectors[0], vectors[reach / lanes], &spot->table);
 }
 
 /* On a CPU a stray prefetch is harmless. */
-void prefetch_streams(Lowering *lowering, const Site *site, int axis, int64_t steps)
+void prefetch_streams(Lowering *lowering, const Site *sites, int count, int axis, int64_t steps)
 {
     Kernel *kernel = lowering->kernel;
-    for (int i = 0; i < lowering->streams.count; i++) {
-        Stream *stream = &lowering->streams.items[i];
-        int64_t distance = form_pace(lowering->indices, stream->form, axis).stride * steps;
-        if (!distance || (lowering->gatherers.count && stream->pass != site->pass))
-            continue;
-        Spot spot = spot_of(lowering, site, stream->form);
-        Value index = kernel_apply(kernel, ADD, spot_start(lowering, &spot),
-                                   index_argument(lowering, FOR_COEFFICIENT, NONE, i, distance));
-        ORDERED(kernel, OP_PREFETCH, VOID, 0, stream->memory.pointer,
-                kept_inside(lowering, &stream->memory, index, lowering->threaded));
+    Place here = kernel_move(kernel, sites->place);
+    for (const Site *site = sites; site < sites + count; site++) {
+        for (int i = 0; i < lowering->streams.count; i++) {
+            Stream *stream = &lowering->streams.items[i];
+            int64_t stride = form_pace(lowering->indices, stream->form, axis).stride;
+            if (!stride || (lowering->gatherers.count && stream->pass != site->pass))
+                continue;
+            Spot spot = spot_of(lowering, site, stream->form);
+            Value index = spot_start(lowering, &spot);
+            if (steps)
+                index = kernel_apply(kernel, ADD, index,
+                                     index_argument(lowering, FOR_COEFFICIENT, NONE, i, stride * steps));
+            ORDERED(kernel, OP_PREFETCH, VOID, 0, stream->memory.pointer,
+                    kept_inside(lowering, &stream->memory, index, lowering->threaded));
+        }
     }
+    kernel_move(kernel, here);
 }
 
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value)

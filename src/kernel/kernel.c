@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integer.h"
+
 static int depth_of(const Kernel *kernel, Value scope)
 {
     return scope == NONE ? 0 : kernel->notes.items[scope].depth + 1;
@@ -217,6 +219,39 @@ void kernel_close(Kernel *kernel)
     kernel_tick(kernel);
 }
 
+Place kernel_move(Kernel *kernel, Place place)
+{
+    Place before = {kernel->scope, kernel->time};
+    kernel->scope = place.scope;
+    kernel->time = place.time;
+    return before;
+}
+
+static bool is_load(const Instruction *instruction)
+{
+    return instruction->opcode >= OP_LOAD && instruction->opcode <= OP_GATHER;
+}
+
+void kernel_hasten_loads(Kernel *kernel, Value first, int time)
+{
+    int count = kernel->notes.count;
+    bool *held = NEW(kernel->job, bool, count), *moves = NEW(kernel->job, bool, count);
+    for (Value value = 0; value < count; value++) {
+        const Instruction *instruction = kernel_at(kernel, value);
+        held[value] = instruction->serial && kernel->notes.items[value].time >= time;
+        for (int i = 0; i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
+            held[value] = held[value] || held[instruction->operands[i]];
+    }
+    for (Value value = count - 1; value >= 0; value--) {
+        const Instruction *instruction = kernel_at(kernel, value);
+        if (!moves[value] && (value < first || held[value] || !is_load(instruction)))
+            continue;
+        kernel->notes.items[value].time = (int)smaller(kernel->notes.items[value].time, time);
+        for (int i = 0; i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
+            moves[instruction->operands[i]] = true;
+    }
+}
+
 const void *kernel_key(const Kernel *kernel, int32_t device, size_t *size)
 {
     const Interner *parts[] = {&kernel->instructions, &kernel->tables};
@@ -255,7 +290,7 @@ IntList *kernel_order(const Kernel *kernel)
         for (int i = 0; i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
             turn->held = turn->held ||
                          (turns[instruction->operands[i]].held && turns[instruction->operands[i]].time == turn->time);
-        turn->early = !turn->held && instruction->opcode >= OP_LOAD && instruction->opcode <= OP_GATHER;
+        turn->early = !turn->held && is_load(instruction);
     }
     for (Value value = count - 1; value >= 0; value--) {
         const Instruction *instruction = kernel_at(kernel, value);

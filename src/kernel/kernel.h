@@ -41,7 +41,8 @@ typedef enum Opcode {
     OP_READ,          /* variable */
     OP_LOAD,          /* pointer, index: aligned, and wholly inside the buffer */
     OP_LOAD_PART,     /* pointer, index, the buffer's length: aligned; lanes outside it are not touched */
-    OP_LOAD_ANYWHERE, /* the same, not aligned; then a flag: the buffer itself is */
+    OP_LOAD_SHIFTED,  /* pointer, index, whether the buffer is aligned: wholly inside it, but not aligned */
+    OP_LOAD_ANYWHERE, /* the same, then the buffer's length: neither */
     OP_LOAD_ONE,      /* pointer, index: gives bits */
     OP_GATHER,        /* pointer, indices: gives bits */
     OP_LOAD_REMOTE,   /* scratch pointer, index, block of the cluster: gives bits */
@@ -60,7 +61,8 @@ typedef enum Opcode {
     OP_FOLD,          /* value; variant: the primitive that joins its lanes */
     OP_EXCHANGE,      /* value, distance: from the thread whose number differs by that bit */
     OP_BARRIER,
-    OP_CLUSTER_BARRIER,
+    OP_CLUSTER_ARRIVE, /* a barrier of the cluster, in two halves */
+    OP_CLUSTER_WAIT,
     OP_TRANSPOSE,   /* to, from, rows, columns */
     OP_PHILOX,      /* seed, counter, block, subsequence, blocks for each subsequence: consecutive words */
     OP_PHILOX_WORD, /* seed, counter, block, subsequence, word */
@@ -107,6 +109,12 @@ typedef struct KernelShape {
     int32_t contract;   /* the compiler may fuse a product into a sum */
     int32_t streaming;  /* a GPU's caches may drop first what it reads */
 } KernelShape;
+
+/* Where instructions are added. */
+typedef struct Place {
+    Value scope;
+    int time;
+} Place;
 
 typedef struct Kernel {
     Job *job;
@@ -169,6 +177,11 @@ Value kernel_open(Kernel *kernel, Opcode opcode, Value trips);
 void kernel_close(Kernel *kernel);
 /* What is added from now on runs after all that was added before. */
 void kernel_tick(Kernel *kernel);
+
+/* Goes back to an earlier place, or forward again. Gives the place that it left. */
+Place kernel_move(Kernel *kernel, Place place);
+/* Moves the loads from `first` on back to `time`, if they wait for nothing ordered since then. */
+void kernel_hasten_loads(Kernel *kernel, Value first, int time);
 
 /* Bytes that are equal for two kernels only if one compiled kernel serves both. */
 const void *kernel_key(const Kernel *kernel, int32_t device, size_t *size);

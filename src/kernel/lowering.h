@@ -1,4 +1,4 @@
-/* The state of one lowering, shared by its parts: the loops (nest.c), reductions (reduce.c), the values of nodes
+/* The state of one lowering, shared by its parts: the loops (nest.h), reductions (reduce.c), the values of nodes
  * (value.c), indices (spot.c), memory (access.c), results (store.c) and what waits in scratch memory (stage.c).
  *
  * No load is predicated. A thread past the end of an axis works on the axis's first position instead, and only its
@@ -28,8 +28,8 @@ typedef struct Site {
     Value low, high; /* the valid lanes, none if the flag is false; NONE unless ragged */
     int row;         /* which of the instances along OUTER it belongs to */
     int pass;
-    Value scope; /* with `time`, where its instructions go */
-    int time;
+    bool off_phase;             /* in a phased row, but not where its vectors start */
+    Place place;                /* where its instructions go */
     Value local[AXIS_COUNT];    /* the position within the block */
     Value slot;                 /* its place among a staged value's elements */
     const struct Site *earlier; /* the same instance in the pass before */
@@ -80,8 +80,7 @@ typedef struct Lowering {
     int64_t slots;        /* elements of a value that is staged between passes */
     LIST(Site) gatherers; /* a tile's first step, whose lanes run along OUTER */
     int64_t tile[2];      /* its extents along OUTER and INNER */
-    Value tile_scope;     /* with `tile_time`, the place between its two steps */
-    int tile_time;
+    Place between_steps;
 } Lowering;
 
 static inline const Root *root_at(const Lowering *lowering, int position)
@@ -139,8 +138,8 @@ Memory scratch_memory(Lowering *lowering, DType dtype, int64_t count, bool optio
 /* In these a NULL site has every lane valid. */
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot);
 void store_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value value);
-/* Requests what the site will load so many steps further along an axis. */
-void prefetch_streams(Lowering *lowering, const Site *site, int axis, int64_t steps);
+/* Requests what the sites will load so many steps further along an axis. */
+void prefetch_streams(Lowering *lowering, const Site *sites, int count, int axis, int64_t steps);
 /* Stores `even` at the spot, whose lanes lie two apart, and `odd` between. */
 void store_pair(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot, Value even, Value odd);
 /* The value where the site is valid, and `other` elsewhere. */
@@ -162,8 +161,6 @@ Known *known_at(Lowering *lowering, const Site *site, NodeId node, FormId form);
 
 /* The value from scratch memory, where an earlier step is made to leave it; NONE if it should not be staged. */
 Value staged_value(Lowering *lowering, const Site *site, NodeId node, FormId form);
-/* In both steps, once the sites of the second have been evaluated. */
-void prefetch_next_tile(Lowering *lowering, const Site *sites, int count);
 
 /* ---- reduce.c ---- */
 

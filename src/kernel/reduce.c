@@ -108,30 +108,45 @@ static Spot mailbox(Lowering *lowering, const Total *total, Value thread)
     return spot;
 }
 
-static Memory *post(Lowering *lowering, const Total *totals, int count, Opcode barrier)
+static void meet(Kernel *kernel, bool cluster)
+{
+    ORDERED(kernel, cluster ? OP_CLUSTER_ARRIVE : OP_BARRIER, VOID, 0, NONE);
+    if (cluster)
+        ORDERED(kernel, OP_CLUSTER_WAIT, VOID, 0, NONE);
+}
+
+/* Room for the totals of the first `threads` threads. */
+static Memory *boxes_for(Lowering *lowering, const Total *totals, int count, int64_t threads)
 {
     Kernel *kernel = lowering->kernel;
     Memory *boxes = NEW(lowering->job, Memory, count);
-    for (int i = 0; i < count; i++) {
-        int64_t lanes = has_lanes(kernel, totals[i].value) ? lowering->lanes : 1;
-        boxes[i] =
-            scratch_memory(lowering, (DType)type_at(kernel, totals[i].value), lanes * kernel->shape.threads, false);
-        Spot own = mailbox(lowering, &totals[i], PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
-        store_at(lowering, NULL, &boxes[i], &own, totals[i].value);
-    }
-    ORDERED(kernel, barrier, VOID, 0, NONE);
+    for (int i = 0; i < count; i++)
+        boxes[i] = scratch_memory(
+            lowering, (DType)type_at(kernel, totals[i].value),
+            has_lanes(kernel, totals[i].value) ? (int64_t)lowering->lanes * kernel->shape.threads : threads, false);
     return boxes;
 }
 
-/* The threads `stride` apart, `extent` of them. */
-static void across_threads(Lowering *lowering, Total *totals, int count, int64_t stride, int64_t extent)
+/* `site` is NULL for every thread. */
+static void post(Lowering *lowering, const Site *site, const Memory *boxes, const Total *totals, int count)
+{
+    for (int i = 0; i < count; i++) {
+        Spot own = mailbox(lowering, &totals[i], PURE(lowering->kernel, OP_THREAD, INDEX, 0, 0, NONE));
+        store_at(lowering, site, &boxes[i], &own, totals[i].value);
+    }
+}
+
+/* The threads `stride` apart, `extent` of them. Gives the boxes that it used, if any. */
+static const Memory *across_threads(Lowering *lowering, Total *totals, int count, int64_t stride, int64_t extent)
 {
     Kernel *kernel = lowering->kernel;
     for (int i = 0; i < count; i++)
         butterfly(lowering, &totals[i], stride, stride * extent);
     if (stride * extent <= WARP)
-        return;
-    const Memory *boxes = post(lowering, totals, count, OP_BARRIER);
+        return NULL;
+    const Memory *boxes = boxes_for(lowering, totals, count, kernel->shape.threads);
+    post(lowering, NULL, boxes, totals, count);
+    meet(kernel, false);
     int64_t apart = larger(stride, WARP), warps = stride * extent / apart;
     Value thread = PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE);
     Value leader = kernel_apply(kernel, AND, thread, index_constant(lowering, ~(stride * (extent - 1))));
@@ -150,24 +165,35 @@ static void across_threads(Lowering *lowering, Total *totals, int count, int64_t
         totals[i].value = joined;
         butterfly(lowering, &totals[i], stride, shares ? stride * warps : 0);
     }
+    return boxes;
 }
 
-static void across_cluster(Lowering *lowering, Total *totals, int count, int64_t shared_bits)
+static void across_cluster(Lowering *lowering, Total *totals, int count, int64_t shared_bits, const Memory *spare)
 {
     Kernel *kernel = lowering->kernel;
-    const Memory *boxes = post(lowering, totals, count, OP_CLUSTER_BARRIER);
     Value thread = PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE);
     Value leader = kernel_apply(kernel, AND, thread, index_constant(lowering, ~shared_bits));
+    const Memory *boxes = boxes_for(lowering, totals, count, ((kernel->shape.threads - 1) & ~shared_bits) + 1);
+    post(lowering, &(Site){.valid = kernel_apply(kernel, EQUAL, thread, leader), .low = NONE, .high = NONE}, boxes,
+         totals, count);
+    meet(kernel, true);
+    int blocks = kernel->shape.cluster;
+    bool shares = !(~shared_bits & (blocks - 1)); /* a warp has a thread to read each block's total */
     for (int i = 0; i < count; i++) {
         Spot spot = mailbox(lowering, &totals[i], leader);
         Value index = spot_reach(lowering, &spot) ? spot_lanes(lowering, &spot) : leader, joined = NONE;
-        for (int block = 0; block < kernel->shape.cluster; block++) {
+        for (int k = 0; k < (shares ? 1 : blocks); k++) {
+            Value block = shares ? kernel_apply(kernel, AND, thread, index_constant(lowering, blocks - 1))
+                                 : index_constant(lowering, k);
             Value bits = ORDERED(kernel, OP_LOAD_REMOTE, DTYPES[boxes[i].dtype].size == 8 ? I64 : I32, 0,
-                                 boxes[i].pointer, index, index_constant(lowering, block));
+                                 boxes[i].pointer, index, block);
             joined = join(kernel, &totals[i], joined, kernel_decode(kernel, bits, boxes[i].dtype));
         }
         totals[i].value = joined;
+        butterfly(lowering, &totals[i], 1, shares ? blocks : 0);
     }
+    /* A barrier waits for stores to this block's memory, but not for loads from another's, which may then have left. */
+    post(lowering, NULL, spare ? spare : boxes_for(lowering, totals, count, kernel->shape.threads), totals, count);
 }
 
 void totals_exchange(Lowering *lowering, Total *totals, int count, bool repeats)
@@ -175,19 +201,21 @@ void totals_exchange(Lowering *lowering, Total *totals, int count, bool repeats)
     Kernel *kernel = lowering->kernel;
     const Schedule *schedule = lowering->schedule;
     int64_t stride = 1, shared_bits = 0, scratch = kernel->scratch_bytes;
+    const Memory *spare = NULL;
     if (!lowering->threaded || !count)
         return;
     for (const Loop *loop = schedule->loops + schedule->loop_count; loop-- > schedule->loops;) {
         if (loop->binding != THREAD)
             continue;
         if (loop->axis == INNER) {
-            across_threads(lowering, totals, count, stride, loop->extent);
+            const Memory *boxes = across_threads(lowering, totals, count, stride, loop->extent);
+            spare = boxes ? boxes : spare;
             shared_bits |= stride * (loop->extent - 1);
         }
         stride *= loop->extent;
     }
     if (kernel->shape.cluster > 1)
-        across_cluster(lowering, totals, count, shared_bits);
+        across_cluster(lowering, totals, count, shared_bits, spare);
     if (repeats && kernel->scratch_bytes > scratch) /* the next row must not overwrite what is still being read */
-        ORDERED(kernel, kernel->shape.cluster > 1 ? OP_CLUSTER_BARRIER : OP_BARRIER, VOID, 0, NONE);
+        meet(kernel, kernel->shape.cluster > 1);
 }

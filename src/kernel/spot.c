@@ -266,7 +266,7 @@ Spot spot_of(Lowering *lowering, const Site *site, FormId id)
         return lowering->spot_list.items[known];
     const Form *form = index_form(lowering->indices, id);
     Spot sum = {NONE, NONE, lowering->lanes, form->constant, .form = id};
-    bool cancel = phases_cancel(lowering, form);
+    bool cancel = !site->off_phase && phases_cancel(lowering, form);
     for (int i = 0; i < form->count; i++) {
         const Term *term = index_term(lowering->indices, form->summands[i].term);
         Spot part = term_spot(lowering, site, term);

@@ -7,19 +7,6 @@
 
 enum { WORTH_KEEPING = 8 }; /* a CPU loads a row again from its cache, unless this much work came after the load */
 
-typedef struct Place {
-    Value scope;
-    int time;
-} Place;
-
-static Place move_to(Kernel *kernel, Place place)
-{
-    Place before = {kernel->scope, kernel->time};
-    kernel->scope = place.scope;
-    kernel->time = place.time;
-    return before;
-}
-
 static Memory memory_at(Value pointer, DType dtype)
 {
     return (Memory){pointer, NONE, dtype, true, true};
@@ -53,7 +40,7 @@ static Value from_earlier_pass(Lowering *lowering, const Site *site, NodeId id, 
     const Site *source = stager_of(lowering, site, id, form);
     if (!source)
         return NONE;
-    Place here = move_to(lowering->kernel, (Place){source->scope, source->time});
+    Place here = kernel_move(lowering->kernel, source->place);
     evaluate(lowering, source, id, form);
     Known *known = known_at(lowering, source, id, node->count == 1 ? form_constant(lowering->indices, 0) : form);
     Value *pointer = cached(lowering->job, &lowering->stages, id, form, 0);
@@ -63,10 +50,12 @@ static Value from_earlier_pass(Lowering *lowering, const Site *site, NodeId id, 
                 .pointer;
     Memory memory = memory_at(*pointer, node->dtype);
     Spot spot = spot_at(source->slot, lowering->lanes, lowering->lanes);
+    /* On a GPU, a site past the end may have another's slot. */
+    const Site guard = {.valid = source->valid, .low = NONE, .high = NONE};
     if (memory.pointer != NONE && !known->staged)
-        store_at(lowering, NULL, &memory, &spot, known->value);
+        store_at(lowering, lowering->threaded ? &guard : NULL, &memory, &spot, known->value);
     known->staged = true;
-    move_to(lowering->kernel, here);
+    kernel_move(lowering->kernel, here);
     spot.base = site->slot;
     return memory.pointer == NONE ? NONE : load_at(lowering, NULL, &memory, &spot);
 }
@@ -105,7 +94,7 @@ static Value fill_tile(Lowering *lowering, NodeId id, FormId form, DType dtype)
     int64_t height = lowering->tile[OUTER], width = lowering->tile[INNER], count = height * (width + 1);
     if (kernel->scratch_bytes + 3 * count * DTYPES[dtype].size > lowering->plan->machine->scratch_bytes)
         return NONE;
-    Place here = move_to(kernel, (Place){lowering->gatherers.items[0].scope, lowering->gatherers.items[0].time});
+    Place here = kernel_move(kernel, lowering->gatherers.items[0].place);
     Memory memory = scratch_memory(lowering, dtype, count, false);
     for (const Site *site = lowering->gatherers.items; site < END_OF(lowering->gatherers); site++) {
         Value value = evaluate(lowering, site, id, form);
@@ -115,12 +104,12 @@ static Value fill_tile(Lowering *lowering, NodeId id, FormId form, DType dtype)
                  type_at(kernel, value) == BOOL ? kernel_encode(kernel, value, BOOL) : value);
     }
     if (!lowering->threaded) {
-        move_to(kernel, (Place){lowering->tile_scope, lowering->tile_time});
+        kernel_move(kernel, lowering->between_steps);
         Value from = memory.pointer, rows = index_constant(lowering, width);
         memory = scratch_memory(lowering, dtype, count, false);
         ORDERED(kernel, OP_TRANSPOSE, VOID, 0, memory.pointer, from, rows, index_constant(lowering, height));
     }
-    move_to(kernel, here);
+    kernel_move(kernel, here);
     return memory.pointer;
 }
 
@@ -150,15 +139,4 @@ Value staged_value(Lowering *lowering, const Site *site, NodeId node, FormId for
     if (lowering->gatherers.count)
         return from_tile(lowering, site, node, form);
     return site->earlier ? from_earlier_pass(lowering, site, node, form) : NONE;
-}
-
-void prefetch_next_tile(Lowering *lowering, const Site *sites, int count)
-{
-    for (int i = 0; i < count; i++)
-        prefetch_streams(lowering, &sites[i], INNER, lowering->tile[INNER]);
-    const Site *first = lowering->gatherers.items;
-    Place here = move_to(lowering->kernel, (Place){first->scope, first->time});
-    for (const Site *site = first; site < END_OF(lowering->gatherers); site++)
-        prefetch_streams(lowering, site, INNER, lowering->tile[INNER]);
-    move_to(lowering->kernel, here);
 }

@@ -178,7 +178,8 @@ static Value loaded_value(Lowering *lowering, const Site *site, int buffer, DTyp
 {
     Memory memory = buffer_memory(lowering, buffer, dtype);
     Spot spot = spot_of(lowering, site, form);
-    if (lowering->schedule->prefetched && (!site->pass || lowering->gatherers.count) && spot_is_run(lowering, &spot) &&
+    if ((lowering->schedule->prefetched || lowering->schedule->requested) &&
+        (!site->pass || lowering->gatherers.count) && spot_is_run(lowering, &spot) &&
         *cached(lowering->job, &lowering->stages, buffer, form, 1) == NONE) {
         *cached(lowering->job, &lowering->stages, buffer, form, 1) = lowering->streams.count;
         PUSH(lowering->job, lowering->streams, (Stream){memory, form, site->pass});

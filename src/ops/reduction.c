@@ -66,16 +66,19 @@ Expr share_over(const Frame *frame, AxisSet axes, Expr x)
                known_real(x.graph, type_of(x), 1 / (double)frame_extent(frame, axes)));
 }
 
-/* The mean is taken of the distances from the first element: a constant row then has exactly its own mean, however
- * large. The squares are taken in a second pass, about that mean, so nothing cancels. */
-Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
+Expr shifted_mean(const Frame *frame, AxisSet axes, Expr x)
 {
     Frame kept = frame_without(frame, axes);
     Tensor first = frame_result(frame, x, type_of(x));
     first.shape = kept.shape;
     Expr origin = frame_extent(frame, axes) ? frame_read(&kept, &first, first.dtype) : number(x, 0);
-    Expr mean = add(origin, share_over(frame, axes, sub(x, frame_spread(frame, axes, origin))));
-    Expr centered = sub(x, frame_spread(frame, axes, mean));
+    return add(origin, share_over(frame, axes, sub(x, frame_spread(frame, axes, origin))));
+}
+
+/* The squares are taken in a second pass, about the mean, so nothing cancels. */
+Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
+{
+    Expr mean = shifted_mean(frame, axes, x), centered = sub(x, frame_spread(frame, axes, mean));
     return (Moments){mean, mul(frame_reduce(frame, axes, ADD, square(centered)), reciprocal(divisor)), centered};
 }
 

@@ -167,13 +167,14 @@ static void read_family(Reader *reader, const Group *group, Style style, Schedul
     const char *refusal = schedule_in_family(reader->plan, group, family, schedule);
     if (refusal)
         refuse(reader, refusal);
-    bool flags[3] = {0};
+    bool flags[LENGTH(FLAG_NAMES)] = {0};
     for (int flag; (flag = accept_one(reader, FLAG_NAMES, LENGTH(flags))) != NONE;)
         flags[flag] = true;
     bool whole = accept(reader, ":");
     schedule->phased = flags[0] || (!whole && schedule->phased);
     schedule->staged = flags[1] || (!whole && schedule->staged);
     schedule->prefetched = flags[2] || (!whole && schedule->prefetched);
+    schedule->requested = flags[3] || (!whole && schedule->requested);
     if (whole)
         read_loops(reader, schedule);
 }

@@ -13,8 +13,11 @@ enum {
     ROW_REGISTERS = 32,      /* elements of a row that a thread keeps between passes */
     ROW_THREADS = 256,       /* the most for a row in registers: several such blocks fit on a processor */
     CROSS_THREADS = 512,     /* the same, where the columns' sums are kept too */
-    STAGE_BYTES = 44 << 10,  /* of a row for each block: five such blocks fit on a processor */
-    STAGE_SHARE = 192,       /* bytes of that for each thread */
+    STAGE_BYTES = 38 << 10,  /* of a row for each block: five such blocks leave a processor some cache */
+    LONE_BYTES = 108 << 10,  /* a block with more has its processor to itself */
+    STAGE_SHARE = 160,       /* bytes of that for each thread */
+    COLUMN_BYTES = 88 << 10, /* of a block's columns: two such blocks fit */
+    COLUMN_SHARE = 160,      /* the same, of a column */
     CPU_BLOCK = 4096,        /* elements: small enough to share out evenly, large enough to hide a block's start */
     NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
     LANELESS_COST = 8,       /* of an element, in bytes moved */
@@ -301,23 +304,38 @@ static int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t mos
     return threads;
 }
 
-/* A block, or a cluster of them, loops over the row. */
-static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
+/* Enough blocks that a row can wait in their shared memory, or that a few rows fill the GPU. */
+static int64_t cluster_for(const Facts *facts, const Schedule *schedule)
 {
-    const Plan *plan = facts->plan;
-    const Machine *machine = plan->machine;
+    const Machine *machine = facts->plan->machine;
     int64_t bytes = schedule->extents[INNER] * facts->load_bytes,
             rows = schedule->extents[OUTER] * schedule->extents[PART];
     int64_t cluster = facts->group->passes > 1 ? ceil_power_of_two(ceil_divide(bytes, STAGE_BYTES)) : 1;
-    if (!plan->options.batch_invariant && rows < machine->processors && !facts->group->space.chunk)
-        cluster = machine->cluster;
-    cluster = smaller(cluster, machine->cluster);
-    schedule->staged = facts->group->passes > 1;
-    int64_t threads = clamped(ceil_power_of_two(bytes / cluster / STAGE_SHARE), BLOCK_THREADS, MAX_THREADS);
-    bool deep = schedule->staged ? cluster == 1 || threads == MAX_THREADS : !schedule->phased;
-    schedule_wrap(schedule, INNER, THREAD, schedule->staged ? threads : WIDE_BLOCK);
+    if (!facts->plan->options.batch_invariant && rows < machine->processors && !facts->group->space.chunk)
+        cluster = larger(cluster, machine->cluster);
+    /* Loading what lies along the row keeps every processor busy, so none should be left out without need. */
+    bool wide = !facts->along_rows || bytes / machine->cluster > LONE_BYTES;
+    return smaller(cluster, wide ? machine->wide_cluster : machine->cluster);
+}
+
+/* A block, or a cluster of them, loops over the row. */
+static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
+{
+    int64_t cluster = cluster_for(facts, schedule), share = schedule->extents[INNER] * facts->load_bytes / cluster;
+    int64_t threads = WIDE_BLOCK;
+    int in_flight = schedule->phased ? BYTES_IN_FLIGHT : 2 * BYTES_IN_FLIGHT;
+    if (facts->group->passes > 1) {
+        threads = share > LONE_BYTES                          ? MAX_THREADS
+                  : share > WIDE_BLOCK * (int64_t)STAGE_SHARE ? 2 * WIDE_BLOCK
+                                                              : WIDE_BLOCK;
+        in_flight = share <= threads * (STAGE_SHARE / 2) ? BYTES_IN_FLIGHT / 2 : BYTES_IN_FLIGHT;
+        schedule->staged = true;
+        schedule->requested = facts->along_rows && cluster <= facts->plan->machine->cluster;
+        schedule->prefetched = !schedule->requested && map_is_identity(&schedule->maps[INNER]);
+    }
+    schedule_wrap(schedule, INNER, THREAD, threads);
     schedule_wrap(schedule, INNER, CLUSTER, cluster);
-    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(facts, lanes, deep ? 2 * BYTES_IN_FLIGHT : BYTES_IN_FLIGHT));
+    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(facts, lanes, in_flight));
     schedule_wrap(schedule, INNER, SERIAL, 0);
 }
 
@@ -364,6 +382,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
         if (invariant) {
             Facts plain = *facts;
             plain.load_bytes = 4;
+            plain.along_rows = false;
             row_in_loop(&plain, schedule, lanes);
         } else {
             row_in_loop(facts, schedule, lanes);
@@ -375,9 +394,24 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
                       vectors <= threads * (lanes == 1 ? 8 : 1) ? smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), 2)
                                                                 : 1);
     }
+    bool interwoven = reduced->axes[reduced->rank - 1].stride > 1; /* then the rows of a part share their cache lines */
+    if (interwoven)
+        schedule_wrap(schedule, OUTER, BLOCK, 0);
     if (facts->group->space.chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);
-    schedule_wrap(schedule, OUTER, BLOCK, 0);
+    if (!interwoven)
+        schedule_wrap(schedule, OUTER, BLOCK, 0);
+}
+
+/* With several passes, enough that the column can wait in shared memory; with one, enough to fill the GPU. */
+static int64_t threads_down_column(const Facts *facts, const Schedule *schedule, int lanes)
+{
+    int64_t length = schedule->extents[INNER], results = schedule->extents[OUTER];
+    if (facts->group->passes > 1 && length >= 16)
+        return clamped(ceil_power_of_two(length * lanes * facts->load_bytes / COLUMN_SHARE), 4, 64);
+    if (length < 32 || results / lanes >= (int64_t)facts->plan->machine->processors * 512)
+        return 1;
+    return has_many_columns(facts->plan, results) ? 16 : 32;
 }
 
 /* Lanes lie across the results. If those are too few to fill a GPU, threads share the reduced axis as well. */
@@ -390,10 +424,12 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
     lanes = few && !facts->random ? 1 : lanes;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     if (machine->threaded) {
-        bool shared =
-            schedule->extents[INNER] >= 32 && schedule->extents[OUTER] / lanes < (int64_t)machine->processors * 512;
-        schedule_wrap(schedule, OUTER, THREAD, shared ? 8 : BLOCK_THREADS);
-        schedule_wrap(schedule, INNER, THREAD, few ? 64 : shared ? 32 : 1);
+        int64_t down = few ? 64 : threads_down_column(facts, schedule, lanes);
+        int64_t across = few ? 8 : (down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down;
+        schedule->staged = facts->group->passes > 1 && !few &&
+                           schedule->extents[INNER] * across * lanes * facts->load_bytes <= COLUMN_BYTES;
+        schedule_wrap(schedule, OUTER, THREAD, across);
+        schedule_wrap(schedule, INNER, THREAD, down);
         schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), few ? 8 : 4));
     }
     schedule_wrap(schedule, INNER, SERIAL, 0);

@@ -58,8 +58,9 @@ static int64_t reach(const Schedule *schedule, int axis)
     return most;
 }
 
-static const char *check_totals(const Machine *machine, const Schedule *schedule)
+static const char *check_totals(const Plan *plan, const Schedule *schedule)
 {
+    const Machine *machine = plan->machine;
     double products[BINDING_COUNT] = {1, 1, 1, 1, 1, 1};
     int counts[BINDING_COUNT] = {0};
     for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++) {
@@ -74,8 +75,9 @@ static const char *check_totals(const Machine *machine, const Schedule *schedule
         return "a block has 1024 threads at most";
     if (products[UNROLLED] > MAX_UNROLL)
         return "a kernel can be unrolled 32 times at most";
-    if (machine->threaded && products[CLUSTER] > machine->cluster)
-        return machine->cluster > 1 ? "a cluster has 8 blocks at most" : "this GPU has no clusters";
+    if (machine->threaded && products[CLUSTER] > machine->wide_cluster)
+        return machine->cluster > 1 ? format(plan->job, "a cluster has %d blocks at most", machine->wide_cluster)
+                                    : "this GPU has no clusters";
     if (products[BLOCK] > INT32_MAX / products[CLUSTER])
         return "there are too many blocks";
     if (schedule->style == TILE && schedule_tile(schedule, OUTER) % (int64_t)products[VECTOR])
@@ -92,7 +94,7 @@ const char *schedule_settle(const Plan *plan, const Group *group, Schedule *sche
     const char *refusal = NULL;
     for (int i = 0; !refusal && i < schedule->loop_count; i++)
         refusal = check_loop(group, schedule, &schedule->loops[i]);
-    refusal = refusal ? refusal : check_totals(plan->machine, schedule);
+    refusal = refusal ? refusal : check_totals(plan, schedule);
     for (int axis = 0; !refusal && axis < AXIS_COUNT; axis++)
         if (reach(schedule, axis) < schedule->extents[axis])
             refusal = format(plan->job, "the loops do not cover the %lld elements of %s",
@@ -105,5 +107,6 @@ const char *schedule_settle(const Plan *plan, const Group *group, Schedule *sche
                        map_is_identity(&schedule->maps[INNER]) &&
                        reach(schedule, INNER) >= schedule->extents[INNER] + lanes - 1;
     schedule->staged = schedule->staged && group->passes > 1;
+    schedule->requested = schedule->requested && plan->machine->threaded && group->space.kept != NONE;
     return NULL;
 }

@@ -120,6 +120,8 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
         return check_overwrite(merger, space, edge);
     if (graph_note(plan->graph, producer->node)->placement == CUT)
         return "its schedule cuts there";
+    if (graph_note(plan->graph, producer->node)->placement == TRANSPOSED)
+        return "a reduction cannot read across the order of memory";
     if (producer->reduces && graph_node(plan->graph, producer->node)->detail)
         return "the reduction is split, and every part must finish first";
     bool made_by_row = root_is_by_row(producer, space), used_by_row = user->domain != space->count;
@@ -166,11 +168,6 @@ static int compare_positions(const void *a, const void *b)
     return (*(Draft *const *)a)->position - (*(Draft *const *)b)->position;
 }
 
-static int compare_integers(const void *a, const void *b)
-{
-    return *(const int *)a - *(const int *)b;
-}
-
 /* Collects, in order, the groups before `end` that `start` leads to, or those after it that lead to `start`. Returns
  * their count; NONE if one of them touches `end`, or if they are too many to search. */
 static int search(Merger *merger, int start, int end, Draft **found)
@@ -207,7 +204,7 @@ static int make_adjacent(Merger *merger, int earlier, int later)
     int places[2 * MAX_SEARCH + 2] = {merger->drafts[earlier].position, merger->drafts[later].position};
     for (int i = 0; i < before + after; i++)
         places[2 + i] = moved[i]->position;
-    qsort(places, (size_t)(before + after) + 2, sizeof *places, compare_integers);
+    qsort(places, (size_t)(before + after) + 2, sizeof *places, compare_indices);
     for (int i = 0; i < before + after; i++)
         moved[i]->position = places[i < before ? i : i + 2];
     return places[before];

@@ -54,7 +54,15 @@ double group_time(const Plan *plan, const Group *group)
 void plan_graph(Plan *plan)
 {
     read_placements(plan);
-    split_reductions(plan);
+    for (NodeId id = 0; id < graph_size(plan->graph); id++)
+        PUSH(plan->job, plan->renamed, id);
+    if (!plan->options.general && !plan->options.batch_invariant && !plan->graph->directions.count) {
+        cut_transposes(plan);
+        fuse_variances(plan);
+        gather_draws(plan);
+    }
+    if (!plan->options.general)
+        split_reductions(plan);
     choose_roots(plan);
     merge_roots(plan);
     place_temporaries(plan);

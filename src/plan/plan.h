@@ -71,7 +71,7 @@ typedef struct Plan {
     const Machine *machine;
     PlanOptions options;
     Graph *graph;    /* with reductions split, and the temporaries among its buffers */
-    NodeId *renamed; /* each node of the graph that was given, in this one */
+    IntList renamed; /* each node of the graph that was given, in this one */
     Indices indices;
     LIST(Root) roots;
     int *homes;         /* by node: the root that its users take it from, or NONE */
@@ -105,6 +105,12 @@ static inline bool root_is_crosswise(const Plan *plan, const Root *root)
     return root->reduces && graph_node(plan->graph, root->node)->flags & CROSSWISE;
 }
 
+/* Whether a GPU has work for each processor without splitting them. */
+static inline bool has_many_columns(const Plan *plan, int64_t columns)
+{
+    return columns >= (int64_t)plan->machine->processors * 256;
+}
+
 /* Rough instructions for one element. */
 int node_work(const Node *node);
 /* A view or a widening cast: its operand is the better thing to keep. */
@@ -113,11 +119,22 @@ bool node_is_free(const Graph *graph, const Node *node);
 /* The flat index of a space with reductions, and in `row` its OUTER variable. */
 FormId space_index(Plan *plan, const Space *space, FormId *row);
 
-/* ---- The passes, in order ---- */
-
 /* Whether lanes are best laid along the reduced axis. */
 bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced);
+/* Whether the reduction, on its own, would take several kernels. */
+bool reduction_is_split(const Plan *plan, NodeId id);
+
+/* Adds to `graph` what stands for a marked node, whose operands are already that graph's. */
+typedef NodeId (*Replace)(const Plan *plan, Graph *graph, Node node, int64_t mark);
+/* `marks` is by node, and 0 for one that stays; or NULL if all do. */
+void rewrite_graph(Plan *plan, const int64_t *marks, Replace replace);
+
+/* ---- The passes, in order ---- */
+
 void read_placements(Plan *plan);
+void cut_transposes(Plan *plan);
+void fuse_variances(Plan *plan);
+void gather_draws(Plan *plan);
 void split_reductions(Plan *plan);
 void choose_roots(Plan *plan);
 void merge_roots(Plan *plan);

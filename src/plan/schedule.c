@@ -9,7 +9,7 @@
 const char *const STYLE_NAMES[STYLE_COUNT] = {"pointwise", "tile", "row", "column", "row_and_column"};
 const char *const BINDING_NAMES[BINDING_COUNT] = {"serial", "block", "cluster", "thread", "unroll", "vector"};
 const char *const AXIS_NAMES[AXIS_COUNT] = {"outer", "inner", "part"};
-const char *const FLAG_NAMES[3] = {"phased", "staged", "prefetched"};
+const char *const FLAG_NAMES[4] = {"phased", "staged", "prefetched", "requested"};
 
 void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent)
 {
@@ -59,7 +59,7 @@ int schedule_lane_axis(const Schedule *schedule)
 const char *schedule_text(Job *job, const Schedule *schedule)
 {
     Text text = {.job = job};
-    const bool flags[] = {schedule->phased, schedule->staged, schedule->prefetched};
+    const bool flags[] = {schedule->phased, schedule->staged, schedule->prefetched, schedule->requested};
     text_print(&text, "%s", STYLE_NAMES[schedule->style]);
     for (int i = 0; i < LENGTH(flags); i++)
         text_print(&text, flags[i] ? " %s" : "%.0s", FLAG_NAMES[i]);

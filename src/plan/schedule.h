@@ -38,12 +38,13 @@ typedef struct Schedule {
     bool phased;      /* each row starts its vectors early, at an aligned address */
     bool staged;      /* later passes over a row take what earlier ones computed from scratch memory */
     bool prefetched;  /* the next tile, or row of several passes, is requested early; else what lies further along */
+    bool requested;   /* on a GPU, a thread requests all its share of a row before it loops over that */
     bool interleaved; /* a pointwise kernel whose OUTER, unrolled, runs over the elements that share a Philox block */
     int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
 } Schedule;
 
 extern const char *const STYLE_NAMES[STYLE_COUNT], *const BINDING_NAMES[BINDING_COUNT], *const AXIS_NAMES[AXIS_COUNT];
-extern const char *const FLAG_NAMES[3]; /* phased, staged, prefetched */
+extern const char *const FLAG_NAMES[4]; /* phased, staged, prefetched, requested */
 
 /* Adds a loop around all the others. A fixed extent of 1 adds nothing. */
 void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent);

@@ -4,11 +4,13 @@
 #include "plan/plan.h"
 
 enum {
-    FEW = 8,                  /* an axis shorter than this cannot fill vectors */
-    ROW_CHUNK = 1 << 15,      /* long enough to hide a block's start and its final exchange */
-    INVARIANT_ROW = 1 << 20,  /* with batch_invariant the rows cannot be counted, so only huge ones are split */
-    CROSS_RESULTS = 1 << 20,  /* partial results that give each of a GPU's threads a vector, and still fit its cache */
-    LONGEST_CROSS_CHUNK = 256 /* a plain running sum is still accurate over this many */
+    FEW = 8,                 /* an axis shorter than this cannot fill vectors */
+    SHORT_RUN = 16,          /* elements: a sector of a GPU's memory, or a vector of a CPU */
+    ROW_CHUNK = 1 << 15,     /* long enough to hide a block's start and its final exchange */
+    INVARIANT_ROW = 1 << 20, /* with batch_invariant the rows cannot be counted, so only huge ones are split */
+    CROSS_RESULTS = 1 << 20, /* partial results that give each of a GPU's threads a vector, and still fit its cache */
+    LONGEST_WHOLE_COLUMN = 1024, /* a few of them side by side fit in shared memory */
+    LONGEST_CROSS_CHUNK = 256    /* a plain running sum is still accurate over this many */
 };
 
 bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced)
@@ -36,6 +38,7 @@ static int64_t cross_chunk(const Plan *plan, int64_t results, int64_t length, bo
         return (length > 64 && results * length >= 1 << 16) || (beside_rows && length > 1) ? 64 : 0;
     bool pays =
         results < CROSS_RESULTS / 2 && (length > 2048 || (!finishing && length > 64 && results * length > 1 << 21));
+    pays = pays && (length > LONGEST_WHOLE_COLUMN || !has_many_columns(plan, results));
     return pays || beside_rows ? clamped(ceil_divide(length * results, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK) : 0;
 }
 
@@ -69,7 +72,43 @@ static NodeId add_split(const Plan *plan, Graph *graph, Node node, int64_t chunk
     return graph_add(graph, node, TIER_DEVICE, (Number){0});
 }
 
-/* The chunk of each reduction; NULL if none is split. */
+/* Whether the reduced elements lie in runs too short for vectors, with other results' between: a group norm's, in
+ * channels-last order. Whole columns are then reduced first, and each run of their results afterwards. */
+static bool has_short_runs(const Plan *plan, const Node *node)
+{
+    const Map *reduced = graph_map(plan->graph, node->other_map);
+    MapAxis run = reduced->axes[reduced->rank - 1];
+    int64_t length = map_count(reduced);
+    return !plan->options.batch_invariant && run.stride == 1 && length / run.size >= FEW &&
+           run.size < (run.size % SHORT_RUN ? 4 * SHORT_RUN : SHORT_RUN) &&
+           (double)(node->count * length) > plan->machine->launch_time;
+}
+
+static NodeId add_by_columns(const Plan *plan, Graph *graph, Node node)
+{
+    Map kept = graph_map_copy(graph, node.map), reduced = graph_map_copy(graph, node.other_map);
+    int64_t run = reduced.axes[--reduced.rank].size;
+    map_append(&kept, run, 1);
+    Node columns = node;
+    columns.count *= run;
+    columns.map = graph_add_map(graph, &kept);
+    columns.other_map = graph_add_map(graph, &reduced);
+    NodeId first = add_split(plan, graph, columns, chunk_of(plan, &kept, &reduced, false, false));
+    Map each = map_line(node.count, run, 0), along = map_line(run, 1, 0);
+    return graph_reduce(graph, node.primitive, first, &each, &along);
+}
+
+bool reduction_is_split(const Plan *plan, NodeId id)
+{
+    const Graph *graph = plan->graph;
+    const Node *node = graph_node(graph, id);
+    return has_short_runs(plan, node) ||
+           chunk_of(plan, graph_map(graph, node->map), graph_map(graph, node->other_map), false, false);
+}
+
+enum { BY_COLUMNS = -1 };
+
+/* For each reduction its chunk, or BY_COLUMNS; NULL if none is split. */
 static int64_t *choose_chunks(const Plan *plan)
 {
     const Graph *graph = plan->graph;
@@ -88,8 +127,9 @@ static int64_t *choose_chunks(const Plan *plan)
     for (int i = 0; i < reductions.count; i++) {
         const Node *node = graph_node(graph, reductions.items[i]);
         bool beside_rows = intern_find(&shapes, (int[]){node->map, node->other_map}, 2 * sizeof(int)) != NONE;
-        int64_t chunk =
-            chunk_of(plan, graph_map(graph, node->map), graph_map(graph, node->other_map), beside_rows, false);
+        int64_t chunk = has_short_runs(plan, node) ? BY_COLUMNS
+                                                   : chunk_of(plan, graph_map(graph, node->map),
+                                                              graph_map(graph, node->other_map), beside_rows, false);
         if (!chunk)
             continue;
         chunks = chunks ? chunks : NEW(plan->job, int64_t, graph_size(graph));
@@ -98,36 +138,12 @@ static int64_t *choose_chunks(const Plan *plan)
     return chunks;
 }
 
+static NodeId add_in_stages(const Plan *plan, Graph *graph, Node node, int64_t chunk)
+{
+    return chunk == BY_COLUMNS ? add_by_columns(plan, graph, node) : add_split(plan, graph, node, chunk);
+}
+
 void split_reductions(Plan *plan)
 {
-    const Graph *old = plan->graph;
-    const int64_t *chunks = plan->options.general ? NULL : choose_chunks(plan);
-    plan->renamed = NEW(plan->job, NodeId, graph_size(old));
-    for (NodeId id = 0; id < graph_size(old); id++)
-        plan->renamed[id] = id;
-    if (!chunks)
-        return;
-    Graph *graph = NEW(plan->job, Graph, 1);
-    *graph = (Graph){.job = plan->job, .maps = old->maps, .buffers = old->buffers, .relaxed = old->relaxed};
-    for (NodeId id = 0; id < graph_size(old); id++) {
-        Node node = *graph_node(old, id);
-        const NodeNote *note = graph_note(old, id);
-        for (int i = 0; i < 3 && node.operands[i] != NONE; i++)
-            node.operands[i] = plan->renamed[node.operands[i]];
-        graph->statement = note->statement;
-        plan->renamed[id] =
-            chunks[id] ? add_split(plan, graph, node, chunks[id]) : graph_add(graph, node, note->tier, note->value);
-        *graph_note(graph, plan->renamed[id]) = *note;
-    }
-    for (int i = 0; i < old->stores.count; i++) {
-        Store store = old->stores.items[i];
-        store.node = plan->renamed[store.node];
-        PUSH(plan->job, graph->stores, store);
-    }
-    for (int i = 0; i < old->directions.count; i++) {
-        Direction direction = old->directions.items[i];
-        direction.node = plan->renamed[direction.node];
-        PUSH(plan->job, graph->directions, direction);
-    }
-    plan->graph = graph;
+    rewrite_graph(plan, choose_chunks(plan), add_in_stages);
 }

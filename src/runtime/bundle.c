@@ -187,6 +187,7 @@ Machine carried_machine(const bz_executable *executable, const Target *target, M
     if (best.generation == NONE || !own.threaded)
         return best.generation == NONE ? own : best;
     own.cluster = (int)smaller(own.cluster, best.cluster);
+    own.wide_cluster = own.cluster;
     own.scratch_bytes = smaller(own.scratch_bytes, best.scratch_bytes);
     return own;
 }

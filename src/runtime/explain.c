@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integer.h"
 #include "runtime/executable.h"
 
 typedef LIST(const char *) Strings;
@@ -20,11 +21,6 @@ typedef struct Summary {
     int64_t bytes;
 } Summary;
 
-static int compare_integers(const void *a, const void *b)
-{
-    return *(const int *)a - *(const int *)b;
-}
-
 static Strings ops_of(const Plan *plan, const Program *program, const Group *group)
 {
     IntList statements = {0};
@@ -35,7 +31,7 @@ static Strings ops_of(const Plan *plan, const Program *program, const Group *gro
             PUSH(plan->job, statements, root->statements.items[k]);
     }
     if (statements.count)
-        qsort(statements.items, (size_t)statements.count, sizeof(int), compare_integers);
+        qsort(statements.items, (size_t)statements.count, sizeof(int), compare_indices);
     for (int i = 0; i < statements.count; i++)
         if (!i || statements.items[i] != statements.items[i - 1])
             PUSH(plan->job, ops, program->statements.items[statements.items[i]].op);

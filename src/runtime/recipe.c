@@ -95,7 +95,7 @@ static void write_recipe(Job *job, void *context)
     recipe->random_words = bound->random_words;
     for (BoundResult *result = recipe->results; result < recipe->results + recipe->result_count; result++)
         for (int i = 0; result->kind > BZ_TENSOR && i <= (result->kind == BZ_COMPLEX); i++)
-            result->parts[i] = number_of(job, writer, plan ? plan->renamed[result->parts[i]] : result->parts[i]);
+            result->parts[i] = number_of(job, writer, plan ? plan->renamed.items[result->parts[i]] : result->parts[i]);
     if (writer->codes) {
         recipe->workspace = plan->workspace;
         for (int i = 0; i < plan->groups.count; i++)

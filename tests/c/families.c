@@ -3,8 +3,9 @@
 
 #include "check.h"
 
-#define GRAPH(body) \
-    "graph(%x : Tensor):\n %0 : int[] = prim::Constant[value=[0]]()\n %1 : int = prim::Constant[value=1]()\n" body
+#define GRAPH(body)                                                                                           \
+    "graph(%x : Tensor):\n %0 : int[] = prim::Constant[value=[0]]()\n %1 : int = prim::Constant[value=1]()\n" \
+    " %first : int = prim::Constant[value=0]()\n" body
 
 static const struct {
     const char *schedule, *text;
@@ -13,7 +14,14 @@ static const struct {
     {"pointwise:", GRAPH("%y : Tensor = aten::exp(%x)\n return (%y)"), {301, 13}},
     {"tile:", GRAPH("%t : Tensor = aten::t(%x)\n %y : Tensor = aten::contiguous(%t)\n return (%y)"), {523, 517}},
     {"row:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {5, 2048}},
-    {"row phased staged:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {3, 50257}},
+    {"row phased staged prefetched:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {3, 50257}},
+    {"row phased staged prefetched:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {2, 140817}},
+    {"row phased staged requested:",
+     GRAPH("%w : Tensor = aten::select(%x, %first, %1)\n %z : Tensor = aten::mul(%x, %w)\n"
+           " %y : Tensor = aten::softmax(%z, %1)\n return (%y)"),
+     {5, 11729}},
+    {"column staged:", GRAPH("%y : Tensor = aten::softmax(%x, %first)\n return (%y)"), {64, 4500}},
+    {"part block", GRAPH("%y : Tensor = aten::var(%x)\n return (%y)"), {3, 99991}},
     {"column:", GRAPH("%y : Tensor = aten::amax(%x, %0)\n return (%y)"), {2100, 131}},
     {"row_and_column",
      GRAPH("%y : Tensor = aten::softmax(%x, %1)\n %z : Tensor = aten::sum(%y, %0)\n return (%z)"),

@@ -298,7 +298,7 @@ static void draw_directions(char *text)
                                  : family);
     } else if (below(3)) {
         text += sprintf(text, "%s%s%s%s: ", family, below(2) ? " phased" : "", below(2) ? " staged" : "",
-                        below(4) ? "" : " prefetched");
+                        below(2) ? "" : ONE_OF(const char *, " prefetched", " requested"));
         if (*family != 'p')
             text += sprintf(text, "%souter %s, ", below(2) ? "part block, " : "", below(2) ? "block" : "serial");
         text += sprintf(text, "inner %s", below(2) ? "block" : "serial");

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-enum { WARP = 32, MAX_CLUSTER = 8, MAX_THREADS = 1024, STACK_BYTES = 512 << 10 };
+enum { WARP = 32, MAX_CLUSTER = 16, MAX_THREADS = 1024, STACK_BYTES = 512 << 10 };
 
 typedef struct Barrier {
     unsigned arrived, opened;

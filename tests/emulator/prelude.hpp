@@ -23,7 +23,8 @@ struct Coordinates {
 #define blockIdx (Coordinates{emulator_block()})
 #define threadIdx (Coordinates{emulator_thread()})
 #define __syncthreads() emulator_barrier(0)
-#define cluster_barrier() emulator_barrier(1)
+#define cluster_arrive() emulator_barrier(1)
+#define cluster_wait()
 #define shared_memory() emulator_shared(-1)
 #define load_remote(address, block) \
     *(decltype(address))(emulator_shared((int)(block)) + ((char *)(address) - shared_memory()))

@@ -43,7 +43,9 @@ def _place(number: int) -> Place:
         else empty
     )
     stream = int if number < 0 else functools.partial(torch._C._cuda_getCurrentRawStream, number)
-    return Place(*gpu_or_cpu(number), dtypes, quick, _view, stream, torch.autograd.graph.increment_version)
+    return Place(
+        *gpu_or_cpu(number), dtypes, quick, torch.Tensor.data_ptr, _view, stream, torch.autograd.graph.increment_version
+    )
 
 
 _DOUBTS = (operator.attrgetter("requires_grad"), torch.Tensor.is_neg)

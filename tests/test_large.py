@@ -1,0 +1,127 @@
+"""Plans that only large tensors get, against PyTorch in float64."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import braze
+
+
+def assert_close(got, expected, tolerance=2e-5):
+    tolerance = 1e-2 if got.dtype == torch.bfloat16 else tolerance
+    torch.testing.assert_close(got.double(), expected, rtol=tolerance, atol=tolerance * expected.abs().mean().item())
+
+
+def traffic(function, *arguments):
+    return sum(kernel["bytes"] for kernel in function.explain(*arguments).kernels)
+
+
+def by_hand(x, axes):
+    return ((x - x.mean(axes, keepdim=True)) ** 2).mean(axes)
+
+
+SPLIT = [((3_000_017,), [0]), ((20_011, 160), [0]), ((3, 4099, 32, 10), [1, 3]), ((5, 3, 200_003), [0, 2])]
+
+
+@pytest.mark.parametrize(("shape", "axes"), SPLIT)
+def test_a_split_variance_reads_once(shape, axes, device):
+    named, hand = braze.jit(lambda x: x.var(axes, correction=0)), braze.jit(lambda x: by_hand(x, axes))
+    x = torch.randn(shape, device=device)
+    far_sample, far_first = x.clone(), x.clone()
+    far_sample.narrow(axes[0], 0, -(-shape[axes[0]] // 16)).add_(1e4)
+    far_first.view(-1)[0] = 1e6
+    for data in (x, x + 1000, far_sample, far_first):
+        expected = data.double().var(axes, correction=0)
+        torch.testing.assert_close([named(data).double(), hand(data).double()], [expected] * 2, rtol=2e-5, atol=0)
+    assert not named(torch.full_like(x, 1234.567)).any()
+    for place, value in [(0, torch.inf), (-1, -torch.inf), (-1, torch.nan)]:
+        data = x.clone()
+        data.view(-1)[place] = value
+        assert torch.equal(named(data).isnan(), data.double().var(axes).isnan())
+    assert named(x * 1e20).isinf().all()
+    if len(shape) == 1:
+        assert max(traffic(named, x), traffic(hand, x)) < 1.1 * x.nbytes
+
+
+def test_squares_about_another_tensor_s_mean(device):
+    function = braze.jit(lambda x, y: ((x - y.mean(0)) ** 2).sum(0))
+    x, y = torch.randn(2, 20_011, 160, device=device)
+    x[0, 0] = torch.inf
+    got, expected = function(x, y + 5), ((x.double() - (y + 5).double().mean(0)) ** 2).sum(0)
+    torch.testing.assert_close(got.double(), expected, rtol=2e-5, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [11_729, 50_257, 140_817, 262_143, 262_144])
+def test_long_rows(width, dtype, device):
+    def function(x, w, b):
+        return x.softmax(-1), braze.layer_norm(x, w.shape, w, b), x.sum(-1), x.argmax(-1)
+
+    parts = [braze.jit(lambda x, w, b, i=i: function(x, w, b)[i]) for i in range(4)]
+    rows = 140 if device == "cuda" else 9
+    for start in (0, 1):  # the second is not aligned
+        x, w, b = (torch.randn(count * width + start, device=device, dtype=dtype)[start:] for count in (rows, 1, 1))
+        x = x.view(rows, width)
+        x[1, 0] = x[2, -1] = 9
+        wide = x.double()
+        expected = wide.softmax(-1), F.layer_norm(wide, (width,), w.double(), b.double()), wide.sum(-1)
+        for part, answer in zip(parts, expected, strict=False):
+            assert_close(part(x, w, b), answer)
+        assert torch.equal(parts[3](x, w, b), x.argmax(-1))
+
+
+def test_a_long_row_in_place_with_draws(device):
+    def function(x):
+        x += x.rand_like()
+        x /= x.abs().amax(-1, keepdim=True)
+        return x.sum(-1)
+
+    x = torch.randn(7, 50_257, device=device)
+    expected = x + braze.jit(lambda x: x.rand_like())(x, random=braze.Random((3, 0)))
+    expected /= expected.abs().amax(-1, keepdim=True)
+    assert_close(braze.jit(function)(x, random=braze.Random((3, 0))), expected.double().sum(-1))
+    assert torch.equal(x, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(9, 5, 8191), (9, 21, 4096), (12, 96, 3136), (1, 300, 34_001)])
+def test_passes_down_columns(shape, dtype, device):
+    function, x = braze.jit(lambda x: x.softmax(1)), torch.randn(shape, device=device, dtype=dtype)
+    assert_close(function(x), x.double().softmax(1))
+    assert len(function.explain(braze.Spec(dtype, shape, "cuda")).kernels) == 1
+
+
+def test_a_transposed_operand_of_a_reduction_is_tiled(device):
+    x, y = torch.randn(1031, 4099, device=device), torch.randn(4099, 1031, device=device)
+    function = braze.jit(lambda x: (copy := x.t().contiguous(), copy.softmax(-1)))
+    assert [kernel["family"] for kernel in function.explain(x).kernels] == ["tile", "row"]
+    copy, shares = function(x)
+    assert torch.equal(copy, x.t())
+    assert_close(shares, x.double().t().softmax(-1))
+    assert_close(braze.jit(lambda x, y: (x * y.t()).sum(1))(x, y), (x.double() * y.t()).sum(1))
+
+
+def test_norms_of_channels_last_images(device):
+    x = torch.randn(5, 320, 40, 70, device=device).contiguous(memory_format=torch.channels_last) + 3
+    w, b = torch.randn(2, 320, device=device)
+    grouped = braze.jit(lambda x, w, b: braze.group_norm(x, 32, w, b))(x, w, b)
+    assert_close(grouped, F.group_norm(x.double(), 32, w.double(), b.double()))
+    batched = braze.jit(lambda x, w, b: braze.batch_norm(x, w, b, None, None, True, 0.1, 1e-5, False))(x, w, b)
+    assert_close(batched, F.batch_norm(x.double(), None, None, w.double(), b.double(), training=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("count", [5 * 4 * 2048, 100_003])
+def test_a_reduction_takes_eager_s_draws_block_by_block(count, dtype, device):
+    def draws(x):
+        return x.rand_like() < x, x.randn_like()
+
+    def totals(x):
+        hits, noise = draws(x)
+        return hits.sum(), noise.amax()
+
+    x, random = torch.rand(count, device=device, dtype=dtype), braze.Random((7, 0), layout=2048)
+    hits, noise = braze.jit(draws)(x, random=random)
+    torch.testing.assert_close(braze.jit(totals)(x, random=random), (hits.sum(), noise.amax()), rtol=0, atol=0)
+    first = braze.jit(lambda x: x.rand_like().sum()).source(x, random=random).split("/* ==== kernel")[1]
+    assert "= philox_lanes(" in first and "= philox_word(" not in first
