@@ -1,9 +1,12 @@
-"""The workloads, and the sweep over the widths of rows."""
+"""The workloads, their scaling with threads, and the sweep over the widths of rows."""
 
+import functools
+import os
 import statistics
 from pathlib import Path
 
 import torch
+from latency import text_of
 from timing import bytes_of, copy_of, on_gpu, on_host, race, tensors_in
 from tqdm import tqdm
 from workloads import COMPUTE_BOUND, WORKLOADS, Maker
@@ -111,6 +114,31 @@ def workloads(device, scale, peers, only):
                 f"{label}: {statistics.geometric_mean(row['inductor'] / row['braze'] for row in chosen):.2f}x Inductor"
             )
     return rows, notes
+
+
+def threads(scale, only):
+    """Each workload on the CPU with more and more threads."""
+    counts = [1 << power for power in range(len(os.sched_getaffinity(0)).bit_length())]
+    before, rows = torch.get_num_threads(), []
+    for name in tqdm(only or WORKLOADS, "threads", disable=None):
+        function, inputs = WORKLOADS[name][1](Maker("cpu", scale))
+        fused = braze.parse(text_of(function, inputs))
+        results = fused(*inputs)
+        check(name, results, function(*inputs), WORKLOADS[name][0] != "random")
+        moved, row = bytes_of(inputs, results), {"workload": name}
+        calls = {"braze": functools.partial(fused, *inputs), "copy": copy_of("cpu", moved)}
+        for count in counts:
+            torch.set_num_threads(count)  # Braze shares PyTorch's OpenMP threads
+            times = race({key: on_host(call) for key, call in calls.items()}, 7)
+            row |= {f"{key} {count}": time for key, time in times.items()}
+        rows.append(row)
+    torch.set_num_threads(before)
+    return rows, [
+        f"{key}, {count} threads: "
+        f"{statistics.geometric_mean(row[f'{key} 1'] / row[f'{key} {count}'] for row in rows):.2f}x one thread"
+        for key in ("braze", "copy")
+        for count in counts[1:]
+    ]
 
 
 def sweep_widths():

@@ -11,7 +11,7 @@ import models
 import planning
 import torch
 
-PARTS = ("workloads", "sweep", "models", "latency", "planning")
+PARTS = ("workloads", "sweep", "threads", "models", "latency", "planning")
 
 
 def table(rows):
@@ -83,11 +83,12 @@ def main():
     parts = {
         "workloads": lambda: fusions.workloads(given.device, scale, given.peers, given.only),
         "sweep": lambda: fusions.sweep(given.device, scale),
+        "threads": lambda: fusions.threads(scale, given.only),
         "models": lambda: models.models(given.backends, given.only),
         "latency": lambda: latency.latency(given.device, scale),
         "planning": lambda: planning.planning(given.device),
     }
-    for part in given.parts or [part for part in PARTS if gpu or part != "models"]:
+    for part in given.parts or [part for part in PARTS if part != ("threads" if gpu else "models")]:
         rows, notes = parts[part]()
         text = f"{part}: {title}\n\n{table(rows)}\n" + "".join(f"- {note}\n" for note in notes)
         print(text, flush=True)

@@ -32,6 +32,7 @@ def test_returns_the_caller_s_kind(device):
         lambda x: x.prod(1),
         lambda x: x.mean(0),
         lambda x: x.view(-1),
+        lambda x: x.expand(2, 4, 6),
         lambda x: x.view(2, -1)[1, 3:],
         lambda x: x[None, ..., 2],
         lambda x: 2 - x.T / 3,
@@ -92,6 +93,35 @@ def test_errors_point_at_the_line():
         normalise(torch.ones(2, requires_grad=True))
     with pytest.raises(braze.Error, match=r"line 2, column 26: %z is not defined here\n.*\n {25}\^"):
         braze.parse("graph(%x : Tensor):\n %y : Tensor = aten::neg(%z)\n return (%y)")
+
+
+def test_a_repeated_call_checks_as_the_first_does():
+    @braze.jit
+    def function(x, y):
+        return [x + y]
+
+    x = torch.randn(3, dtype=torch.complex64)
+    for operand in (x, x, x.conj(), x.conj().imag, x.real):
+        torch.testing.assert_close(function(operand, operand), [operand + operand])
+    with pytest.raises(braze.Error, match=r"(?s)broadcast.*test_jit\.py.*x \+ y"):
+        function(x, x[1:])
+    with pytest.raises(TypeError, match="gradient"):
+        function(x, x.clone().requires_grad_())
+    noise = braze.jit(lambda x: x.rand_like())
+    braze.manual_seed(5)
+    generator = braze.Generator(5)
+    assert all(torch.equal(noise(x.real), noise(x.real, random=generator)) for _ in range(3))
+
+
+@pytest.mark.gpu
+def test_runs_on_the_current_stream():
+    function, x = braze.jit(lambda x: x + 1), torch.zeros(1000, device="cuda")
+    function(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):  # which only records work on its own stream
+        result = function(x)
+    x.fill_(2)
+    graph.replay()
+    assert (result == 3).all()
 
 
 def test_text_plan_and_picture():

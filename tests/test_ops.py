@@ -47,6 +47,7 @@ UNIT, POSITIVE, FEATURES, ROWS = (
     Like(4, 1, low=0.5, high=2),
 )
 MASK = indices(2, *SHAPE).bool()
+SIGNS = 2 * MASK.long() - 1
 BY_TYPE = {
     "Tensor": Like(*SHAPE),
     "Operand": Like(*SHAPE),
@@ -170,6 +171,12 @@ BY_OP = {
     "cross_entropy_loss": CLASSES,
     "binary_cross_entropy": {"self": UNIT, "target": UNIT},
     "binary_cross_entropy_backward": {"self": UNIT, "target": UNIT},
+    "meshgrid": {"tensors": [Like(4), FEATURES, Like()], "indexing": "xy"},
+    "hinge_embedding_loss": {"target": SIGNS, "reduction": 0},
+    "margin_ranking_loss": {"target": SIGNS, "margin": 0.5, "reduction": 0},
+    "poisson_nll_loss": {"target": Like(*SHAPE, low=0, high=3), "log_input": True, "full": True, "reduction": 0},
+    "cosine_embedding_loss": {"target": SIGNS[0, :4], "margin": -0.5, "reduction": 0},
+    "triplet_margin_loss": {"swap": True, "reduction": 0},
     "matmul": {"other": Like(19, 5)},
     "outer": {"self": FEATURES, "vec2": Like(4)},
     "linear": {"weight": Like(19, 19)},
@@ -409,3 +416,26 @@ def test_rows(batch, device):
         f"PyTorch took {name}({form.operands}) in no dtype" for name, form in batch if (name, form) not in checked
     ]
     assert not problems, "\n".join(problems)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda ops, x, y: ops.pairwise_distance(x, y[0], 1.0, 0.5, True),
+        lambda ops, x, y: ops.cosine_similarity(x.t(), y.t()[:, :1], 0),
+        lambda ops, x, y: ops.cosine_embedding_loss(x[0], y[0], x[0, 0].sign()),
+        lambda ops, x, y: ops.triplet_margin_loss(x, y[:1], x * y, 2.0, 3.0),
+        lambda ops, x, y: ops.hinge_embedding_loss(x, y.sign().double()),
+        lambda ops, x, y: ops.margin_ranking_loss(x, y, y[0, 0].sign().double()),
+        lambda ops, x, y: ops.mse_loss(x, y[0, 0].double(), 0),
+        lambda ops, x, y: ops.poisson_nll_loss(x.abs(), y.abs(), False, False, 1e-3, 2),
+        lambda ops, x, y: ops.meshgrid([x[0], y[:, 0], x[:, 1]])[1],
+        lambda ops, x, y: ops.hstack([x[0], y[0, 0]]),
+        lambda ops, x, y: ops.vstack([x[0], y]),
+        lambda ops, x, y: ops.ravel(x[0, ::2]),
+    ],
+)
+def test_other_forms(function):
+    x, y = torch.randn(2, *SHAPE)
+    got = braze.jit(lambda x, y: function(braze, x, y))(x, y)
+    torch.testing.assert_close(got, function(torch.ops.aten, x, y), check_stride=True)

@@ -105,3 +105,11 @@ def test_planning_limits(tmp_path):
         " = prim::Loop(%n, %t)\n  block0(%i : int):\n   -> (%t)\n return (%x)"
     )
     assert "more than" in command("explain", tmp_path / "graph.ir", "f32[4]", status=1).stderr
+
+
+def test_dependencies_point_one_way():
+    rooms = re.findall(r"`src/(\w+)/`", (ROOT / "docs/architecture.md").read_text().partition("## Adding")[0])
+    assert {*rooms} == {path.name for path in (ROOT / "src").iterdir()}
+    for path in ROOT.glob("src/*/*"):
+        used = set(re.findall(r'#include "(\w+)/', path.read_text()))
+        assert used <= set(rooms[rooms.index(path.parent.name) :]), path

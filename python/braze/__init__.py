@@ -3,16 +3,15 @@
 Every op in docs/ops.md is a function here too (`braze.exp`, `braze.softmax`), for use inside `@braze.jit`.
 """
 
-from collections.abc import Callable
-from typing import Any
+import typing as _typing
 
-from . import _core, _ops, _random
-from ._arrays import LIBRARIES, Spec, load_nvrtc
+from . import _arrays, _core, _ops, _random, _tracing
+from ._arrays import Spec
 from ._errors import Error
 from ._function import Function, Plan, load, parse
 from ._random import Generator, Random, Shard, manual_seed
 from ._report import Report, reports
-from ._tracing import Value, jit, op_function
+from ._tracing import Value, jit
 
 __all__ = [
     "Error", "Function", "Generator", "Plan", "Random", "Report", "Shard", "Spec", "Value", "cache", "doctor", "jit",
@@ -20,12 +19,12 @@ __all__ = [
 ]  # fmt: skip
 __version__ = _core.VERSION
 
-_core.setup(Error, LIBRARIES, _random.DEFAULT._draws)
+_core.setup(Error, _arrays.LIBRARIES, _random.DEFAULT._draws)
 
 
 def doctor() -> str:
     """Says what was found (driver, NVRTC, C compiler, cache) and how to mend what was not."""
-    load_nvrtc()
+    _arrays.load_nvrtc()
     return _core.doctor()
 
 
@@ -34,8 +33,8 @@ def cache(clear: bool = False) -> str:
     return _core.cache(bool(clear))
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
-    return op_function(name)
+def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]:
+    return _tracing.op_function(name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,5 @@
 /* Losses and their backward ops. */
+#include <math.h>
 #include <string.h>
 
 #include "ops/op.h"
@@ -13,8 +14,9 @@ static int64_t reduction_at(const Call *call, int index)
     return reduction;
 }
 
-static Tensor reduced_loss(const Frame *frame, int64_t reduction, Expr loss, DType dtype)
+Tensor reduced_loss(const Call *call, int index, const Frame *frame, Expr loss, DType dtype)
 {
+    int64_t reduction = reduction_at(call, index);
     if (reduction == NO_REDUCTION)
         return frame_result(frame, loss, dtype);
     Expr total = reduction == MEAN_REDUCTION ? mean_over(frame, ~0U, loss) : frame_reduce(frame, ~0U, ADD, loss);
@@ -26,18 +28,24 @@ static Tensor reduced_loss(const Frame *frame, int64_t reduction, Expr loss, DTy
 static Value bind_loss(const Call *call)
 {
     bool backward = strstr(call->op->names, "_backward");
-    const Tensor *operands[2] = {tensor_at(call, backward), tensor_at(call, backward + 1)};
-    Frame frame = frame_of(2, operands);
-    Operands in = {call, promote(call->job, operands[0]->dtype, operands[1]->dtype)};
+    int count = strstr(call->op->operands, "Tensor input2") ? 3 : 2; /* that are not weights */
+    const Tensor *operands[3];
+    const Value *values[3];
+    for (int i = 0; i < count; i++) {
+        values[i] = &call->arguments[backward + i];
+        operands[i] = values[i]->tensor;
+    }
+    Operands in = {call, promote_values(call->job, call->op->rules & SELF_TYPE ? 1 : count, values)};
+    Frame frame = frame_of(count, operands);
     require_dtype(call, in.dtype);
     DType wide = DTYPES[in.dtype].wide;
     for (int i = 0; i < call->count; i++)
         if (given(call, i))
             in.x[i] = tensor_at(call, i) ? frame_read(&frame, tensor_at(call, i), wide) : scalar_at(call, i, wide);
-    int64_t reduction = reduction_at(call, call->op->detail);
     Expr value = call->op->real(&in);
     if (!backward)
-        return tensor_value(reduced_loss(&frame, reduction, value, in.dtype));
+        return tensor_value(reduced_loss(call, call->op->detail, &frame, value, in.dtype));
+    int64_t reduction = reduction_at(call, call->op->detail);
     Expr share = known_real(call->graph, wide, reduction == MEAN_REDUCTION ? 1 / (double)shape_count(&frame.shape) : 1);
     return tensor_value(frame_result(&frame, mul(mul(value, share), in.x[0]), in.dtype));
 }
@@ -123,6 +131,30 @@ static Expr op_divergence(const Operands *in)
     if (flag_at(in->call, 3))
         return mul(unary(EXP, target), sub(target, x));
     return sub(only_if(unary(NOT, is_zero(target)), mul(target, unary(LOG, target))), mul(target, x));
+}
+
+static Expr op_margin_ranking(const Operands *in)
+{
+    return binary(MAX, sub(in->x[3], mul(in->x[2], sub(in->x[0], in->x[1]))), number(in->x[0], 0));
+}
+
+static Expr op_hinge_embedding(const Operands *in)
+{
+    Expr x = in->x[0], target = in->x[1], shortfall = binary(MAX, sub(in->x[2], x), number(x, 0));
+    return add(only_if(binary(NOT_EQUAL, target, number(x, 1)), shortfall),
+               only_if(binary(NOT_EQUAL, target, number(x, -1)), x));
+}
+
+/* The full loss adds Stirling's formula for log(target!). */
+static Expr op_poisson(const Operands *in)
+{
+    Expr x = in->x[0], target = in->x[1];
+    Expr loss =
+        flag_at(in->call, 2) ? sub(unary(EXP, x), mul(target, x)) : sub(x, mul(target, unary(LOG, add(x, in->x[4]))));
+    if (!flag_at(in->call, 3))
+        return loss;
+    Expr stirling = add(sub(mul(target, unary(LOG, target)), target), scale(unary(LOG, scale(target, 2 * M_PI)), 0.5));
+    return add(loss, only_if(unary(NOT, at_most(target, number(x, 1))), stirling));
 }
 
 /* ---- Losses over classes: (self, target, weight, reduction, ignore_index) from operand `first` on ---- */
@@ -284,6 +316,12 @@ static const Op OPS[] = {
     {"binary_cross_entropy_with_logits", FORWARD ", Tensor? weight=None, Tensor? pos_weight=None, int reduction=1",
      FLOATS, bind_loss, op_binary_entropy_of_logits, .detail = 4},
     {"kl_div", FORWARD ", int reduction=1, bool log_target=False", FLOATS, bind_loss, op_divergence, .detail = 2},
+    {"margin_ranking_loss", "Tensor input1, Tensor input2, Tensor target, float margin=0, int reduction=1", FLOATS,
+     bind_loss, op_margin_ranking, .detail = 4},
+    {"hinge_embedding_loss", FORWARD ", float margin=1, int reduction=1", FLOATS | SELF_TYPE, bind_loss,
+     op_hinge_embedding, .detail = 3},
+    {"poisson_nll_loss", FORWARD ", bool log_input, bool full, float eps, int reduction", FLOATS, bind_loss, op_poisson,
+     .detail = 5},
     {"nll_loss nll_loss_nd nll_loss2d", FORWARD CLASSES, FLOATS, bind_nll, .detail = false},
     {"nll_loss_forward nll_loss2d_forward", FORWARD CLASSES, FLOATS, bind_nll, .detail = true},
     {"nll_loss_backward nll_loss2d_backward",

@@ -92,6 +92,25 @@ static Value bind_cat(const Call *call)
     return tensor_value(concatenate(count, pieces, axis, &frame, dtype));
 }
 
+/* `detail` is the rank that each tensor is raised to: 1 for hstack, 2 for vstack. */
+static Value bind_stack_sideways(const Call *call)
+{
+    const Values *list = call->arguments[0].list;
+    Value raised = sequence_value(call->job, VALUE_LIST, 0, NULL);
+    for (int i = 0; i < list->count; i++) {
+        Tensor piece = *list->items[i].tensor;
+        while (piece.shape.rank < call->op->detail)
+            piece = tensor_unsqueeze(&piece, 0);
+        PUSH(call->job, *raised.list, tensor_value(piece));
+    }
+    bool across = call->op->detail == 1 && list->count && list->items[0].tensor->shape.rank > 1;
+    Call same = *call;
+    same.op = &(Op){.detail = false};
+    same.arguments = (Value[]){raised, integer_value(call->graph, across)};
+    same.count = 2;
+    return bind_cat(&same);
+}
+
 static Value bind_flip(const Call *call)
 {
     Tensor tensor = *tensor_at(call, 0);
@@ -308,6 +327,8 @@ static const Op OPS[] = {
     {"zero", "Tensor self, Scalar value=0", ALL, bind_copy},
     {"cat concat concatenate", "Tensor[] tensors, int dim=0", ALL, bind_cat, .detail = false},
     {"stack", "Tensor[] tensors, int dim=0", ALL, bind_cat, .detail = true},
+    {"hstack", "Tensor[] tensors", ALL, bind_stack_sideways, .detail = 1},
+    {"vstack row_stack", "Tensor[] tensors", ALL, bind_stack_sideways, .detail = 2},
     {"flip", "Tensor self, int[] dims", ALL, bind_flip},
     {"roll", "Tensor self, int[] shifts, int[]? dims=None", ALL, bind_roll},
     {"repeat", "Tensor self, int[] repeats", ALL, bind_repeat, .detail = false},

@@ -109,7 +109,7 @@ typedef struct Family {
 } Family;
 
 extern const Family SCRIPT_OPS, LIST_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS, ACTIVATION_OPS, VIEW_OPS,
-    MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, MATMUL_OPS, RANDOM_OPS;
+    MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, DISTANCE_OPS, MATMUL_OPS, RANDOM_OPS;
 
 #define FAMILY(variable, name, rows) const Family variable = {name, rows, LENGTH(rows)}
 
@@ -208,6 +208,10 @@ Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor);
 Expr mean_over(const Frame *frame, AxisSet axes, Expr x);
 /* The mean within an ulp, and without a division. */
 Expr share_over(const Frame *frame, AxisSet axes, Expr x);
+/* A real `x` has a zeroed `im`. */
+Expr norm_over(const Call *call, const Frame *frame, AxisSet axes, Complex x, double order);
+/* A loss for each element of the frame, reduced as the operand at `index` says. */
+Tensor reduced_loss(const Call *call, int index, const Frame *frame, Expr loss, DType dtype);
 /* Of the whole frame. */
 Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x);
 /* A contiguous tensor from a value of the frame without the axes. */

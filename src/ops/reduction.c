@@ -235,27 +235,30 @@ static Value bind_log_sum_exp(const Call *call)
     return tensor_value(finish(&reduction, add(unary(LOG, total), peak), reduction.dtype));
 }
 
+Expr norm_over(const Call *call, const Frame *frame, AxisSet axes, Complex x, double order)
+{
+    Expr size = x.im.graph ? complex_abs(x) : unary(ABS, x.re);
+    if (!frame_extent(frame, axes) && (order < 0 || isinf(order)))
+        refuse(call, "this norm of an empty dimension has no value");
+    if (isinf(order))
+        return frame_reduce(frame, axes, order > 0 ? MAX : MIN, size);
+    if (order == 0 || order == 1)
+        return frame_reduce(frame, axes, ADD, order ? size : cast(cast(size, BOOL), type_of(size)));
+    if (order == 2)
+        return unary(SQRT,
+                     frame_reduce(frame, axes, ADD, x.im.graph ? mul_add(x.re, x.re, square(x.im)) : square(x.re)));
+    Expr total = frame_reduce(frame, axes, ADD, binary(POW, size, known_real(call->graph, type_of(size), order)));
+    return binary(POW, total, known_real(call->graph, type_of(size), 1 / order));
+}
+
 /* The forms are (self, p, dtype) and (self, p, dim, keepdim, dtype). */
 static Value bind_norm(const Call *call)
 {
     int dims = call->count == 3 ? call->count : 2;
     Reduction reduction = start(call, dims, 3, dtype_at(call, call->count - 1, tensor_at(call, 0)->dtype));
-    double order = given(call, 1) ? pinned_real(&call->arguments[1]) : 2;
-    Complex x = reduction.x;
-    bool complex = is_complex(reduction.dtype);
-    Expr size = complex ? complex_abs(x) : unary(ABS, x.re), norm;
-    if (!extent(&reduction) && (order < 0 || isinf(order)))
-        refuse(call, "this norm of an empty dimension has no value");
-    if (isinf(order)) {
-        norm = over(&reduction, order > 0 ? MAX : MIN, size);
-    } else if (order == 0 || order == 1) {
-        norm = over(&reduction, ADD, order ? size : cast(cast(size, BOOL), type_of(size)));
-    } else if (order == 2) {
-        norm = unary(SQRT, over(&reduction, ADD, complex ? mul_add(x.re, x.re, square(x.im)) : square(x.re)));
-    } else {
-        Expr total = over(&reduction, ADD, binary(POW, size, known_real(call->graph, type_of(size), order)));
-        norm = binary(POW, total, known_real(call->graph, type_of(size), 1 / order));
-    }
+    Complex x = is_complex(reduction.dtype) ? reduction.x : (Complex){reduction.x.re};
+    Expr norm =
+        norm_over(call, &reduction.frame, reduction.axes, x, given(call, 1) ? pinned_real(&call->arguments[1]) : 2);
     return tensor_value(finish(&reduction, norm, DTYPES[reduction.dtype].part));
 }
 

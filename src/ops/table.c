@@ -7,9 +7,9 @@
 
 /* Scalar forms come first, so that a statement with no tensor gives a scalar. */
 static const Family *const FAMILIES[] = {
-    &SCRIPT_OPS,     &LIST_OPS, &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,
-    &ACTIVATION_OPS, &VIEW_OPS, &MOVEMENT_OPS,   &INDEXING_OPS,   &FACTORY_OPS,
-    &REDUCTION_OPS,  &NORM_OPS, &LOSS_OPS,       &MATMUL_OPS,     &RANDOM_OPS,
+    &SCRIPT_OPS, &LIST_OPS,     &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,      &ACTIVATION_OPS,
+    &VIEW_OPS,   &MOVEMENT_OPS, &INDEXING_OPS,   &FACTORY_OPS,    &REDUCTION_OPS, &NORM_OPS,
+    &LOSS_OPS,   &DISTANCE_OPS, &MATMUL_OPS,     &RANDOM_OPS,
 };
 
 enum { MAX_OPERANDS = 12 };

@@ -71,6 +71,12 @@ static Value bind_flatten(const Call *call)
     return replace_axes(call, first, last, &merged);
 }
 
+static Value bind_ravel(const Call *call)
+{
+    Tensor packed = tensor_contiguous(tensor_at(call, 0));
+    return tensor_value(tensor_reshape(&packed, &(Shape){1, {tensor_count(&packed)}}));
+}
+
 /* An axis that the tensor really has. */
 static int real_axis_at(const Call *call, int index)
 {
@@ -219,6 +225,30 @@ static Value bind_broadcast_tensors(const Call *call)
     Value result = sequence_value(call->job, VALUE_LIST, 0, NULL);
     for (int i = 0; i < list->count; i++)
         PUSH(call->job, *result.list, tensor_value(tensor_expand(list->items[i].tensor, &shape)));
+    return result;
+}
+
+/* With 'xy' the first two vectors change axes. */
+static Value bind_meshgrid(const Call *call)
+{
+    const Values *list = call->arguments[0].list;
+    if (!list->count || !(string_is(call, 1, "ij") || string_is(call, 1, "xy")))
+        refuse(call, "expected some tensors, and the indexing 'ij' or 'xy'");
+    int swapped = list->count > 1 && string_is(call, 1, "xy") ? 2 : 0;
+    Shape shape = {0};
+    for (int i = 0; i < list->count; i++) {
+        const Tensor *vector = list->items[i < swapped ? 1 - i : i].tensor;
+        if (vector->shape.rank > 1 || vector->dtype != list->items[0].tensor->dtype)
+            refuse(call, "the tensors must be vectors or single elements, of one type");
+        shape_append(call->job, &shape, tensor_count(vector));
+    }
+    Value result = sequence_value(call->job, VALUE_LIST, 0, NULL);
+    for (int i = 0; i < list->count; i++) {
+        Tensor grid = *list->items[i].tensor;
+        for (int axis = i < swapped ? 1 - i : i; axis + 1 < shape.rank; axis++)
+            grid = tensor_unsqueeze(&grid, grid.shape.rank);
+        PUSH(call->job, *result.list, tensor_value(tensor_expand(&grid, &shape)));
+    }
     return result;
 }
 
@@ -416,6 +446,7 @@ static const Op OPS[] = {
     {"reshape", "Tensor self, int[] shape", VIEW, bind_reshape},
     {"reshape_as", "Tensor self, Tensor other", VIEW, bind_reshape},
     {"flatten", "Tensor self, int start_dim=0, int end_dim=-1", VIEW, bind_flatten},
+    {"ravel", "Tensor self", VIEW, bind_ravel},
     {"unflatten", "Tensor self, int dim, int[] sizes", VIEW, bind_unflatten},
     {"view_as_real", "Tensor self", COMPLEXES | IS_VIEW, bind_view_as_real},
     {"view_as_complex", "Tensor self", FLOATS | IS_VIEW, bind_view_as_complex},
@@ -430,6 +461,7 @@ static const Op OPS[] = {
     {"expand broadcast_to", "Tensor self, int[] size, bool implicit=False", VIEW, bind_expand},
     {"expand_as", "Tensor self, Tensor other", VIEW, bind_expand},
     {"broadcast_tensors", "Tensor[] tensors", VIEW, bind_broadcast_tensors},
+    {"meshgrid", "Tensor[] tensors, str indexing='ij'", VIEW, bind_meshgrid},
     {"squeeze", "Tensor self, int[]? dim=None", VIEW, bind_squeeze},
     {"unsqueeze", "Tensor self, int dim", VIEW, bind_unsqueeze},
     {"slice", "Tensor self, " SLICE_OPERANDS, VIEW, bind_window, .detail = SLICE},
