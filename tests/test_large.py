@@ -104,6 +104,8 @@ def test_a_transposed_operand_of_a_reduction_is_tiled(device):
 def test_norms_of_channels_last_images(device):
     x = torch.randn(5, 320, 40, 70, device=device).contiguous(memory_format=torch.channels_last) + 3
     w, b = torch.randn(2, 320, device=device)
+    small = x[:, :, :14, :14].contiguous().repeat(8, 1, 1, 1)  # its planes are no whole number of vectors
+    assert_close(braze.jit(lambda x: x.var([0, 2, 3]))(small), small.double().var([0, 2, 3]))
     grouped = braze.jit(lambda x, w, b: braze.group_norm(x, 32, w, b))(x, w, b)
     assert_close(grouped, F.group_norm(x.double(), 32, w.double(), b.double()))
     batched = braze.jit(lambda x, w, b: braze.batch_norm(x, w, b, None, None, True, 0.1, 1e-5, False))(x, w, b)

@@ -175,3 +175,14 @@ def test_row_ends(width):
     braze.jit(lambda x, row: x.copy_(function(x, row)))(in_place, row)
     braze.jit(function)(as_output, row, out=as_output)
     torch.testing.assert_close((in_place, as_output), (expected, expected))
+
+
+def test_wide_values_that_are_the_same_along_a_row():
+    """A CPU holds each in two registers, beside the lanes of float32."""
+
+    def function(table, rows, limits):
+        return table.index_select(0, rows) * (limits < 0.5) + limits.cos().float()
+
+    arguments = torch.randn(1, 4096), torch.zeros(5, dtype=torch.long), torch.rand(5, 1, dtype=torch.float64)
+    torch.testing.assert_close(braze.jit(function)(*arguments), function(*arguments))
+    assert torch.equal(braze.jit(lambda x, i: x.index_select(0, i))(*arguments[:2]), arguments[0].expand(5, -1))

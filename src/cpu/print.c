@@ -61,6 +61,8 @@ static bool define_from_vectors(Text *text, const Context *context, const char *
                two ? " y" : "");
     text_print(text, "    union { %s all; %s_register part[%d]; } a = {x}%s;\n", type, type, context->lanes / lanes,
                two ? ", b = {y}" : "");
+    if (lanes < context->lanes)
+        text_print(text, "    OPAQUE(a);%s\n", two ? " OPAQUE(b);" : "");
     text_print(text, "    UNROLL for (int i = 0; i < %d; i++) a.part[i] = library_%s(a.part[i]%s);\n",
                context->lanes / lanes, function, two ? ", b.part[i]" : "");
     text_print(text, "    return a.all;\n}\n");

@@ -72,6 +72,9 @@ typedef i32 boolean;
 #define IS_REGISTER(bytes) 0
 #endif
 
+/* Hides what a union of several registers holds. GCC 12 crashes on a part of a broadcast that it can see through. */
+#define OPAQUE(x) __asm__("" : "+m"(x))
+
 /* Of 64-bit lanes. GCC would compare a vector of two registers lane by lane. */
 #if IS_REGISTER(LANES * 8) || LANES < 4
 #define compare_wide(x, sign, y) convert(boolean, (x)sign(y))
@@ -82,6 +85,8 @@ typedef i32 boolean;
             __typeof__(x) all;                                                  \
             __typeof__((x)[0]) __attribute__((vector_size(LANES * 4))) half[2]; \
         } left = {x}, right = {y};                                              \
+        OPAQUE(left);                                                           \
+        OPAQUE(right);                                                          \
         union {                                                                 \
             boolean all;                                                        \
             int32_t __attribute__((vector_size(LANES * 2))) half[2];            \

@@ -46,8 +46,8 @@ typedef struct Node {
     int64_t count, detail;
 } Node;
 
-/* Where a hand-written schedule wants a value. The last is a cut of the planner's own (plan/transposes.c). */
-typedef enum Placement { ANYWHERE, CUT, INLINED, STAGED, TRANSPOSED } Placement;
+/* Where a hand-written schedule wants a value. The last is a cut of the planner's own (plan/layout.c). */
+typedef enum Placement { ANYWHERE, CUT, INLINED, STAGED, LAID_OUT } Placement;
 
 /* A hand-written schedule, as text (plan/directions.c). */
 typedef struct Direction {

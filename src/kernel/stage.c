@@ -17,11 +17,13 @@ static Memory memory_at(Value pointer, DType dtype)
 /* The site that leaves the value for this one; NULL if it is better loaded or computed again. */
 static const Site *stager_of(Lowering *lowering, const Site *site, NodeId id, FormId form)
 {
-    bool wanted = graph_note(lowering->graph, id)->placement == STAGED;
+    Placement placement = graph_note(lowering->graph, id)->placement;
+    bool wanted = placement == STAGED,
+         free = placement != LAID_OUT && node_is_free(lowering->graph, graph_node(lowering->graph, id));
     if (lowering->group->space.kept == NONE)
         return wanted ? site->earlier : NULL;
     uint32_t variables = index_form(lowering->indices, form)->variables;
-    if (!wanted && (node_is_free(lowering->graph, graph_node(lowering->graph, id)) || !(variables & 1U << INNER) ||
+    if (!wanted && (free || !(variables & 1U << INNER) ||
                     (!(variables & 1U << OUTER) && map_count(&lowering->schedule->maps[OUTER]) > 1)))
         return NULL;
     const Site *source = NULL;

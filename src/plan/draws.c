@@ -43,18 +43,20 @@ static NodeId add_by_blocks(const Plan *plan, Graph *graph, Node node, int64_t p
     return (count % round ? binary(node.primitive, most, reduce_view(graph, &node, &rest)) : most).id;
 }
 
+static int64_t period_reduced(const Plan *plan, NodeId id, const void *periods)
+{
+    const Node *node = graph_node(plan->graph, id);
+    int64_t period = node->kind == NODE_REDUCE && node->count == 1 ? ((const int64_t *)periods)[node->operands[0]] : 0;
+    bool pays =
+        period > 0 && map_count(graph_map(plan->graph, node->other_map)) / period / BLOCK_WORDS >= FEWEST_ROUNDS;
+    return pays ? period : 0;
+}
+
 void gather_draws(Plan *plan)
 {
     const Graph *graph = plan->graph;
-    int64_t *periods = NEW(plan->job, int64_t, graph_size(graph)), *marks = NULL;
-    for (NodeId id = 0; id < graph_size(graph); id++) {
-        const Node *node = graph_node(graph, id);
-        periods[id] = period_of(graph, node, periods);
-        int64_t period = node->kind == NODE_REDUCE && node->count == 1 ? periods[node->operands[0]] : 0;
-        if (period <= 0 || map_count(graph_map(graph, node->other_map)) / period / BLOCK_WORDS < FEWEST_ROUNDS)
-            continue;
-        marks = marks ? marks : NEW(plan->job, int64_t, graph_size(graph));
-        marks[id] = period;
-    }
-    rewrite_graph(plan, marks, add_by_blocks);
+    int64_t *periods = NEW(plan->job, int64_t, graph_size(graph));
+    for (NodeId id = 0; id < graph_size(graph); id++)
+        periods[id] = period_of(graph, graph_node(graph, id), periods);
+    rewrite_graph(plan, period_reduced, periods, add_by_blocks);
 }

@@ -120,8 +120,8 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
         return check_overwrite(merger, space, edge);
     if (graph_note(plan->graph, producer->node)->placement == CUT)
         return "its schedule cuts there";
-    if (graph_note(plan->graph, producer->node)->placement == TRANSPOSED)
-        return "a reduction cannot read across the order of memory";
+    if (graph_note(plan->graph, producer->node)->placement == LAID_OUT)
+        return "its user would gather it element by element";
     if (producer->reduces && graph_node(plan->graph, producer->node)->detail)
         return "the reduction is split, and every part must finish first";
     bool made_by_row = root_is_by_row(producer, space), used_by_row = user->domain != space->count;

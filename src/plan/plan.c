@@ -57,9 +57,10 @@ void plan_graph(Plan *plan)
     for (NodeId id = 0; id < graph_size(plan->graph); id++)
         PUSH(plan->job, plan->renamed, id);
     if (!plan->options.general && !plan->options.batch_invariant && !plan->graph->directions.count) {
-        cut_transposes(plan);
+        store_transposes(plan);
         fuse_variances(plan);
         gather_draws(plan);
+        widen_repeats(plan);
     }
     if (!plan->options.general)
         split_reductions(plan);

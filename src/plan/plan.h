@@ -124,17 +124,19 @@ bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced);
 /* Whether the reduction, on its own, would take several kernels. */
 bool reduction_is_split(const Plan *plan, NodeId id);
 
+/* What Replace needs to know of a node of the plan's graph; 0 if the node stays. */
+typedef int64_t (*Mark)(const Plan *plan, NodeId id, const void *context);
 /* Adds to `graph` what stands for a marked node, whose operands are already that graph's. */
 typedef NodeId (*Replace)(const Plan *plan, Graph *graph, Node node, int64_t mark);
-/* `marks` is by node, and 0 for one that stays; or NULL if all do. */
-void rewrite_graph(Plan *plan, const int64_t *marks, Replace replace);
+void rewrite_graph(Plan *plan, Mark mark, const void *context, Replace replace);
 
 /* ---- The passes, in order ---- */
 
 void read_placements(Plan *plan);
-void cut_transposes(Plan *plan);
+void store_transposes(Plan *plan);
 void fuse_variances(Plan *plan);
 void gather_draws(Plan *plan);
+void widen_repeats(Plan *plan);
 void split_reductions(Plan *plan);
 void choose_roots(Plan *plan);
 void merge_roots(Plan *plan);

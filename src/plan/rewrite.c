@@ -1,8 +1,23 @@
 /* Copies a plan's graph with some nodes replaced. */
 #include "plan/plan.h"
 
-void rewrite_graph(Plan *plan, const int64_t *marks, Replace replace)
+/* NULL if every node stays. */
+static const int64_t *mark_nodes(const Plan *plan, Mark mark, const void *context)
 {
+    int64_t *marks = NULL;
+    for (NodeId id = 0, count = graph_size(plan->graph); id < count; id++) {
+        int64_t own = mark(plan, id, context);
+        if (!own)
+            continue;
+        marks = marks ? marks : NEW(plan->job, int64_t, count);
+        marks[id] = own;
+    }
+    return marks;
+}
+
+void rewrite_graph(Plan *plan, Mark mark, const void *context, Replace replace)
+{
+    const int64_t *marks = mark_nodes(plan, mark, context);
     if (!marks)
         return;
     const Graph *old = plan->graph;

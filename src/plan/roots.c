@@ -201,8 +201,8 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     Placement placement = graph_note(sweep->graph, id)->placement;
     if (placement == CUT && node->kind != NODE_LOAD)
         return "its schedule says so";
-    if (placement == TRANSPOSED)
-        return "it is transposed";
+    if (placement == LAID_OUT)
+        return "it is laid out for its user";
     if (is_leaf(node))
         return NULL;
     if (plan->options.unfused && graph_note(sweep->graph, id)->boundary)
@@ -262,7 +262,7 @@ static void add_results(Sweep *sweep)
         }
         const NodeNote *note = graph_note(graph, store->node);
         bool home = note->tier == TIER_DEVICE && !is_leaf(node) &&
-                    (node->kind != NODE_VIEW || note->placement == TRANSPOSED) &&
+                    (node->kind != NODE_VIEW || note->placement == LAID_OUT) &&
                     sweep->plan->homes[store->node] == NONE && node->count == map_count(graph_map(graph, store->map)) &&
                     (node->kind != NODE_REDUCE || map_is_identity(graph_map(graph, store->map)));
         add_root(sweep, store->node, store->buffer, store->map, home, "a result");

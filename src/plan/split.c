@@ -6,6 +6,8 @@
 enum {
     FEW = 8,                 /* an axis shorter than this cannot fill vectors */
     SHORT_RUN = 16,          /* elements: a sector of a GPU's memory, or a vector of a CPU */
+    GPU_UNEVEN_RUN = 64,     /* longer ones are read well without vectors */
+    CPU_UNEVEN_RUN = 1024,   /* few vectors cross the ends of longer ones */
     ROW_CHUNK = 1 << 15,     /* long enough to hide a block's start and its final exchange */
     INVARIANT_ROW = 1 << 20, /* with batch_invariant the rows cannot be counted, so only huge ones are split */
     CROSS_RESULTS = 1 << 20, /* partial results that give each of a GPU's threads a vector, and still fit its cache */
@@ -78,9 +80,9 @@ static bool has_short_runs(const Plan *plan, const Node *node)
 {
     const Map *reduced = graph_map(plan->graph, node->other_map);
     MapAxis run = reduced->axes[reduced->rank - 1];
-    int64_t length = map_count(reduced);
+    int64_t length = map_count(reduced), uneven = plan->machine->threaded ? GPU_UNEVEN_RUN : CPU_UNEVEN_RUN;
     return !plan->options.batch_invariant && run.stride == 1 && length / run.size >= FEW &&
-           run.size < (run.size % SHORT_RUN ? 4 * SHORT_RUN : SHORT_RUN) &&
+           run.size < (run.size % SHORT_RUN ? uneven : SHORT_RUN) &&
            (double)(node->count * length) > plan->machine->launch_time;
 }
 
@@ -108,34 +110,28 @@ bool reduction_is_split(const Plan *plan, NodeId id)
 
 enum { BY_COLUMNS = -1 };
 
-/* For each reduction its chunk, or BY_COLUMNS; NULL if none is split. */
-static int64_t *choose_chunks(const Plan *plan)
+typedef struct Census {
+    const bool *live;
+    Interner rows; /* the maps of each reduction along rows, the reduced one first */
+} Census;
+
+static bool may_split(const Graph *graph, const Census *census, NodeId id)
 {
+    return census->live[id] && graph_node(graph, id)->kind == NODE_REDUCE && !graph_note(graph, id)->whole;
+}
+
+/* Its chunk, or BY_COLUMNS. */
+static int64_t choose_split(const Plan *plan, NodeId id, const void *context)
+{
+    const Census *census = context;
     const Graph *graph = plan->graph;
-    const bool *live = graph_live(graph);
-    Interner shapes = {0};
-    IntList reductions = {0};
-    for (NodeId id = 0; id < graph_size(graph); id++) {
-        const Node *node = graph_node(graph, id);
-        if (!live[id] || node->kind != NODE_REDUCE || graph_note(graph, id)->whole)
-            continue;
-        PUSH(plan->job, reductions, id);
-        if (reduces_rows(plan, graph_map(graph, node->map), graph_map(graph, node->other_map)))
-            intern(plan->job, &shapes, (int[]){node->other_map, node->map}, 2 * sizeof(int));
-    }
-    int64_t *chunks = NULL;
-    for (int i = 0; i < reductions.count; i++) {
-        const Node *node = graph_node(graph, reductions.items[i]);
-        bool beside_rows = intern_find(&shapes, (int[]){node->map, node->other_map}, 2 * sizeof(int)) != NONE;
-        int64_t chunk = has_short_runs(plan, node) ? BY_COLUMNS
-                                                   : chunk_of(plan, graph_map(graph, node->map),
-                                                              graph_map(graph, node->other_map), beside_rows, false);
-        if (!chunk)
-            continue;
-        chunks = chunks ? chunks : NEW(plan->job, int64_t, graph_size(graph));
-        chunks[reductions.items[i]] = chunk;
-    }
-    return chunks;
+    const Node *node = graph_node(graph, id);
+    if (!may_split(graph, census, id))
+        return 0;
+    bool beside_rows = intern_find(&census->rows, (int[]){node->map, node->other_map}, 2 * sizeof(int)) != NONE;
+    return has_short_runs(plan, node)
+               ? BY_COLUMNS
+               : chunk_of(plan, graph_map(graph, node->map), graph_map(graph, node->other_map), beside_rows, false);
 }
 
 static NodeId add_in_stages(const Plan *plan, Graph *graph, Node node, int64_t chunk)
@@ -145,5 +141,13 @@ static NodeId add_in_stages(const Plan *plan, Graph *graph, Node node, int64_t c
 
 void split_reductions(Plan *plan)
 {
-    rewrite_graph(plan, choose_chunks(plan), add_in_stages);
+    const Graph *graph = plan->graph;
+    Census census = {graph_live(graph)};
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        if (may_split(graph, &census, id) &&
+            reduces_rows(plan, graph_map(graph, node->map), graph_map(graph, node->other_map)))
+            intern(plan->job, &census.rows, (int[]){node->other_map, node->map}, 2 * sizeof(int));
+    }
+    rewrite_graph(plan, choose_split, &census, add_in_stages);
 }

@@ -78,8 +78,7 @@ static Expr sample_mean(const Source *source, Expr x)
 
 static NodeId add_about_sample(const Plan *plan, Graph *graph, Node node, int64_t mark)
 {
-    (void)plan;
-    (void)mark;
+    (void)plan, (void)mark;
     const Source source = source_of(graph, &node);
     const Node *difference = difference_of(graph, &node);
     Expr x = {graph, difference->operands[0]}, centre = {graph, centre_of(graph, &source, difference->operands[1])};
@@ -92,9 +91,10 @@ static NodeId add_about_sample(const Plan *plan, Graph *graph, Node node, int64_
     return choose(is_finite(squares), total, add(squares, sub(centre, centre))).id;
 }
 
-/* Whether the centre waits for a reduction like this one, and x does not. `latest`: the last that each node needs. */
-static bool waits_for_centre(const Plan *plan, NodeId id, const NodeId *latest)
+/* Whether the centre waits for a reduction like this one, and x does not. */
+static int64_t waits_for_centre(const Plan *plan, NodeId id, const void *context)
 {
+    const NodeId *latest = context;
     Graph *graph = plan->graph;
     const Node *node = graph_node(graph, id), *difference = difference_of(graph, node);
     if (!difference || latest[difference->operands[1]] <= latest[difference->operands[0]] ||
@@ -111,17 +111,12 @@ static bool waits_for_centre(const Plan *plan, NodeId id, const NodeId *latest)
 void fuse_variances(Plan *plan)
 {
     const Graph *graph = plan->graph;
-    NodeId *latest = NEW(plan->job, NodeId, graph_size(graph));
-    int64_t *marks = NULL;
+    NodeId *latest = NEW(plan->job, NodeId, graph_size(graph)); /* the last reduction that each node needs */
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
         latest[id] = node->kind == NODE_REDUCE ? id : NONE;
         for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
             latest[id] = (NodeId)larger(latest[id], latest[node->operands[i]]);
-        if (!waits_for_centre(plan, id, latest))
-            continue;
-        marks = marks ? marks : NEW(plan->job, int64_t, graph_size(graph));
-        marks[id] = true;
     }
-    rewrite_graph(plan, marks, add_about_sample);
+    rewrite_graph(plan, waits_for_centre, latest, add_about_sample);
 }
