@@ -1,7 +1,6 @@
 """The workloads, their scaling with threads, and the sweep over the widths of rows."""
 
 import functools
-import os
 import statistics
 from pathlib import Path
 
@@ -118,8 +117,8 @@ def workloads(device, scale, peers, only):
 
 def threads(scale, only):
     """Each workload on the CPU with more and more threads."""
-    counts = [1 << power for power in range(len(os.sched_getaffinity(0)).bit_length())]
     before, rows = torch.get_num_threads(), []
+    counts = [1 << power for power in range(before.bit_length())]
     for name in tqdm(only or WORKLOADS, "threads", disable=None):
         function, inputs = WORKLOADS[name][1](Maker("cpu", scale))
         fused = braze.parse(text_of(function, inputs))

@@ -52,7 +52,7 @@ def test_squares_about_another_tensor_s_mean(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("width", [11_729, 50_257, 140_817, 262_143, 262_144])
+@pytest.mark.parametrize("width", [8593, 11_729, 50_257, 140_817, 192_129, 262_143, 262_144])
 def test_long_rows(width, dtype, device):
     def function(x, w, b):
         return x.softmax(-1), braze.layer_norm(x, w.shape, w, b), x.sum(-1), x.argmax(-1)

@@ -189,8 +189,7 @@ void lower_reductions(Nest *nest, const Cursor *start, const Site *whole)
     }
     nest->row_time = kernel->latest + 1;
     const Site *earlier = NULL;
-    /* A block's memory must outlive its readers. They say early that they are done with it, so that none has to wait.
-     */
+    /* A block's memory must outlive its readers. They say early that they are done, so that none has to wait. */
     int last_read = kernel->shape.cluster > 1 && !parts.opened && !rows.opened ? last_reducing_pass(lowering) : NONE;
     for (int pass = 0; pass < lowering->group->passes; pass++) {
         earlier = lower_pass(nest, &rows, pass, earlier);

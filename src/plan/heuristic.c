@@ -14,6 +14,7 @@ enum {
     ROW_THREADS = 256,       /* the most for a row in registers: several such blocks fit on a processor */
     CROSS_THREADS = 512,     /* the same, where the columns' sums are kept too */
     STAGE_BYTES = 38 << 10,  /* of a row for each block: five such blocks leave a processor some cache */
+    SNUG_BYTES = 92 << 10,   /* two blocks with more leave no cache for the loads in flight */
     LONE_BYTES = 108 << 10,  /* a block with more has its processor to itself */
     STAGE_SHARE = 160,       /* bytes of that for each thread */
     COLUMN_BYTES = 88 << 10, /* of a block's columns: two such blocks fit */
@@ -314,7 +315,7 @@ static int64_t cluster_for(const Facts *facts, const Schedule *schedule)
     if (!facts->plan->options.batch_invariant && rows < machine->processors && !facts->group->space.chunk)
         cluster = larger(cluster, machine->cluster);
     /* Loading what lies along the row keeps every processor busy, so none should be left out without need. */
-    bool wide = !facts->along_rows || bytes / machine->cluster > LONE_BYTES;
+    bool wide = !facts->along_rows || bytes / machine->cluster > SNUG_BYTES;
     return smaller(cluster, wide ? machine->wide_cluster : machine->cluster);
 }
 
@@ -368,6 +369,9 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
             ? 8
             : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
     most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? 12 : most_unroll;
+    /* A little more spares a row the loop, unless shifting what lies along it has taken the last registers. */
+    bool shifts = schedule->phased && facts->along_rows && facts->group->passes > 1;
+    int64_t utmost_unroll = most_unroll + (shifts ? 0 : most_unroll / 4);
     if (!threaded) {
         schedule->staged = facts->group->passes > 1;
         schedule->prefetched = is_worth_prefetching(facts);
@@ -378,7 +382,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, INNER, THREAD, WARP);
         schedule_wrap(schedule, INNER, SERIAL, 0);
         schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS / WARP);
-    } else if (vectors > (facts->group->passes > 1 ? ROW_THREADS : BLOCK_THREADS) * (most_unroll + most_unroll / 4)) {
+    } else if (vectors > (facts->group->passes > 1 ? ROW_THREADS : BLOCK_THREADS) * utmost_unroll) {
         if (invariant) {
             Facts plain = *facts;
             plain.load_bytes = 4;
