@@ -88,7 +88,9 @@ def models(backends, only):
                 )
             for child in children:
                 child.stdout.readline()
-            rows += [json.loads(child.communicate("\n")[0]) for child in children]
+            for child in children:
+                rows.append(json.loads(child.communicate("\n")[0]))
+                tqdm.write(str(rows[-1]), sys.stderr)  # the whole takes minutes, and may be cut short
     for row in rows:
         reference = next(other["loss"] for other in rows if other["model"] == row["model"])
         assert abs(row["loss"] - reference) < 0.02 * reference, f"{row} has the wrong loss"

@@ -14,7 +14,7 @@ enum {
     ROW_THREADS = 256,       /* the most for a row in registers: several such blocks fit on a processor */
     CROSS_THREADS = 512,     /* the same, where the columns' sums are kept too */
     STAGE_BYTES = 38 << 10,  /* of a row for each block: five such blocks leave a processor some cache */
-    SNUG_BYTES = 92 << 10,   /* two blocks with more leave no cache for the loads in flight */
+    SNUG_BYTES = 92 << 10,   /* two blocks with more take nearly all of a processor's cache */
     LONE_BYTES = 108 << 10,  /* a block with more has its processor to itself */
     STAGE_SHARE = 160,       /* bytes of that for each thread */
     COLUMN_BYTES = 88 << 10, /* of a block's columns: two such blocks fit */
