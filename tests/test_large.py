@@ -101,6 +101,13 @@ def test_a_transposed_operand_of_a_reduction_is_tiled(device):
     assert_close(braze.jit(lambda x, y: (x * y.t()).sum(1))(x, y), (x.double() * y.t()).sum(1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(5, 208, 3137), (3, 256, 4099), (2, 1000, 1777)])
+def test_transposes_that_outgrow_a_cpu_s_cache(shape, dtype):
+    x = torch.randn(shape, dtype=dtype)
+    assert torch.equal(braze.jit(lambda x: x.relu().transpose(1, 2).contiguous())(x), x.relu().transpose(1, 2))
+
+
 def test_norms_of_channels_last_images(device):
     x = torch.randn(5, 320, 40, 70, device=device).contiguous(memory_format=torch.channels_last) + 3
     w, b = torch.randn(2, 320, device=device)

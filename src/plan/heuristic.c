@@ -25,8 +25,10 @@ enum {
     ROUND_SIZE = 32,
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
-    TRIFLING_ROW = 128, /* one warp runs through this many in no time */
-    CPU_TILE = 32,      /* small enough for the next one to arrive while this one is worked on */
+    TRIFLING_ROW = 128,  /* one warp runs through this many in no time */
+    CPU_TILE = 32,       /* small enough for the next one to arrive while this one is worked on */
+    CPU_LINE = 64,       /* bytes */
+    CLASHING_LINES = 16, /* single lines that lie a multiple of this apart stream out slowly */
     SHORTEST_CPU_ROW = 16,
     LONG_CHAIN = 16, /* work for each element: a core's window then holds too few vectors to hide their latency */
     FEW_STREAMS = 6, /* twice as many addresses still fit in a CPU's registers */
@@ -254,6 +256,20 @@ static MapAxis transposed_axis(const Facts *facts)
     return (MapAxis){0, 0};
 }
 
+/* A CPU streams whole lines out in any order. So where every operand is transposed, tiles can follow the operands'
+ * rows, which the core then reads in sequence. */
+static bool can_follow_operands(const Facts *facts, MapAxis across, int lanes)
+{
+    bool can = is_worth_prefetching(facts);
+    for (const Stream *stream = facts->streams.items; stream < END_OF(facts->streams); stream++) {
+        int64_t stride = form_pace(&facts->plan->indices, stream->form, ROOT_VARIABLE).stride;
+        can = can && (stream->store ? stride == 1 && stream->aligned && stream->size * lanes == CPU_LINE &&
+                                          across.stride % lanes == 0
+                                    : llabs(stride) >= SHORTEST_TILE);
+    }
+    return can;
+}
+
 /* `sides` are 0, or the tile's extents along OUTER and INNER. */
 static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
 {
@@ -262,7 +278,7 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
         TILE,
         {across.size, across.stride, batches},
         {map_line(across.size, across.stride, 0), map_line(across.stride, 1, 0), map_line(batches, area, 0)}};
-    int lanes = full_lanes(facts);
+    int lanes = full_lanes(facts), first = INNER; /* the axis along which one block follows another */
     if (sides[OUTER]) {
         lanes = (int)common_divisor(lanes, common_divisor(sides[OUTER], sides[INNER]));
         int64_t rows = common_divisor(sides[OUTER], ceil_power_of_two(256 * (int64_t)lanes / sides[INNER]));
@@ -279,13 +295,16 @@ static Schedule tile(const Facts *facts, MapAxis across, const int64_t *sides)
         schedule_wrap(&schedule, OUTER, THREAD, threads * lanes / width);
         schedule_wrap(&schedule, OUTER, UNROLLED, side * side / (threads * lanes));
     } else {
+        bool follows = can_follow_operands(facts, across, lanes);
+        bool narrow = follows && across.stride / lanes % CLASHING_LINES;
+        first = follows ? OUTER : INNER;
         schedule_wrap(&schedule, INNER, VECTOR, lanes);
-        schedule_wrap(&schedule, INNER, SERIAL, CPU_TILE / lanes);
-        schedule_wrap(&schedule, OUTER, SERIAL, CPU_TILE);
+        schedule_wrap(&schedule, INNER, SERIAL, narrow ? 1 : CPU_TILE / lanes);
+        schedule_wrap(&schedule, OUTER, SERIAL, follows && !narrow ? CPU_TILE / 2 : CPU_TILE);
         schedule.prefetched = is_worth_prefetching(facts);
     }
-    schedule_wrap(&schedule, INNER, BLOCK, 0);
-    schedule_wrap(&schedule, OUTER, BLOCK, 0);
+    schedule_wrap(&schedule, first, BLOCK, 0);
+    schedule_wrap(&schedule, first == INNER ? OUTER : INNER, BLOCK, 0);
     schedule_wrap(&schedule, PART, BLOCK, 0);
     return schedule;
 }
