@@ -7,8 +7,8 @@ import torch.nn.functional as F
 import braze
 
 
-def assert_close(got, expected, tolerance=2e-5):
-    tolerance = 1e-2 if got.dtype == torch.bfloat16 else tolerance
+def assert_close(got, expected):
+    tolerance = 1e-2 if got.dtype == torch.bfloat16 else 2e-5
     torch.testing.assert_close(got.double(), expected, rtol=tolerance, atol=tolerance * expected.abs().mean().item())
 
 

@@ -14,7 +14,6 @@
 #include "cpu/cpu.h"
 
 enum {
-    CACHE_LINE = 64,
     HUGE_PAGE = 2 << 20,
     STACK_SCRATCH = 16 << 10,
     THREAD_TIME = 1 << 16, /* the least work, in bytes moved, that repays waking a thread */

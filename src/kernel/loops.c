@@ -87,7 +87,7 @@ static Value trips_of(Nest *nest, const Cursor *cursor, const Site *outer, const
                    ? index_constant(lowering, loop->extent)
                    : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
     Range range = range_of(nest, outer, loop->axis);
-    int64_t early = loop->axis == INNER && lowering->schedule->phased && !nest->peeled ? lowering->lanes - 1 : 0;
+    int64_t early = loop->axis == INNER ? row_lead(nest) : 0;
     Value done = apply(nest, ADD, range.first, apply(nest, ADD, cursor->blocks[loop->axis], cursor->local[loop->axis]));
     Value left = apply_constant(
         nest, MAX, apply_constant(nest, ADD, apply(nest, SUB, range.end, done), early + loop->step - 1), 0);

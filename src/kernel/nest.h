@@ -44,6 +44,12 @@ static inline Value apply_constant(Nest *nest, Primitive primitive, Value a, int
     return apply(nest, primitive, a, index_constant(&nest->lowering, b));
 }
 
+/* How many elements before a row's start its first vector may begin. */
+static inline int64_t row_lead(const Nest *nest)
+{
+    return nest->lowering.schedule->phased && !nest->peeled ? nest->lowering.lanes - 1 : 0;
+}
+
 /* ---- loops.c ---- */
 
 /* What is known of a site's position along an axis, whatever the block and the thread. */

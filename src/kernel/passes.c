@@ -158,8 +158,7 @@ static int64_t instances_along_row(const Nest *nest)
                     serial_trips(nest, INNER) == schedule_trips(schedule, loop) && loop[1].axis == INNER &&
                     loop[1].binding == UNROLLED && loop[1].extent == nest->piece_count &&
                     loop->step == loop[1].step * loop[1].extent;
-    int64_t early = schedule->phased && !nest->peeled ? nest->lowering.lanes - 1 : 0;
-    return in_order ? ceil_divide(schedule->extents[INNER] + early, loop[1].step)
+    return in_order ? ceil_divide(schedule->extents[INNER] + row_lead(nest), loop[1].step)
                     : serial_trips(nest, INNER) * nest->row_count * nest->piece_count;
 }
 

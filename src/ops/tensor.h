@@ -72,8 +72,7 @@ Complex frame_read_complex(const Frame *frame, const Tensor *tensor, DType dtype
 Expr frame_move(const Frame *to, const Frame *from, Expr value);
 /* Gives a value of frame_without(frame, axes). */
 Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr value);
-/* The mean, taken of the distances from the first element: equal elements then have exactly their own, however large.
- */
+/* The mean, from the distances to the first element: equal elements then have exactly their own, however large. */
 Expr shifted_mean(const Frame *frame, AxisSet axes, Expr x);
 /* Broadcasts a value of frame_without(frame, axes) back. */
 Expr frame_spread(const Frame *frame, AxisSet axes, Expr value);

@@ -27,7 +27,6 @@ enum {
     BRIEF_ROW = 1024,
     TRIFLING_ROW = 128,  /* one warp runs through this many in no time */
     CPU_TILE = 32,       /* small enough for the next one to arrive while this one is worked on */
-    CPU_LINE = 64,       /* bytes */
     CLASHING_LINES = 16, /* single lines that lie a multiple of this apart stream out slowly */
     SHORTEST_CPU_ROW = 16,
     LONG_CHAIN = 16, /* work for each element: a core's window then holds too few vectors to hide their latency */
@@ -263,7 +262,7 @@ static bool can_follow_operands(const Facts *facts, MapAxis across, int lanes)
     bool can = is_worth_prefetching(facts);
     for (const Stream *stream = facts->streams.items; stream < END_OF(facts->streams); stream++) {
         int64_t stride = form_pace(&facts->plan->indices, stream->form, ROOT_VARIABLE).stride;
-        can = can && (stream->store ? stride == 1 && stream->aligned && stream->size * lanes == CPU_LINE &&
+        can = can && (stream->store ? stride == 1 && stream->aligned && stream->size * lanes == CACHE_LINE &&
                                           across.stride % lanes == 0
                                     : llabs(stride) >= SHORTEST_TILE);
     }

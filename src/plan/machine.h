@@ -18,3 +18,5 @@ typedef struct Machine {
     bool portable;  /* its code loads on later ones too */
     char name[64];  /* tells the compiler what to build for */
 } Machine;
+
+enum { CACHE_LINE = 64 }; /* bytes, on a CPU */
