@@ -119,6 +119,64 @@ def test_norms_of_channels_last_images(device):
     assert_close(batched, F.batch_norm(x.double(), None, None, w.double(), b.double(), training=True))
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [(9, 64, 56, 56), (70, 640, 7, 7), (33, 96, 27, 27)])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True),
+        lambda x, w, b: F.group_norm(x, 32, w, b),
+        lambda x, w, b: F.layer_norm(x.movedim(1, -1), w.shape, w, b).movedim(-1, 1),
+    ],
+    ids=["batch", "group", "layer"],
+)
+def test_gradients_of_norms(norm, shape, layout, device):
+    x, gradient = (torch.randn(shape, device=device).contiguous(memory_format=layout) + mean for mean in (1, 0))
+    inputs = [each.requires_grad_() for each in (x, *torch.randn(2, shape[1], device=device))]
+    got = torch.autograd.grad(torch.compile(norm, backend="braze", options={"strict": True})(*inputs), inputs, gradient)
+    wide = [each.double() for each in inputs]
+    for ours, theirs in zip(got, torch.autograd.grad(norm(*wide), wide, gradient.double()), strict=True):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("shape", [(5003, 40), (2500, 1001), (600, 4096)])
+def test_more_column_sums_than_shared_memory_holds(shape, device):
+    x = torch.randint(-9, 9, shape, device=device).double()
+    got = braze.jit(lambda x: [(x + k).sum(0) for k in range(60)])(x)
+    assert torch.equal(torch.stack(got), torch.stack([(x + k).sum(0) for k in range(60)]))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((6, 50, 9001), -1), ((6, 21, 30_000), 1)])
+def test_a_total_after_a_softmax_reads_once(shape, axis, device):
+    x, y = torch.rand(2, *shape, device=device)
+    for total in (lambda z: z.sum(), lambda z: z.amin(), *[lambda z: z.mean([1, 2])] * (axis == -1)):
+        function = braze.jit(lambda x, y, total=total: total(x.log_softmax(axis) * y))
+        assert_close(function(x, y), total(x.double().log_softmax(axis) * y))
+        assert traffic(function, x, y) < 1.1 * (x.nbytes + y.nbytes)
+
+
+def test_distances_between_points_are_never_stored(device):
+    def nearest(x, y):
+        return ((x[:, None] - y) ** 2).sum(-1).amin(1), (x[:, None] - y).abs().amax(-1).sum(0)
+
+    x, y = torch.randn(2001, 3, device=device), torch.randn(1003, 3, device=device)
+    for got, expected in zip(braze.jit(nearest)(x, y), nearest(x.double(), y.double()), strict=True):
+        assert_close(got, expected)
+    assert traffic(braze.jit(nearest), x, y) < len(x) * len(y)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.int64])
+@pytest.mark.parametrize("width", [7, 17, 49, 1001])
+def test_vectors_that_cross_the_ends_of_rows(width, dtype, device):
+    x = torch.randint(50, (300_000 // width, 3, 5, width), device=device).to(dtype)
+    for function in (
+        lambda x: x + x[:1, :, :1, :1] - x[:, :1, :, :1],
+        lambda x: x.roll([2, -3], [2, 3]) + x[:, :1, :1],
+        lambda x: (x + x.flip(1)[..., :1]).amax([0, 2, 3], True) - x,
+    ):
+        assert torch.equal(braze.jit(function)(x), function(x))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("count", [5 * 4 * 2048, 100_003])
 def test_a_reduction_takes_eager_s_draws_block_by_block(count, dtype, device):

@@ -81,6 +81,32 @@ def test_casts(dtype, device):
     )
 
 
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float8_e4m3fn, 464), (torch.float8_e5m2, 61440)])
+def test_every_float8_and_its_overflow(dtype, limit, device):
+    codes = torch.arange(256, dtype=torch.uint8).view(dtype)
+    got = braze.jit(lambda x: x.float())(codes.to(device))
+    torch.testing.assert_close(got.cpu(), codes.float(), rtol=0, atol=0, equal_nan=True)
+    edge = torch.tensor([limit], dtype=torch.float32)
+    x = torch.cat([op_page.sweep(torch.bfloat16, 0).float(), edge.nextafter(edge * 0), edge, edge.nextafter(edge * 2)])
+    x = torch.cat([x, -x])
+    got, expected = (
+        braze.jit(lambda x: x.to(dtype), options=options)(x.to(place)).cpu().float()
+        for options, place in (("", device), ("interpret", "cpu"))
+    )
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_division_by_a_row_s_number_is_exact(device):
+    x = torch.randn(4096, 2048) * 2.0 ** torch.randint(-100, 100, (4096, 1))
+    x[::3, ::5], x[1::3, ::7] = 0.0, -0.0
+    x[:300] = torch.randint(-(2**31), 2**31, (300, 2048), dtype=torch.int32).view(torch.float32)
+    y = torch.randn(4096, 1).abs() * 2.0 ** torch.randint(-45, 45, (4096, 1))
+    y[::4] = (y[::4].view(torch.int32) | 0x7FFFFF).view(torch.float32)  # the hardest to invert
+    y[1::64], y[2::64], y[3::64], y[5::64], y[6::64] = 0, torch.inf, torch.nan, 1e-40, -3
+    got, expected = braze.jit(lambda x, y: x / y)(x.to(device), y.to(device)).cpu(), x / y
+    assert ((got.view(torch.int32) == expected.view(torch.int32)) | (got.isnan() & expected.isnan())).all()
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_each_op_rounds_unless_relaxed(dtype, device):
     def function(x, y):

@@ -129,6 +129,8 @@ BY_OP = {
     "prims::convert_element_type": {"dtype": torch.float64},
     "fill": {"value": 1},
     "masked_fill": {"value": 1},
+    "pixel_shuffle": {"self": Like(2, 18, 2, 5), "upscale_factor": 3},
+    "pixel_unshuffle": {"self": Like(2, 6, 9), "downscale_factor": 3},
     "repeat": {"repeats": [2, 3]},
     "tile": {"dims": [2]},
     "repeat_interleave": {"repeats": 3},

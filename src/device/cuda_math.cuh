@@ -108,3 +108,63 @@ DEVICE f32 coarse_erfc(f32 x)
 #define intrinsic_exp __expf
 
 #define intrinsic_log __logf
+
+/* Hardware that has float8 saturates, and so is one code short where a value overflows. */
+DEVICE i32 encode_e4m3(f32 value)
+{
+#if __CUDA_ARCH__ >= 890
+    uint16_t codes;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(codes) : "f"(value));
+    return codes + (fabsf(value) > 464);
+#else
+    return encode_narrow(value, 4, 3, 0x7f);
+#endif
+}
+
+DEVICE i32 encode_e5m2(f32 value)
+{
+#if __CUDA_ARCH__ >= 890
+    uint16_t codes;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;" : "=h"(codes) : "f"(value));
+    return codes + (fabsf(value) >= 61440);
+#else
+    return encode_narrow(value, 5, 2, 0x7c);
+#endif
+}
+
+DEVICE f32 decode_e4m3(i32 bits)
+{
+#if __CUDA_ARCH__ >= 890
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((uint16_t)bits));
+    return decode_f16((i32)halves);
+#else
+    return decode_narrow(bits, 4, 3, 0x7f, 0);
+#endif
+}
+
+DEVICE f32 decode_e5m2(i32 bits)
+{
+    return decode_f16(bits << 8);
+}
+
+/* x / y, given the correctly rounded 1 / y. One correction then gives the correctly rounded quotient, as long as
+ * nothing overflows or underflows (Brisebarre, Muller and Raina, 2004). The signs keep that of a zero, for a positive
+ * y. */
+DEVICE Lanes<f32> divide_lanes(Lanes<f32> x, f32 y, f32 inverse)
+{
+    Lanes<f32> quotient;
+    u32 least = ~0U; /* of twice each one's bits less 1, which leaves out the signs and the zeros */
+    f32 most = 0;
+    EACH_LANE
+    {
+        f32 estimate = x.at[lane] * inverse;
+        quotient.at[lane] = fmaf(-fmaf(y, estimate, -x.at[lane]), inverse, estimate);
+        u32 size = 2 * (u32)encode_f32(x.at[lane]) - 1;
+        least = size < least ? size : least;
+        most = max_f32(most, fabsf(x.at[lane]));
+    }
+    if (!(least >= 2 * (u32)encode_f32(0x1p-80F) && most < 0x1p80F && y > 0x1p-40F && y < 0x1p40F))
+        EACH_LANE quotient.at[lane] = x.at[lane] / y;
+    return quotient;
+}

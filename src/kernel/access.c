@@ -94,11 +94,32 @@ static Value kept_inside(Lowering *lowering, const Memory *memory, Value index, 
                          kernel_integer(kernel, type_at(kernel, index), 0));
 }
 
+/* Whether the lanes on each side of a seam lie in a run, which a CPU can move from anywhere. */
+static bool is_two_runs(const Lowering *lowering, const Memory *memory, Spot spot)
+{
+    spot.varying = NONE;
+    return spot.seam.width && !lowering->threaded && memory->buffer != NONE && spot_is_run(lowering, &spot);
+}
+
+/* One element, or one run, for each side of the seam. */
+static Value load_pieces(Lowering *lowering, const Memory *memory, const Spot *spot, bool ragged)
+{
+    Value start = spot_start(lowering, spot),
+          pieces[2] = {start, kernel_apply(lowering->kernel, ADD, start, spot->seam.jump)};
+    for (int i = 0; i < 2; i++)
+        pieces[i] = spot_reach(lowering, spot)
+                        ? read(lowering, memory, OP_LOAD_PART, pieces[i], length_of(lowering, memory))
+                        : read(lowering, memory, OP_LOAD_ONE, kept_inside(lowering, memory, pieces[i], ragged), NONE);
+    return across_seam(lowering, spot, pieces[0], pieces[1]);
+}
+
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot)
 {
     Kernel *kernel = lowering->kernel;
     int reach = spot_reach(lowering, spot), lanes = lowering->lanes;
     bool ragged = site && site->high != NONE;
+    if ((spot->seam.width && !reach) || is_two_runs(lowering, memory, *spot))
+        return load_pieces(lowering, memory, spot, ragged);
     if (spot->varying == NONE && !reach)
         return read(lowering, memory, OP_LOAD_ONE,
                     kept_inside(lowering, memory, spot_start(lowering, spot), lowering->schedule->interleaved), NONE);
@@ -159,6 +180,12 @@ void store_at(Lowering *lowering, const Site *site, const Memory *memory, const 
                     high);
         else
             ORDERED(kernel, OP_STORE, VOID, 0, memory->pointer, start, raw, valid);
+    } else if (is_two_runs(lowering, memory, *spot)) {
+        Value raw = kernel_pack(kernel, value, memory->dtype);
+        ORDERED(kernel, OP_STORE_PART, VOID, 0, memory->pointer, start, raw, low,
+                kernel_apply(kernel, MIN, high, spot->seam.lane));
+        ORDERED(kernel, OP_STORE_PART, VOID, 0, memory->pointer, kernel_apply(kernel, ADD, start, spot->seam.jump), raw,
+                spot->seam.lane, high);
     } else {
         Value indices = spot_lanes(lowering, spot), bits = kernel_encode(kernel, value, memory->dtype);
         ORDERED(kernel, OP_SCATTER, VOID, 0, memory->pointer, indices, bits, low, high);

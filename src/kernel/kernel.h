@@ -33,6 +33,7 @@ typedef enum Opcode {
     OP_ENCODE,        /* value; variant: the dtype */
     OP_ROUND,         /* value; variant: the dtype */
     OP_QUOTIENT,      /* value, multiplier, shift */
+    OP_DIVIDE,        /* float32 lanes, a divisor that has none, its inverse */
     OP_BLOCKS,        /* the loop over blocks, and its counter */
     OP_THREAD,        /* the thread's number in its block */
     OP_LOOP,          /* trips */

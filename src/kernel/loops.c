@@ -263,7 +263,9 @@ void prefetch_ahead(Nest *nest, const Site *sites)
     if (trips)
         prefetch_streams(lowering, sites, count, INNER, schedule_tile(lowering->schedule, INNER) / trips);
     else if (lowering->group->passes > 1)
-        prefetch_streams(lowering, sites, count, OUTER, nest->row_count);
+        prefetch_streams(lowering, sites, count, OUTER,
+                         nest->row_count *
+                             (lowering->threaded ? schedule_product(lowering->schedule, OUTER, THREAD) : 1));
     else
         prefetch_streams(lowering, sites, count, INNER, LOOK_AHEAD);
 }

@@ -10,6 +10,14 @@
 
 enum { LOOK_AHEAD = 512 }; /* elements: a CPU's own prefetching stops at the end of each page */
 
+/* Where a vector crosses from one row into the next, the indices of its later lanes jump. */
+typedef struct Seam {
+    int64_t width;  /* of the rows, no less than the lanes; 0 if there is no seam */
+    Value position; /* of the first lane, counted through all the rows */
+    Value lane;     /* the first after the seam; it may lie past the last */
+    Value jump;     /* 0 if it does */
+} Seam;
+
 /* An index in each lane: base + constant + table[lane] + varying[lane]. */
 typedef struct Spot {
     Value base;    /* an INDEX, or NONE */
@@ -18,6 +26,7 @@ typedef struct Spot {
     int64_t constant;
     Table table;
     FormId form; /* tells its constant from others among the arguments */
+    Seam seam;   /* if there is one, `varying` holds nothing but its jump */
 } Spot;
 
 /* One unrolled instance of a loop body. */
@@ -125,6 +134,8 @@ bool spot_is_run(const Lowering *lowering, const Spot *spot);
 Value spot_start(Lowering *lowering, const Spot *spot);
 /* All of it, as data. */
 Value spot_lanes(Lowering *lowering, const Spot *spot);
+/* For a spot with a seam: one value in the lanes before it, and another in the rest. */
+Value across_seam(Lowering *lowering, const Spot *spot, Value before, Value after);
 /* A FLAG, or a truth value for each lane. */
 Value bound_holds(Lowering *lowering, const Site *site, Bound bound);
 
@@ -177,5 +188,5 @@ void total_add(Lowering *lowering, Total *total, const Site *site, Value value, 
 /* At the end of the loop's body, and after the loop. */
 void total_carry(Lowering *lowering, Total *total);
 void total_finish(Lowering *lowering, Total *total, bool joins_lanes);
-/* Joins the totals of the threads and blocks that share a row, and leaves the result with each of them. */
-void totals_exchange(Lowering *lowering, Total *totals, int count, bool repeats);
+/* Joins the totals of the threads and blocks that differ along an axis, and leaves the result with each of them. */
+void totals_exchange(Lowering *lowering, Total *totals, int count, int axis, bool repeats);

@@ -83,10 +83,11 @@ static void lower_elements(Nest *nest, const Cursor *start, Site *whole)
     close_loops(nest, &shared);
 }
 
-/* A kernel that only reduces, in one pass. Where it writes as much as it reads, the hint loses a little. */
+/* A kernel that only reduces, in one pass, what no other will read. Where it writes as much as it reads, the hint loses
+ * a little. */
 static bool is_streaming(const Plan *plan, const Group *group)
 {
-    bool streaming = plan->machine->threaded && group->space.kept != NONE && group->passes == 1;
+    bool streaming = plan->machine->threaded && group->space.kept != NONE && group->passes == 1 && !group->is_reread;
     for (int i = 0; i < group->roots.count; i++)
         streaming = streaming && root_is_by_row(&plan->roots.items[group->roots.items[i]], &group->space);
     return streaming;

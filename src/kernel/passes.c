@@ -45,18 +45,29 @@ static void carry_cross(Nest *nest, int position, const Site *first_row, Value r
     }
 }
 
-static void finish_cross(Nest *nest, const Cursor *cursor, const Site *part)
+/* Of the threads that share a column, the first stores its total. */
+static void finish_cross(Nest *nest, const Cursor *cursor, Site part)
 {
     Lowering *lowering = &nest->lowering;
-    for (int k = 0; lowering->group->space.cross_chunk && !serial_trips(nest, INNER) && k < nest->piece_count; k++) {
-        Site site = instance_at(nest, *part, cursor, INNER, k);
-        Spot spot = cross_spot(nest, &site);
-        for (int i = 0; i < lowering->group->roots.count; i++) {
-            if (!nest->cross[i])
-                continue;
-            Memory memory = root_memory(lowering, root_at(lowering, i));
+    if (!lowering->group->space.cross_chunk || serial_trips(nest, INNER))
+        return;
+    LIST(Total) totals = {0};
+    for (int i = 0; i < lowering->group->roots.count; i++) {
+        for (int k = 0; nest->cross[i] && k < nest->piece_count; k++) {
             total_finish(lowering, &nest->cross[i][k], false);
-            store_at(lowering, &site, &memory, &spot, nest->cross[i][k].value);
+            PUSH(lowering->job, totals, nest->cross[i][k]);
+        }
+    }
+    totals_exchange(lowering, totals.items, totals.count, OUTER, serial_trips(nest, PART));
+    if (lowering->threaded)
+        part.valid = apply(nest, AND, part.valid, apply_constant(nest, EQUAL, cursor->local[OUTER], 0));
+    const Total *total = totals.items;
+    for (int i = 0; i < lowering->group->roots.count; i++) {
+        for (int k = 0; nest->cross[i] && k < nest->piece_count; k++) {
+            Site site = instance_at(nest, part, cursor, INNER, k);
+            Spot spot = cross_spot(nest, &site);
+            Memory memory = root_memory(lowering, root_at(lowering, i));
+            store_at(lowering, &site, &memory, &spot, total++->value);
         }
     }
 }
@@ -139,7 +150,7 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
         store_roots(lowering, &ends, 1, pass, nest->flat);
         kernel_hasten_loads(lowering->kernel, first, nest->row_time);
     }
-    totals_exchange(lowering, totals.items, totals.count, serial_trips(nest, OUTER) || serial_trips(nest, PART));
+    totals_exchange(lowering, totals.items, totals.count, INNER, serial_trips(nest, OUTER) || serial_trips(nest, PART));
     for (int i = 0; i < totals.count; i++)
         *cached(lowering->job, &lowering->totals, root_at(lowering, due.items[i / nest->row_count])->node,
                 i % nest->row_count, 0) = totals.items[i].value;
@@ -207,7 +218,7 @@ void lower_reductions(Nest *nest, const Cursor *start, const Site *whole)
                         : nest->row;
     store_roots(lowering, nest->rows, nest->row_count, NONE, result);
     close_loops(nest, &rows);
-    finish_cross(nest, &parts, &part);
+    finish_cross(nest, &parts, part);
     close_loops(nest, &parts);
     if (last_read != NONE)
         ORDERED(kernel, OP_CLUSTER_WAIT, VOID, 0, NONE);

@@ -31,6 +31,7 @@ static const struct {
     [OP_ENCODE] = {"encode_$D($0)", true},
     [OP_ROUND] = {"round_$D($0)", true},
     [OP_QUOTIENT] = {"quotient_$T($0, $1, $2)", true},
+    [OP_DIVIDE] = {"divide_lanes($0, $1, $2)"},
     [OP_THREAD] = {"thread_index()"},
     [OP_VARIABLE] = {"$0"},
     [OP_ASSIGN] = {"$0 = $1", true},

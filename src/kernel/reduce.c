@@ -5,7 +5,10 @@
 #include "base/integer.h"
 #include "kernel/lowering.h"
 
-enum { LONGEST_PLAIN_SUM = 256 }; /* a longer running sum keeps what its additions lose */
+enum {
+    LONGEST_PLAIN_SUM = 256, /* a longer running sum keeps what its additions lose */
+    BATCH_BYTES = 32 << 10   /* of scratch memory for an exchange; more totals take turns at it */
+};
 
 static Value identity_of(Kernel *kernel, const Total *total, int type)
 {
@@ -50,8 +53,10 @@ void total_add(Lowering *lowering, Total *total, const Site *site, Value value, 
         value = mask_at(lowering, site, value, identity);
     if (joins_lanes && lowering->threaded)
         value = fold(kernel, total, value);
-    total->value =
-        join(kernel, total, total->value, partial ? value : kernel_select(kernel, site->valid, value, identity));
+    if (!partial && total->value == NONE)
+        value = kernel_select(kernel, site->valid, value, identity);
+    Value joined = join(kernel, total, total->value, value);
+    total->value = partial || total->value == NONE ? joined : kernel_select(kernel, site->valid, joined, total->value);
 }
 
 static Value read_variable(Kernel *kernel, Value variable)
@@ -196,26 +201,40 @@ static void across_cluster(Lowering *lowering, Total *totals, int count, int64_t
     post(lowering, NULL, spare ? spare : boxes_for(lowering, totals, count, kernel->shape.threads), totals, count);
 }
 
-void totals_exchange(Lowering *lowering, Total *totals, int count, bool repeats)
+static void exchange_batch(Lowering *lowering, Total *totals, int count, int axis, bool repeats)
 {
     Kernel *kernel = lowering->kernel;
     const Schedule *schedule = lowering->schedule;
     int64_t stride = 1, shared_bits = 0, scratch = kernel->scratch_bytes;
     const Memory *spare = NULL;
-    if (!lowering->threaded || !count)
-        return;
     for (const Loop *loop = schedule->loops + schedule->loop_count; loop-- > schedule->loops;) {
         if (loop->binding != THREAD)
             continue;
-        if (loop->axis == INNER) {
+        if (loop->axis == axis) {
             const Memory *boxes = across_threads(lowering, totals, count, stride, loop->extent);
             spare = boxes ? boxes : spare;
             shared_bits |= stride * (loop->extent - 1);
         }
         stride *= loop->extent;
     }
-    if (kernel->shape.cluster > 1)
+    bool clustered = axis == INNER && kernel->shape.cluster > 1;
+    if (clustered)
         across_cluster(lowering, totals, count, shared_bits, spare);
     if (repeats && kernel->scratch_bytes > scratch) /* the next row must not overwrite what is still being read */
-        meet(kernel, kernel->shape.cluster > 1);
+        meet(kernel, clustered);
+}
+
+void totals_exchange(Lowering *lowering, Total *totals, int count, int axis, bool repeats)
+{
+    Kernel *kernel = lowering->kernel;
+    int64_t start = kernel->scratch_bytes, end = start;
+    for (int first = 0, last = 0; lowering->threaded && first < count; first = last) {
+        for (int64_t bytes = 0; last < count && bytes < BATCH_BYTES; last++)
+            bytes += (int64_t)DTYPES[type_at(kernel, totals[last].value)].size * kernel->shape.threads *
+                     (has_lanes(kernel, totals[last].value) ? lowering->lanes : 1);
+        kernel->scratch_bytes = start;
+        exchange_batch(lowering, totals + first, last - first, axis, repeats || last < count);
+        end = larger(end, kernel->scratch_bytes);
+    }
+    kernel->scratch_bytes = end;
 }

@@ -1,6 +1,6 @@
 /* Turns index forms into instructions. As long as it can, a spot stays one scalar plus offsets that are known now,
- * since that is what a vector access needs. Only a division or a window that cuts through a vector is done lane by
- * lane. */
+ * since that is what a vector access needs. A division that cuts through a vector once at most leaves two such pieces,
+ * with a seam between. Any other, or a window that does so, is done lane by lane. */
 #include <stdlib.h>
 
 #include "base/integer.h"
@@ -118,6 +118,50 @@ static bool stays_within(const Lowering *lowering, const Spot *spot, int64_t siz
            common_divisor(common_divisor(spot->align, spot->constant), size) > spot_reach(lowering, spot);
 }
 
+Value across_seam(Lowering *lowering, const Spot *spot, Value before, Value after)
+{
+    Kernel *kernel = lowering->kernel;
+    Spot run = spot_at(NONE, 1, lowering->lanes);
+    Value numbers = table_lanes(lowering, &run);
+    return kernel_select(kernel, kernel_apply(kernel, LESS, numbers, matching(kernel, spot->seam.lane, numbers)),
+                         before, after);
+}
+
+static Spot with_seam(Lowering *lowering, Spot spot, Seam seam)
+{
+    Kernel *kernel = lowering->kernel;
+    spot.seam = seam;
+    spot.varying = across_seam(lowering, &spot, kernel_integer(kernel, kernel->shape.index_type, 0),
+                               kernel_convert(kernel, seam.jump, kernel->shape.index_type));
+    return spot;
+}
+
+/* Of a run that starts at a true index, by a divisor no less than the lanes. */
+static Spot divide_run(Lowering *lowering, const Spot *spot, int64_t divisor, int64_t owner, bool remainder)
+{
+    Kernel *kernel = lowering->kernel;
+    Value start = spot_start(lowering, spot), row, column, zero = index_constant(lowering, 0);
+    divide_index(lowering, start, divisor, owner, &row, &column);
+    Value width = index_argument(lowering, FOR_DIVISOR, owner, divisor, divisor);
+    Value lane = kernel_apply(kernel, SUB, width, column);
+    Value jump = kernel_select(kernel, kernel_apply(kernel, LESS, lane, index_constant(lowering, lowering->lanes)),
+                               remainder ? kernel_apply(kernel, SUB, zero, width) : index_constant(lowering, 1), zero);
+    return with_seam(lowering, remainder ? spot_at(column, 1, lowering->lanes) : spot_at(row, 1, 0),
+                     (Seam){divisor, start, lane, jump});
+}
+
+/* Of a spot that has one index before its seam and one after. */
+static Spot divide_pieces(Lowering *lowering, const Spot *spot, int64_t divisor, int64_t owner, bool remainder)
+{
+    Kernel *kernel = lowering->kernel;
+    Value start = spot_start(lowering, spot), before[2], after[2];
+    divide_index(lowering, start, divisor, owner, &before[0], &before[1]);
+    divide_index(lowering, kernel_apply(kernel, ADD, start, spot->seam.jump), divisor, owner, &after[0], &after[1]);
+    Seam seam = spot->seam;
+    seam.jump = kernel_apply(kernel, SUB, after[remainder], before[remainder]);
+    return with_seam(lowering, spot_at(before[remainder], 1, 0), seam);
+}
+
 static Spot spot_divide(Lowering *lowering, const Spot *spot, int64_t divisor, int64_t owner, bool remainder)
 {
     Kernel *kernel = lowering->kernel;
@@ -136,7 +180,12 @@ static Spot spot_divide(Lowering *lowering, const Spot *spot, int64_t divisor, i
             result.table.at[i] = (int16_t)(remainder ? spot->table.at[i] % divisor : spot->table.at[i] / divisor);
         return result;
     }
+    if (spot->seam.width && !spot_reach(lowering, spot))
+        return divide_pieces(lowering, spot, divisor, owner, remainder);
     bool together = stays_within(lowering, spot, divisor);
+    /* The first lanes of a phased row may lie before index 0. */
+    if (!together && spot_is_run(lowering, spot) && divisor >= lowering->lanes && !lowering->schedule->phased)
+        return divide_run(lowering, spot, divisor, owner, remainder);
     divide_index(lowering, together ? spot_start(lowering, spot) : spot_lanes(lowering, spot), divisor, owner,
                  &parts[0], remainder ? &parts[1] : NULL);
     if (!together)
@@ -206,6 +255,16 @@ static Spot term_spot(Lowering *lowering, const Site *site, const Term *term)
     return digit_wraps(lowering->indices, term) ? spot_divide(lowering, &spot, term->extent, term->base, true) : spot;
 }
 
+/* Where wide rows are made of narrow ones, each seam of the wide is one of the narrow. */
+static Seam joined_seams(Kernel *kernel, Seam a, Seam b)
+{
+    if (!a.width || !b.width || a.position != b.position || larger(a.width, b.width) % smaller(a.width, b.width))
+        return (Seam){0};
+    Seam joined = a.width < b.width ? a : b;
+    joined.jump = kernel_apply(kernel, ADD, a.jump, b.jump);
+    return joined;
+}
+
 static void add_summand(Lowering *lowering, Spot *sum, const Spot *term, Summand summand)
 {
     Kernel *kernel = lowering->kernel;
@@ -221,6 +280,10 @@ static void add_summand(Lowering *lowering, Spot *sum, const Spot *term, Summand
     Value varying = plus(kernel, small ? NONE : table_lanes(lowering, term), term->varying);
     if (varying != NONE && summand.coefficient != 1)
         varying = kernel_apply(kernel, MUL, varying, matching(kernel, factor, varying));
+    Seam seam = small || !patterned ? term->seam : (Seam){0};
+    seam.jump = seam.width ? kernel_apply(kernel, MUL, seam.jump, factor) : NONE;
+    if (varying != NONE)
+        sum->seam = sum->varying == NONE ? seam : joined_seams(kernel, sum->seam, seam);
     sum->varying = plus(kernel, sum->varying, varying);
 }
 
@@ -252,6 +315,7 @@ static void normalise(Lowering *lowering, Spot *spot)
     if (reach >= (int64_t)LONGEST_LANE_STRIDE * MAX_LANES) { /* keeps the entries of a view of a view small */
         spot->varying = plus(lowering->kernel, table_lanes(lowering, spot), spot->varying);
         spot->table = (Table){0};
+        spot->seam.width = 0;
     } else if (reach && !spot_is_run(lowering, spot) && reach + residue < 2 * (int64_t)lowering->lanes) {
         for (int i = 0; i < lowering->lanes; i++)
             spot->table.at[i] = (int16_t)(spot->table.at[i] + residue);

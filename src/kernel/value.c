@@ -110,6 +110,11 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
         if (narrow != NONE)
             return narrow;
     }
+    if (primitive == DIV && from == F32 && lowering->threaded && has_lanes(kernel, operands[0]) &&
+        !has_lanes(kernel, operands[1])) {
+        Value inverse = kernel_apply(kernel, DIV, kernel_constant(kernel, F32, (Number){.real = 1}), operands[1]);
+        return PURE(kernel, OP_DIVIDE, F32, 0, 0, operands[0], operands[1], inverse);
+    }
     bool as_numbers = from == BOOL && primitive != SELECT && primitive != AND && primitive != OR && primitive != XOR &&
                       primitive != NOT;
     for (int i = 0; as_numbers && operands[i] != NONE; i++)

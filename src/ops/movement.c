@@ -122,11 +122,24 @@ static Value bind_flip(const Call *call)
     return tensor_value(frame_clone(&frame, &tensor, tensor.dtype));
 }
 
+/* A window on each run of the axis, repeated twice. Unlike two pieces joined, that takes one load an element. */
 static Tensor rolled(const Tensor *tensor, int axis, int64_t shift, const Frame *frame)
 {
-    int64_t size = tensor->shape.sizes[axis], moved = size ? (shift % size + size) % size : 0;
-    Tensor pieces[2] = {tensor_narrow(tensor, axis, size - moved, moved), tensor_narrow(tensor, axis, 0, size - moved)};
-    return concatenate(2, pieces, axis, frame, tensor->dtype);
+    Tensor result = frame_clone(frame, tensor, tensor->dtype);
+    Storage *storage = result.storage;
+    int64_t size = tensor_count(tensor) > 1 ? tensor->shape.sizes[axis] : 1, moved = (shift % size + size) % size;
+    if (!moved)
+        return result;
+    int64_t step = result.strides[axis] * (is_complex(tensor->dtype) ? 2 : 1), run = size * step;
+    Map twice = map_line(storage->count / run, run, 0),
+        window = map_line(storage->count / run, 2 * run, run - moved * step);
+    map_append(&twice, 2, 0);
+    map_append(&twice, run, 1);
+    map_append(&window, run, 1);
+    NodeId doubled = graph_view(frame->graph, storage_read(storage, storage->dtype).id, &twice);
+    storage->contents = graph_view(frame->graph, doubled, &window);
+    storage->assembled = false;
+    return result;
 }
 
 static Value bind_roll(const Call *call)
@@ -185,6 +198,40 @@ static Value bind_repeat_interleave(const Call *call)
         given(call, 2) && self->shape.rank ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
     tensor = repeated(&tensor, given(call, 2) ? axis_at(call, 2, tensor.shape.rank) : 0, integer_at(call, 1), true);
     return fresh(call, &tensor);
+}
+
+/* `detail` is true for pixel_shuffle, which moves channels into pixels, and false for its inverse. */
+static Value bind_pixel_shuffle(const Call *call)
+{
+    const Tensor *self = tensor_at(call, 0);
+    bool spreads = call->op->detail;
+    int64_t factor = integer_at(call, 1);
+    int first = self->shape.rank - 3;
+    if (first < 0 || factor <= 0 || factor > INT32_MAX)
+        refuse(call, "the input needs three dimensions, and the factor must be from 1 to %d", INT32_MAX);
+    const int64_t *sizes = self->shape.sizes + first;
+    if (spreads ? sizes[0] % (factor * factor) : sizes[1] % factor || sizes[2] % factor)
+        refuse(call, spreads ? "the square of the factor must divide the channels"
+                             : "the factor must divide the height and the width");
+    int64_t channels = sizes[0] / (spreads ? factor * factor : 1), height = sizes[1] / (spreads ? 1 : factor),
+            width = sizes[2] / (spreads ? 1 : factor);
+    Frame own = frame_contiguous(call->graph, &self->shape);
+    int64_t planes = frame_extent(&own, (1U << first) - 1) * channels;
+    const int64_t parted[2][5] = {{planes, height, factor, width, factor}, {planes, factor, factor, height, width}};
+    Shape apart = {0}, together = self->shape;
+    for (int i = 0; i < 5; i++)
+        shape_append(call->job, &apart, parted[spreads][i]);
+    Tensor tensor = tensor_reshape(self, &apart);
+    static const int swaps[3][2] = {{1, 3}, {2, 3}, {3, 4}};
+    for (int i = 0; i < 3; i++)
+        tensor = tensor_transpose(&tensor, swaps[spreads ? i : 2 - i][0], swaps[spreads ? i : 2 - i][1]);
+    together.sizes[first] = spreads ? channels : apart.sizes[2] * apart.sizes[4] * channels;
+    together.sizes[first + 1] = spreads ? height * factor : height;
+    together.sizes[first + 2] = spreads ? width * factor : width;
+    tensor = tensor_reshape(&tensor, &together);
+    Frame frame = call->on_gpu ? own : frame_suggested(self);
+    frame.shape = together;
+    return tensor_value(frame_clone(&frame, &tensor, tensor.dtype));
 }
 
 typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR, PAD_BY_NAME } PadMode;
@@ -331,6 +378,8 @@ static const Op OPS[] = {
     {"vstack row_stack", "Tensor[] tensors", ALL, bind_stack_sideways, .detail = 2},
     {"flip", "Tensor self, int[] dims", ALL, bind_flip},
     {"roll", "Tensor self, int[] shifts, int[]? dims=None", ALL, bind_roll},
+    {"pixel_shuffle", "Tensor self, int upscale_factor", ALL, bind_pixel_shuffle, .detail = true},
+    {"pixel_unshuffle", "Tensor self, int downscale_factor", ALL, bind_pixel_shuffle, .detail = false},
     {"repeat", "Tensor self, int[] repeats", ALL, bind_repeat, .detail = false},
     {"tile", "Tensor self, int[] dims", ALL, bind_repeat, .detail = true},
     {"repeat_interleave", "Tensor self, int repeats, int? dim=None, int? output_size=None", ALL,

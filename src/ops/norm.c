@@ -149,11 +149,34 @@ static Value triple(const Call *call, Value first, Value second, Value third)
     return sequence_value(call->job, VALUE_TUPLE, 3, (Value[]){first, second, third});
 }
 
-static Value feature_gradient(const Norm *norm, Expr value, int parameter)
+/* A backward pass sums over the statistics' axes, and over those that the features lack. It takes the axes that are in
+ * both first, and once. Those subtotals have this frame. */
+static Frame subtotal_frame(const Norm *norm)
+{
+    return frame_without(&norm->frame, norm->axes & ~norm->features);
+}
+
+static Expr subtotal(const Norm *norm, Expr value)
+{
+    return frame_reduce(&norm->frame, norm->axes & ~norm->features, ADD, value);
+}
+
+/* The mean of a value times the weight, for each element. */
+static Expr weighted_mean(const Norm *norm, Expr subtotals, int weight)
+{
+    Frame frame = subtotal_frame(norm);
+    if (given(norm->call, weight))
+        subtotals = mul(subtotals, frame_spread(&frame, ~norm->features, read_along(norm, weight, norm->features)));
+    Expr share = known_real(frame.graph, norm->wide, 1 / (double)frame_extent(&norm->frame, norm->axes));
+    return spread(norm, mul(frame_reduce(&frame, norm->axes, ADD, subtotals), share));
+}
+
+static Value feature_gradient(const Norm *norm, Expr subtotals, int parameter)
 {
     const Tensor *model = given(norm->call, parameter) ? tensor_at(norm->call, parameter) : NULL;
-    Complex total = {frame_reduce(&norm->frame, ~norm->features, ADD, value)};
-    Tensor result = reduction_result(&norm->frame, ~norm->features, false, total, (model ? model : norm->input)->dtype);
+    Frame frame = subtotal_frame(norm);
+    Complex total = {frame_reduce(&frame, ~norm->features, ADD, subtotals)};
+    Tensor result = reduction_result(&frame, ~norm->features, false, total, (model ? model : norm->input)->dtype);
     bool trailing = norm->features == norm->axes;
     return tensor_value(trailing ? result : tensor_reshape(&result, &(Shape){1, {tensor_count(&result)}}));
 }
@@ -172,14 +195,14 @@ static Value gradients(const Norm *norm, Backward from)
     Tensor shaped = tensor_reshape(tensor_at(call, 0), &norm->frame.shape);
     Expr gradient = frame_read(&norm->frame, &shaped, norm->wide), factor = spread(norm, from.factor);
     Expr unit = mul(from.centered, factor);
-    Expr weighted = given(call, from.weight) ? mul(gradient, read_feature(norm, from.weight)) : gradient,
-         rest = weighted;
+    Expr plain = subtotal(norm, gradient), scaled = subtotal(norm, mul(gradient, unit));
+    Expr rest = given(call, from.weight) ? mul(gradient, read_feature(norm, from.weight)) : gradient;
     if (from.through_mean)
-        rest = sub(rest, spread(norm, share_over(&norm->frame, norm->axes, weighted)));
+        rest = sub(rest, weighted_mean(norm, plain, from.weight));
     if (from.through_factor)
-        rest = mul_add(neg(unit), spread(norm, share_over(&norm->frame, norm->axes, mul(weighted, unit))), rest);
-    Value results[3] = {whole_result(norm, mul(rest, factor)), feature_gradient(norm, mul(gradient, unit), from.weight),
-                        feature_gradient(norm, gradient, from.bias)};
+        rest = mul_add(neg(unit), weighted_mean(norm, scaled, from.weight), rest);
+    Value results[3] = {whole_result(norm, mul(rest, factor)), feature_gradient(norm, scaled, from.weight),
+                        feature_gradient(norm, plain, from.bias)};
     const Values *wanted = call->arguments[call->count - 1].list;
     if (wanted->count != (from.bias == call->count ? 2 : 3))
         refuse(call, "output_mask needs one bool for each gradient");

@@ -474,14 +474,16 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, INNER, SERIAL, whole_rows ? 0 : CPU_BLOCK / lanes);
     } else if (whole_rows) {
         threads = row_in_registers(schedule, vectors, larger(16 / lanes, ceil_divide(vectors, CROSS_THREADS)));
+        schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
     } else {
-        threads = vectors > 16 ? WARP : 8;
+        threads = vectors > 16 ? WARP : vectors > 8 ? 16 : 8;
+        int64_t unroll = unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT);
         schedule_wrap(schedule, INNER, THREAD, threads);
-        schedule_wrap(schedule, OUTER, UNROLLED, unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT));
+        schedule_wrap(schedule, OUTER, THREAD,
+                      smaller(WIDE_BLOCK / threads, ceil_power_of_two(ceil_divide(schedule->extents[OUTER], unroll))));
+        schedule_wrap(schedule, OUTER, UNROLLED, unroll);
     }
     schedule_wrap(schedule, OUTER, SERIAL, 0);
-    if (facts->plan->machine->threaded)
-        schedule_wrap(schedule, PART, THREAD, larger(BLOCK_THREADS / threads, 1));
     if (!whole_rows)
         schedule_wrap(schedule, INNER, BLOCK, 0);
     schedule_wrap(schedule, PART, BLOCK, 0);

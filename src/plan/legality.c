@@ -22,8 +22,11 @@ static const char *check_loop(const Group *group, const Schedule *schedule, cons
         return "in a reduction, threads and clusters come in powers of two";
     if (reduces && loop->axis == INNER && loop->binding == BLOCK && (!space->cross_chunk || space->whole_rows))
         return "blocks cannot share the axis that is reduced";
-    if (space->cross_chunk && loop->axis == OUTER && loop->binding != SERIAL && loop->binding != UNROLLED)
-        return "a column's sum runs along outer, which must be serial or unrolled";
+    if (space->cross_chunk && loop->axis == OUTER && (loop->binding == BLOCK || loop->binding == VECTOR))
+        return "a column's sum runs along outer, which cannot have blocks or lanes";
+    if (space->cross_chunk && loop->axis == INNER && loop->binding == SERIAL &&
+        schedule_product(schedule, OUTER, THREAD) > 1)
+        return "threads can share a column's sum only if no loop along inner is serial";
     if (schedule->style == TILE &&
         (loop->axis == PART ? loop->binding != BLOCK : loop->binding == BLOCK && loop->extent))
         return "in a tile, blocks take all of part and the outermost piece of each other axis";

@@ -51,14 +51,34 @@ double group_time(const Plan *plan, const Group *group)
     return time;
 }
 
+static void find_rereads(Plan *plan)
+{
+    bool *read_later = NEW(plan->job, bool, graph_size(plan->graph));
+    for (int number = plan->groups.count - 1; number >= 0; number--) {
+        Group *group = &plan->groups.items[number];
+        for (int marking = false; marking <= true; marking++) {
+            for (int i = 0; i < group->roots.count; i++) {
+                const Root *root = &plan->roots.items[group->roots.items[i]];
+                for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
+                    bool large = form_spread(&plan->indices, access->form) * 2 > group->space.count;
+                    group->is_reread |= large && !marking && read_later[access->node];
+                    read_later[access->node] |= large && marking;
+                }
+            }
+        }
+    }
+}
+
 void plan_graph(Plan *plan)
 {
     read_placements(plan);
     for (NodeId id = 0; id < graph_size(plan->graph); id++)
         PUSH(plan->job, plan->renamed, id);
     if (!plan->options.general && !plan->options.batch_invariant && !plan->graph->directions.count) {
+        unroll_reductions(plan);
         store_transposes(plan);
         fuse_variances(plan);
+        total_rows_first(plan);
         gather_draws(plan);
         widen_repeats(plan);
     }
@@ -67,6 +87,7 @@ void plan_graph(Plan *plan)
     choose_roots(plan);
     merge_roots(plan);
     place_temporaries(plan);
+    find_rereads(plan);
     for (Group *group = plan->groups.items; group < END_OF(plan->groups); group++) {
         group->outgrows_cache = !plan->machine->threaded && group_traffic(plan, group) > CACHED_BYTES;
         group->schedule = choose_schedule(plan, group);

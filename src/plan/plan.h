@@ -58,6 +58,7 @@ typedef struct Group {
     Space space;
     int passes;
     bool outgrows_cache; /* a CPU kernel moves so much that its first results leave the last cache */
+    bool is_reread;      /* a later kernel loads one of its large operands too */
     Schedule schedule;
 } Group;
 
@@ -123,6 +124,8 @@ FormId space_index(Plan *plan, const Space *space, FormId *row);
 bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced);
 /* Whether the reduction, on its own, would take several kernels. */
 bool reduction_is_split(const Plan *plan, NodeId id);
+/* For each node, the last reduction that it is or needs; else NONE. */
+const NodeId *latest_reductions(const Graph *graph);
 
 /* What Replace needs to know of a node of the plan's graph; 0 if the node stays. */
 typedef int64_t (*Mark)(const Plan *plan, NodeId id, const void *context);
@@ -133,8 +136,10 @@ void rewrite_graph(Plan *plan, Mark mark, const void *context, Replace replace);
 /* ---- The passes, in order ---- */
 
 void read_placements(Plan *plan);
+void unroll_reductions(Plan *plan);
 void store_transposes(Plan *plan);
 void fuse_variances(Plan *plan);
+void total_rows_first(Plan *plan);
 void gather_draws(Plan *plan);
 void widen_repeats(Plan *plan);
 void split_reductions(Plan *plan);

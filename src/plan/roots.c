@@ -28,6 +28,7 @@ typedef struct Demand {
 typedef struct Price {
     double work, bytes;
     bool reads_overwritten;
+    bool ends_reduction; /* the kernel of a reduction could compute it from each result */
 } Price;
 
 typedef struct Sweep {
@@ -154,7 +155,8 @@ static void price_nodes(Sweep *sweep)
         if (graph_note(graph, id)->tier != TIER_DEVICE)
             continue;
         if (node->kind == NODE_LOAD || node->kind == NODE_REDUCE || sweep->plan->homes[id] != NONE) {
-            *price = (Price){0, DTYPES[node->dtype].size, node->kind == NODE_LOAD && sweep->overwritten[node->detail]};
+            *price = (Price){0, DTYPES[node->dtype].size, node->kind == NODE_LOAD && sweep->overwritten[node->detail],
+ node->kind == NODE_REDUCE && !node->detail};
             continue;
         }
         price->work = node_work(node);
@@ -166,6 +168,7 @@ static void price_nodes(Sweep *sweep)
             price->work = fmin(most, price->work + (count > 1 ? from->work : 0));
             price->bytes = fmin(most, price->bytes + from->bytes * fmin(1, (double)count / (double)node->count));
             price->reads_overwritten = price->reads_overwritten || from->reads_overwritten;
+            price->ends_reduction |= from->ends_reduction && node->kind == NODE_POINTWISE && count == node->count;
         }
     }
 }
@@ -187,8 +190,9 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     const Price *price = &sweep->prices[id];
     double again =
         (evaluated - count) * price->work * plan->machine->instruction_time + fmax(fetched - count, 0) * price->bytes;
+    double launches = price->ends_reduction && evaluated >= SHARED_LANES * count ? 0.25 : CUT_LAUNCHES;
     return again >
-           (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + CUT_LAUNCHES * plan->machine->launch_time;
+           (count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size + launches * plan->machine->launch_time;
 }
 
 /* Why the node should be a root, or NULL. */

@@ -4,13 +4,16 @@
 #include "plan/plan.h"
 
 enum {
-    FEW = 8,                 /* an axis shorter than this cannot fill vectors */
-    SHORT_RUN = 16,          /* elements: a sector of a GPU's memory, or a vector of a CPU */
-    GPU_UNEVEN_RUN = 64,     /* longer ones are read well without vectors */
-    CPU_UNEVEN_RUN = 1024,   /* few vectors cross the ends of longer ones */
-    ROW_CHUNK = 1 << 15,     /* long enough to hide a block's start and its final exchange */
-    INVARIANT_ROW = 1 << 20, /* with batch_invariant the rows cannot be counted, so only huge ones are split */
-    CROSS_RESULTS = 1 << 20, /* partial results that give each of a GPU's threads a vector, and still fit its cache */
+    FEW = 8,                     /* an axis shorter than this cannot fill vectors */
+    SHORT_RUN = 16,              /* elements: a sector of a GPU's memory, or a vector of a CPU */
+    GPU_UNEVEN_RUN = 64,         /* longer ones are read well without vectors */
+    CPU_UNEVEN_RUN = 1024,       /* few vectors cross the ends of longer ones */
+    ROW_CHUNK = 1 << 15,         /* long enough to hide a block's start and its final exchange */
+    INVARIANT_ROW = 1 << 20,     /* with batch_invariant the rows cannot be counted, so only huge ones are split */
+    SHORT_CHUNK = 1 << 13,       /* where the other would leave a GPU's processors idle */
+    CROSS_RESULTS = 1 << 20,     /* running totals that give each of a GPU's threads a vector */
+    BLOCK_TOTALS = 2048,         /* how many of those a block has */
+    STRIP = 256,                 /* the columns of a block that needs no whole rows */
     LONGEST_WHOLE_COLUMN = 1024, /* a few of them side by side fit in shared memory */
     LONGEST_CROSS_CHUNK = 256    /* a plain running sum is still accurate over this many */
 };
@@ -30,7 +33,10 @@ static int64_t row_chunk(const Plan *plan, int64_t results, int64_t length)
     if (plan->options.batch_invariant)
         return length > INVARIANT_ROW ? ROW_CHUNK : 0;
     bool busy = results >= (int64_t)machine->processors * (machine->threaded ? 2 : 1);
-    return busy || length <= (int64_t)2 * ROW_CHUNK * larger(machine->cluster / 2, 1) ? 0 : ROW_CHUNK;
+    if (busy || length <= (int64_t)2 * ROW_CHUNK * larger(machine->cluster / 2, 1))
+        return 0;
+    return machine->threaded && results * length / ROW_CHUNK < (int64_t)machine->processors * 4 ? SHORT_CHUNK
+                                                                                                : ROW_CHUNK;
 }
 
 /* `beside_rows`: the other axis is reduced too, and only a split column can share that kernel. */
@@ -41,7 +47,9 @@ static int64_t cross_chunk(const Plan *plan, int64_t results, int64_t length, bo
     bool pays =
         results < CROSS_RESULTS / 2 && (length > 2048 || (!finishing && length > 64 && results * length > 1 << 21));
     pays = pays && (length > LONGEST_WHOLE_COLUMN || !has_many_columns(plan, results));
-    return pays || beside_rows ? clamped(ceil_divide(length * results, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK) : 0;
+    int64_t width = clamped(ceil_power_of_two(results), STRIP / 4, beside_rows ? BLOCK_TOTALS : STRIP);
+    int64_t each = clamped(ceil_divide(length * results, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK);
+    return pays || beside_rows ? each * (BLOCK_TOTALS / width) : 0;
 }
 
 static int64_t chunk_of(const Plan *plan, const Map *kept, const Map *reduced, bool beside_rows, bool finishing)

@@ -110,13 +110,5 @@ static int64_t waits_for_centre(const Plan *plan, NodeId id, const void *context
 
 void fuse_variances(Plan *plan)
 {
-    const Graph *graph = plan->graph;
-    NodeId *latest = NEW(plan->job, NodeId, graph_size(graph)); /* the last reduction that each node needs */
-    for (NodeId id = 0; id < graph_size(graph); id++) {
-        const Node *node = graph_node(graph, id);
-        latest[id] = node->kind == NODE_REDUCE ? id : NONE;
-        for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
-            latest[id] = (NodeId)larger(latest[id], latest[node->operands[i]]);
-    }
-    rewrite_graph(plan, waits_for_centre, latest, add_about_sample);
+    rewrite_graph(plan, waits_for_centre, latest_reductions(plan->graph), add_about_sample);
 }

@@ -12,6 +12,9 @@ static const struct {
     int64_t sizes[2];
 } CASES[] = {
     {"pointwise:", GRAPH("%y : Tensor = aten::exp(%x)\n return (%y)"), {301, 13}},
+    {"vector",
+     GRAPH("%w : Tensor = aten::slice(%x, %1, %first, %1, %1)\n %y : Tensor = aten::mul(%x, %w)\n return (%y)"),
+     {5999, 49}},
     {"tile:", GRAPH("%t : Tensor = aten::t(%x)\n %y : Tensor = aten::contiguous(%t)\n return (%y)"), {523, 517}},
     {"row:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {5, 2048}},
     {"row phased staged prefetched:", GRAPH("%y : Tensor = aten::softmax(%x, %1)\n return (%y)"), {3, 50257}},
