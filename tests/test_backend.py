@@ -69,6 +69,33 @@ def test_mutation_and_aliasing(device):
     assert got[2] is ours[1]
 
 
+@pytest.mark.parametrize("written", ["input", "result"])
+def test_a_write_to_what_a_saved_view_shows_is_noticed(written, device):
+    def function(x, w):
+        hidden = x @ w.t()
+        return hidden, hidden @ w
+
+    x, w = (torch.randn(8, 8, device=device, requires_grad=True) for _ in range(2))
+    hidden, result = compiled(function)(x, w)
+    with torch.no_grad():
+        (w if written == "input" else hidden).add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_views_follow_the_strides_that_an_op_really_gives(device):
+    @torch.library.custom_op(f"braze_test::by_columns_{device}", mutates_args=())
+    def by_columns(x: torch.Tensor) -> torch.Tensor:
+        return x.t().contiguous().t()
+
+    def function(x):
+        return by_columns(x)[2:].t() @ (x @ x).view(2, 4, 8).transpose(0, 1)[1:].flatten(0, 1)
+
+    by_columns.register_fake(torch.empty_like)
+    x = torch.randn(8, 8, device=device)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+
+
 def test_pending_conjugation(device):
     z = torch.randn(9, dtype=torch.complex64, device=device)
     for function in (lambda z: z * 2j, lambda z: z.conj() * z, lambda z: z.imag + 1, lambda z: z.conj().imag * 2):

@@ -156,7 +156,7 @@ static void price_nodes(Sweep *sweep)
             continue;
         if (node->kind == NODE_LOAD || node->kind == NODE_REDUCE || sweep->plan->homes[id] != NONE) {
             *price = (Price){0, DTYPES[node->dtype].size, node->kind == NODE_LOAD && sweep->overwritten[node->detail],
- node->kind == NODE_REDUCE && !node->detail};
+                             node->kind == NODE_REDUCE && !node->detail};
             continue;
         }
         price->work = node_work(node);

@@ -33,7 +33,9 @@ from .nodes import (
 )
 from .padding import pad_products
 from .regions import Region, cut_graph
+from .saving import VISIBLE
 from .tensors import place_of
+from .views import shortcut, watched_views
 
 UNSUPPORTED = 2
 LEFT_ON_REQUEST = 'the option random="eager"'
@@ -182,14 +184,21 @@ def compile_graph(options: Options, kind: str, module: GraphModule, _examples: A
         for index, node in enumerate(source.find_nodes(op="placeholder"))
     }
     flat.call_method("clear", (boxed,))
+    left = {step for step in steps if isinstance(step, Node)}
+    watched = watched_views(source, module.meta.get(VISIBLE))
     for step in steps:
         if isinstance(step, Region):
             results = flat.call_function(compiler.callable_for(step), tuple(copies[node] for node in step.inputs))
             copies |= {
                 node: flat.call_function(operator.getitem, (results, index)) for index, node in enumerate(step.outputs)
             }
+        elif step not in watched and (short := shortcut(step, left)):
+            copies[step] = flat.call_function(short[0], (copies[short[1]],))
         elif step.op != "placeholder":
             copies[step] = _copy_node(flat, step, copies)
+    for step in reversed(steps):
+        if isinstance(step, Node) and is_view(step) and not copies[step].users:
+            flat.erase_node(copies[step])
     compiler.prepare()
     compiler.report._executables = list(compiler.executables.values())
     RECENT.append(compiler.report)

@@ -13,6 +13,8 @@ from torch.fx import Graph, GraphModule
 from .. import _ops
 from .nodes import aten, example_of, operands_of, value_of
 
+VISIBLE = "braze_visible"  # in a forward graph's meta: how many results come before the saved ones
+
 
 def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
     """In pieces, a float32 softmax lets the partitioner save its narrower input and a number for each row."""
@@ -55,4 +57,6 @@ def partition(own_draws: bool, module: GraphModule, *arguments: Any, **keywords:
         [*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)]
     )
     with mock.patch.object(partitioners, "get_default_op_list", lambda: kinds):
-        return partitioners.min_cut_rematerialization_partition(module, *arguments, **keywords)
+        forward, backward = partitioners.min_cut_rematerialization_partition(module, *arguments, **keywords)
+    forward.meta[VISIBLE] = keywords["num_fwd_outputs"]
+    return forward, backward
