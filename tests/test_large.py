@@ -43,6 +43,15 @@ def test_a_split_variance_reads_once(shape, axes, device):
         assert max(traffic(named, x), traffic(hand, x)) < 1.1 * x.nbytes
 
 
+@pytest.mark.parametrize(("shape", "axes"), SPLIT)
+def test_the_mean_beside_a_split_variance(shape, axes, device):
+    function, x = braze.jit(lambda x: x.var_mean(axes)), torch.randn(shape, device=device) + 3
+    x.narrow(axes[0], 0, 1).add_(5)
+    for got, expected in zip(function(x), torch.var_mean(x.double(), axes), strict=True):
+        assert_close(got, expected)
+    assert (function(torch.full_like(x, 1234.567))[1] == 1234.567).all()
+
+
 def test_squares_about_another_tensor_s_mean(device):
     function = braze.jit(lambda x, y: ((x - y.mean(0)) ** 2).sum(0))
     x, y = torch.randn(2, 20_011, 160, device=device)
@@ -192,3 +201,25 @@ def test_a_reduction_takes_eager_s_draws_block_by_block(count, dtype, device):
     torch.testing.assert_close(braze.jit(totals)(x, random=random), (hits.sum(), noise.amax()), rtol=0, atol=0)
     first = braze.jit(lambda x: x.rand_like().sum()).source(x, random=random).split("/* ==== kernel")[1]
     assert "= philox_lanes(" in first and "= philox_word(" not in first
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32])
+def test_gathered_operands(dtype, device):
+    x, table = (torch.randint(9, shape, device=device).to(dtype) for shape in [(1100, 4002), (4002, 3)])
+    for function in (
+        lambda x, table: x + table[:, 1],
+        lambda x, table: x * table.flip(0)[:, 2] + table[:1100, :1],
+        lambda x, table: (x[:, :3, None] + table.t())[:, 1],
+        lambda x, table: x.view(1100, -1, 3).transpose(1, 2).contiguous(),
+        lambda x, table: x[:, 1::5] + 1,
+    ):
+        assert torch.equal(braze.jit(function)(x, table), function(x, table))
+    assert len(braze.jit(lambda x, table: x + table[:, 1]).explain(x, table).kernels) == 2
+
+
+@pytest.mark.parametrize("length", [2, 3, 7])
+def test_short_columns(length, device):
+    x = torch.randn(length, 300_001, device=device)
+    for data, axis in ((x, 0), (x.t().contiguous(), 1)):
+        for function in (lambda x, axis=axis: x.softmax(axis), lambda x, axis=axis: x.sum(axis)):
+            assert_close(braze.jit(function)(data), function(data.double()))

@@ -19,18 +19,22 @@ enum {
     STAGE_SHARE = 160,       /* bytes of that for each thread */
     COLUMN_BYTES = 88 << 10, /* of a block's columns: two such blocks fit */
     COLUMN_SHARE = 160,      /* the same, of a column */
+    GATHERED_BYTES = 8,      /* that a GPU thread loads piecemeal, so that it can store a vector */
     CPU_BLOCK = 4096,        /* elements: small enough to share out evenly, large enough to hide a block's start */
     NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
     LANELESS_COST = 8,       /* of an element, in bytes moved */
     ROUND_SIZE = 32,
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
+    FEW_RESULTS = 4096, /* a warp for each of them is still a single wave */
+    SHORT_COLUMN = 8,
     TRIFLING_ROW = 128,  /* one warp runs through this many in no time */
     CPU_TILE = 32,       /* small enough for the next one to arrive while this one is worked on */
     CLASHING_LINES = 16, /* single lines that lie a multiple of this apart stream out slowly */
     SHORTEST_CPU_ROW = 16,
-    LONG_CHAIN = 16, /* work for each element: a core's window then holds too few vectors to hide their latency */
-    FEW_STREAMS = 6, /* twice as many addresses still fit in a CPU's registers */
+    NARROW_ROW = 2048, /* a core's own prefetcher follows such rows best if they are read one after another */
+    LONG_CHAIN = 16,   /* work for each element: a core's window then holds too few vectors to hide their latency */
+    FEW_STREAMS = 6,   /* twice as many addresses still fit in a CPU's registers */
     SHORTEST_TILE = 8
 };
 
@@ -48,6 +52,8 @@ typedef struct Facts {
     int load_bytes; /* for each element */
     int64_t grain;
     bool random, along_rows; /* the second: some operand is the same for every row */
+    bool gathers;            /* some small operand is read with a long stride */
+    int totals;              /* reductions */
     double work;
 } Facts;
 
@@ -58,7 +64,9 @@ static void add_stream(Facts *facts, NodeId id, int buffer, FormId form, bool st
                      buffer == NONE || plan->graph->buffers.items[buffer].aligned, store, buffer == NONE};
     facts->random = facts->random || stream.random;
     if (form_spread(&plan->indices, form) * 2 <= facts->group->space.count) {
-        facts->along_rows = facts->along_rows || form_pace(&plan->indices, form, ROOT_VARIABLE).stride == 1;
+        int64_t stride = form_pace(&plan->indices, form, ROOT_VARIABLE).stride;
+        facts->along_rows |= stride == 1;
+        facts->gathers |= llabs(stride) > 2;
         return;
     }
     PUSH(plan->job, facts->streams, stream);
@@ -75,6 +83,7 @@ static Facts gather_facts(Plan *plan, const Group *group)
             continue;
         facts.widest = (int)larger(facts.widest, root->widest);
         facts.work += root->work;
+        facts.totals += root->reduces;
         facts.grain = common_divisor(facts.grain, root->grain);
         FormId own = form_variable(&plan->indices, ROOT_VARIABLE, root->domain);
         if (root->buffer != NONE && !root->reduces)
@@ -123,7 +132,9 @@ static int usable_lanes(const Facts *facts, FormId flat, int axis, bool phased)
         Pace pace = form_pace(indices, form_substitute(indices, indices, stream->form, flat), axis);
         if (stream->random)
             continue;
-        lanes = common_divisor(lanes, llabs(pace.stride) > 2 ? 1 : pace.run);
+        int64_t whole = common_divisor(lanes, llabs(pace.stride) > 2 ? 1 : pace.run);
+        bool piecemeal = !stream->store && facts->group->space.kept == NONE;
+        lanes = piecemeal ? clamped(GATHERED_BYTES / stream->size, whole, lanes) : whole;
         if (stream->store && pace.stride == 1)
             lanes = common_divisor(lanes, !stream->aligned ? 1 : phased ? 0 : pace.grain);
     }
@@ -163,9 +174,10 @@ static Schedule pointwise(const Facts *facts)
     int64_t count = facts->group->space.count;
     Schedule schedule = {POINTWISE, {1, count, 1}, {[INNER] = map_line(count, 1, 0)}};
     int lanes = usable_lanes(facts, form_variable(&facts->plan->indices, INNER, count), INNER, false);
-    lanes = is_trifling(facts, facts->grain) ? 1 : lanes;
+    bool threaded = facts->plan->machine->threaded;
+    lanes = is_trifling(facts, facts->grain) || (threaded && facts->gathers && !facts->random) ? 1 : lanes;
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
-    if (facts->plan->machine->threaded) {
+    if (threaded) {
         /* One vector a thread keeps a full processor busy, but a draw's keys are worth sharing between two. */
         schedule_wrap(&schedule, INNER, THREAD, facts->random ? BLOCK_THREADS : WIDE_BLOCK);
         schedule_wrap(&schedule, INNER, UNROLLED,
@@ -398,6 +410,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     } else if (is_brief(facts, schedule)) {
         schedule->phased = kept->rank == 1 && map_is_identity(reduced) && lanes > 1;
         schedule_wrap(schedule, INNER, THREAD, WARP);
+        schedule_wrap(schedule, INNER, UNROLLED, lanes == 1 ? 4 : 1);
         schedule_wrap(schedule, INNER, SERIAL, 0);
         schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS / WARP);
     } else if (vectors > (facts->group->passes > 1 ? ROW_THREADS : BLOCK_THREADS) * utmost_unroll) {
@@ -445,7 +458,12 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
                schedule->extents[OUTER] < (int64_t)machine->processors * WARP;
     lanes = few && !facts->random ? 1 : lanes;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
-    if (machine->threaded) {
+    bool whole = machine->threaded && schedule->extents[INNER] < SHORT_COLUMN;
+    if (whole) {
+        schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS);
+        schedule_wrap(schedule, INNER, UNROLLED, schedule->extents[INNER]);
+        schedule_wrap(schedule, OUTER, UNROLLED, lanes == 1 ? 2 : 1);
+    } else if (machine->threaded) {
         int64_t down = few ? 64 : threads_down_column(facts, schedule, lanes);
         int64_t across = few ? 8 : (down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down;
         schedule->staged = facts->group->passes > 1 && !few &&
@@ -453,8 +471,12 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, OUTER, THREAD, across);
         schedule_wrap(schedule, INNER, THREAD, down);
         schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), few ? 8 : 4));
+    } else {
+        schedule->staged = facts->group->passes > 1 && schedule->extents[INNER] * machine->vector_bytes <= COLUMN_BYTES;
+        schedule->prefetched = schedule->staged && is_worth_prefetching(facts);
     }
-    schedule_wrap(schedule, INNER, SERIAL, 0);
+    if (!whole)
+        schedule_wrap(schedule, INNER, SERIAL, 0);
     if (facts->group->space.chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);
     schedule_wrap(schedule, OUTER, BLOCK, 0);
@@ -467,12 +489,15 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
     int lanes = usable_lanes(facts, flat, INNER, false);
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), threads = 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
-    schedule->prefetched = facts->plan->machine->threaded ? whole_rows : is_worth_prefetching(facts);
     if (!facts->plan->machine->threaded) {
+        bool in_sequence = !whole_rows && facts->totals <= facts->streams.count && schedule->maps[INNER].rank == 1 &&
+                           vectors >= 4 && schedule->extents[INNER] <= NARROW_ROW;
         schedule->staged = whole_rows;
-        schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 ? 1 : 4);
+        schedule->prefetched = !in_sequence && is_worth_prefetching(facts);
+        schedule_wrap(schedule, OUTER, UNROLLED, whole_rows || facts->work > 20 || in_sequence ? 1 : 4);
         schedule_wrap(schedule, INNER, SERIAL, whole_rows ? 0 : CPU_BLOCK / lanes);
     } else if (whole_rows) {
+        schedule->prefetched = true;
         threads = row_in_registers(schedule, vectors, larger(16 / lanes, ceil_divide(vectors, CROSS_THREADS)));
         schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
     } else {
@@ -501,18 +526,18 @@ static Schedule reduction(const Facts *facts, Style wanted)
     schedule.extents[INNER] = space->chunk ? space->chunk : length;
     schedule.extents[PART] = ceil_divide(rows, schedule.extents[OUTER]) * ceil_divide(length, schedule.extents[INNER]);
     FormId unused, flat = space_index(plan, space, &unused);
+    bool by_rows = reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]);
+    bool small = plan->options.general || (length <= TRIFLING_ROW && (by_rows || rows <= FEW_RESULTS));
     if (space->cross_chunk) {
         schedule.style = space->whole_rows ? ROW_AND_COLUMN : COLUMN;
         crosswise(facts, &schedule, flat);
-    } else if (wanted == STYLE_COUNT && (length <= TRIFLING_ROW || plan->options.general) &&
-               is_trifling(facts, length)) {
+    } else if (wanted == STYLE_COUNT && small && is_trifling(facts, length)) {
         schedule.style = ROW;
         schedule_wrap(&schedule, INNER, THREAD, plan->machine->threaded ? WARP : 1);
         schedule_wrap(&schedule, INNER, SERIAL, 0);
         schedule_wrap(&schedule, OUTER, THREAD, plan->machine->threaded ? BLOCK_THREADS / WARP : 1);
         schedule_wrap(&schedule, OUTER, BLOCK, 0);
-    } else if (wanted == ROW ||
-               (wanted != COLUMN && reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]))) {
+    } else if (wanted == ROW || (wanted != COLUMN && by_rows)) {
         schedule.style = ROW;
         row(facts, &schedule, flat);
     } else {

@@ -47,12 +47,16 @@ void store_transposes(Plan *plan)
     }
 }
 
-/* Whether the view repeats each element for less than whole vectors, and all of that many times over. */
-static int64_t has_short_repeats(const Plan *plan, NodeId id, const void *context)
+/* Whether the view's rows would be gathered, many times over. A CPU must gather even where each element repeats for
+ * less than whole vectors, as the statistics of a group norm do in channels-last order. */
+static int64_t is_gathered_repeatedly(const Plan *plan, NodeId id, const void *context)
 {
     (void)context;
     const Map *map = large_view(plan, graph_node(plan->graph, id));
-    if (!map || map->axes[map->rank - 1].stride || map->axes[map->rank - 1].size >= VECTOR_RUN)
+    if (!map)
+        return false;
+    MapAxis last = map->axes[map->rank - 1];
+    if (last.stride ? llabs(last.stride) <= 2 : plan->machine->threaded || last.size >= VECTOR_RUN)
         return false;
     int64_t repeats = 1;
     for (int i = 0; i < map->rank - 1; i++)
@@ -60,7 +64,7 @@ static int64_t has_short_repeats(const Plan *plan, NodeId id, const void *contex
     return repeats >= MANY_REPEATS;
 }
 
-static NodeId add_widened(const Plan *plan, Graph *graph, Node node, int64_t mark)
+static NodeId add_stored(const Plan *plan, Graph *graph, Node node, int64_t mark)
 {
     (void)plan, (void)mark;
     const Map *map = graph_map(graph, node.map);
@@ -74,14 +78,12 @@ static NodeId add_widened(const Plan *plan, Graph *graph, Node node, int64_t mar
         map_append(&once, strides[i] ? map->axes[i].size : 1, map->axes[i].stride);
         map_append(&again, map->axes[i].size, strides[i]);
     }
-    NodeId widened = graph_view(graph, node.operands[0], &once);
-    graph_note(graph, widened)->placement = LAID_OUT;
-    return graph_view(graph, widened, &again);
+    NodeId stored = graph_view(graph, node.operands[0], &once);
+    graph_note(graph, stored)->placement = LAID_OUT;
+    return graph_view(graph, stored, &again);
 }
 
-/* Such as the statistics of a group norm in channels-last order. A GPU's threads gather cheaply enough. */
-void widen_repeats(Plan *plan)
+void store_repeats(Plan *plan)
 {
-    if (!plan->machine->threaded)
-        rewrite_graph(plan, has_short_repeats, NULL, add_widened);
+    rewrite_graph(plan, is_gathered_repeatedly, NULL, add_stored);
 }

@@ -80,7 +80,7 @@ void plan_graph(Plan *plan)
         fuse_variances(plan);
         total_rows_first(plan);
         gather_draws(plan);
-        widen_repeats(plan);
+        store_repeats(plan);
     }
     if (!plan->options.general)
         split_reductions(plan);

@@ -141,7 +141,7 @@ void store_transposes(Plan *plan);
 void fuse_variances(Plan *plan);
 void total_rows_first(Plan *plan);
 void gather_draws(Plan *plan);
-void widen_repeats(Plan *plan);
+void store_repeats(Plan *plan);
 void split_reductions(Plan *plan);
 void choose_roots(Plan *plan);
 void merge_roots(Plan *plan);

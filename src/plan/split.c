@@ -48,7 +48,9 @@ static int64_t cross_chunk(const Plan *plan, int64_t results, int64_t length, bo
         results < CROSS_RESULTS / 2 && (length > 2048 || (!finishing && length > 64 && results * length > 1 << 21));
     pays = pays && (length > LONGEST_WHOLE_COLUMN || !has_many_columns(plan, results));
     int64_t width = clamped(ceil_power_of_two(results), STRIP / 4, beside_rows ? BLOCK_TOTALS : STRIP);
-    int64_t each = clamped(ceil_divide(length * results, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK);
+    int64_t padded =
+        beside_rows ? ceil_power_of_two(results) : round_up(results, width); /* idle threads take room too */
+    int64_t each = clamped(ceil_divide(length * padded, CROSS_RESULTS), FEW, LONGEST_CROSS_CHUNK);
     return pays || beside_rows ? each * (BLOCK_TOTALS / width) : 0;
 }
 

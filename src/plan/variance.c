@@ -76,25 +76,29 @@ static Expr sample_mean(const Source *source, Expr x)
     return only_if(is_finite(mean), mean);
 }
 
+enum { SQUARES = 1, DIFFERENCES };
+
+/* The sum of (x - m)^2; or that of x - m, which is S1 + n (k - m) and so needs no total of its own. */
 static NodeId add_about_sample(const Plan *plan, Graph *graph, Node node, int64_t mark)
 {
-    (void)plan, (void)mark;
+    (void)plan;
     const Source source = source_of(graph, &node);
-    const Node *difference = difference_of(graph, &node);
+    const Node *difference = mark == SQUARES ? difference_of(graph, &node) : graph_node(graph, node.operands[0]);
     Expr x = {graph, difference->operands[0]}, centre = {graph, centre_of(graph, &source, difference->operands[1])};
     Expr estimate = sample_mean(&source, x), distance = sub(x, frame_spread(&source.frame, source.axes, estimate));
-    Expr sum = frame_reduce(&source.frame, source.axes, ADD, distance),
-         squares = frame_reduce(&source.frame, source.axes, ADD, square(distance));
-    Expr count = known_integer(graph, type_of(x), frame_extent(&source.frame, source.axes)), shift = divide(sum, count);
+    Expr sum = frame_reduce(&source.frame, source.axes, ADD, distance);
+    Expr count = known_integer(graph, type_of(x), frame_extent(&source.frame, source.axes));
+    if (mark == DIFFERENCES)
+        return mul_add(sub(estimate, centre), count, sum).id;
+    Expr squares = frame_reduce(&source.frame, source.axes, ADD, square(distance)), shift = divide(sum, count);
     Expr about_mean = binary(MAX, mul_add(neg(shift), sum, squares), number(x, 0));
     Expr total = mul_add(square(sub(sub(centre, estimate), shift)), count, about_mean);
     return choose(is_finite(squares), total, add(squares, sub(centre, centre))).id;
 }
 
 /* Whether the centre waits for a reduction like this one, and x does not. */
-static int64_t waits_for_centre(const Plan *plan, NodeId id, const void *context)
+static bool waits_for_centre(const Plan *plan, NodeId id, const NodeId *latest)
 {
-    const NodeId *latest = context;
     Graph *graph = plan->graph;
     const Node *node = graph_node(graph, id), *difference = difference_of(graph, node);
     if (!difference || latest[difference->operands[1]] <= latest[difference->operands[0]] ||
@@ -108,7 +112,35 @@ static int64_t waits_for_centre(const Plan *plan, NodeId id, const void *context
     return centre_of(graph, &source, difference->operands[1]) != NONE;
 }
 
+/* Whether the reduction sums the distances of x from one number for each result, as a shifted mean does. */
+static bool sums_distances(Graph *graph, const Node *node, NodeId x)
+{
+    const Node *difference = graph_node(graph, node->operands[0]);
+    if (node->primitive != ADD || !is_applied(difference, SUB) || difference->operands[0] != x)
+        return false;
+    Source source = source_of(graph, node);
+    return centre_of(graph, &source, difference->operands[1]) != NONE;
+}
+
+static int64_t mark_of(const Plan *plan, NodeId id, const void *marks)
+{
+    (void)plan;
+    return ((const int *)marks)[id];
+}
+
 void fuse_variances(Plan *plan)
 {
-    rewrite_graph(plan, waits_for_centre, latest_reductions(plan->graph), add_about_sample);
+    Graph *graph = plan->graph;
+    const NodeId *latest = latest_reductions(graph);
+    int *marks = NEW(plan->job, int, graph_size(graph));
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        if (!waits_for_centre(plan, id, latest))
+            continue;
+        const Node *difference = difference_of(graph, graph_node(graph, id));
+        NodeId earlier = latest[difference->operands[1]];
+        marks[id] = SQUARES;
+        if (sums_distances(graph, graph_node(graph, earlier), difference->operands[0]))
+            marks[earlier] = DIFFERENCES;
+    }
+    rewrite_graph(plan, mark_of, marks, add_about_sample);
 }
