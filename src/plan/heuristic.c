@@ -7,22 +7,24 @@
 #include "plan/plan.h"
 
 enum {
-    BYTES_IN_FLIGHT = 32,    /* for each GPU thread: what it takes to cover the latency of memory */
-    BLOCK_THREADS = 128,     /* small blocks start and finish out of step, which keeps memory busy */
-    WIDE_BLOCK = 256,        /* for threads that do so little that starting their block counts */
-    ROW_REGISTERS = 32,      /* elements of a row that a thread keeps between passes */
-    ROW_THREADS = 256,       /* the most for a row in registers: several such blocks fit on a processor */
-    CROSS_THREADS = 512,     /* the same, where the columns' sums are kept too */
-    STAGE_BYTES = 38 << 10,  /* of a row for each block: five such blocks leave a processor some cache */
-    SNUG_BYTES = 92 << 10,   /* two blocks with more take nearly all of a processor's cache */
-    LONE_BYTES = 108 << 10,  /* a block with more has its processor to itself */
-    STAGE_SHARE = 160,       /* bytes of that for each thread */
-    COLUMN_BYTES = 88 << 10, /* of a block's columns: two such blocks fit */
-    COLUMN_SHARE = 160,      /* the same, of a column */
-    GATHERED_BYTES = 8,      /* that a GPU thread loads piecemeal, so that it can store a vector */
-    CPU_BLOCK = 4096,        /* elements: small enough to share out evenly, large enough to hide a block's start */
-    NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
-    LANELESS_COST = 8,       /* of an element, in bytes moved */
+    BYTES_IN_FLIGHT = 32,     /* for each GPU thread: what it takes to cover the latency of memory */
+    BLOCK_THREADS = 128,      /* small blocks start and finish out of step, which keeps memory busy */
+    WIDE_BLOCK = 256,         /* for threads that do so little that starting their block counts */
+    ROW_REGISTERS = 32,       /* elements of a row that a thread keeps between passes */
+    ROW_THREADS = 256,        /* the most for a row in registers: several such blocks fit on a processor */
+    CROSS_THREADS = 512,      /* the same, where the columns' sums are kept too */
+    STAGE_BYTES = 38 << 10,   /* of a row for each block: five such blocks leave a processor some cache */
+    QUARTER_BYTES = 50 << 10, /* four blocks with this much fit on a processor */
+    THIRD_BYTES = 72 << 10,   /* and three with this */
+    SNUG_BYTES = 92 << 10,    /* two blocks with more take nearly all of a processor's cache */
+    LONE_BYTES = 108 << 10,   /* a block with more has its processor to itself */
+    STAGE_SHARE = 160,        /* bytes of a row for each thread, which it loads in five trips */
+    COLUMN_BYTES = 88 << 10,  /* of a block's columns: two such blocks fit */
+    COLUMN_SHARE = 160,       /* the same, of a column */
+    GATHERED_BYTES = 8,       /* that a GPU thread loads piecemeal, so that it can store a vector */
+    CPU_BLOCK = 4096,         /* elements: small enough to share out evenly, large enough to hide a block's start */
+    NARROW_PERIOD = 1 << 22,  /* four of them fit in the room that 32-bit indices leave */
+    LANELESS_COST = 8,        /* of an element, in bytes moved */
     ROUND_SIZE = 32,
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
@@ -133,8 +135,10 @@ static int usable_lanes(const Facts *facts, FormId flat, int axis, bool phased)
         if (stream->random)
             continue;
         int64_t whole = common_divisor(lanes, llabs(pace.stride) > 2 ? 1 : pace.run);
-        bool piecemeal = !stream->store && facts->group->space.kept == NONE;
-        lanes = piecemeal ? clamped(GATHERED_BYTES / stream->size, whole, lanes) : whole;
+        if (facts->group->space.kept != NONE)
+            lanes = llabs(pace.stride) == 2 ? smaller(whole, full_lanes(facts) / 2) : whole;
+        else
+            lanes = stream->store ? whole : clamped(GATHERED_BYTES / stream->size, whole, lanes);
         if (stream->store && pace.stride == 1)
             lanes = common_divisor(lanes, !stream->aligned ? 1 : phased ? 0 : pace.grain);
     }
@@ -178,10 +182,10 @@ static Schedule pointwise(const Facts *facts)
     lanes = is_trifling(facts, facts->grain) || (threaded && facts->gathers && !facts->random) ? 1 : lanes;
     schedule_wrap(&schedule, INNER, VECTOR, lanes);
     if (threaded) {
-        /* One vector a thread keeps a full processor busy, but a draw's keys are worth sharing between two. */
+        /* One full vector a thread keeps a processor busy, but a draw's keys are worth sharing between two. */
         schedule_wrap(&schedule, INNER, THREAD, facts->random ? BLOCK_THREADS : WIDE_BLOCK);
-        schedule_wrap(&schedule, INNER, UNROLLED,
-                      unroll_for(facts, lanes, facts->random ? BYTES_IN_FLIGHT : BYTES_IN_FLIGHT / 2));
+        bool deeper = facts->random || (lanes > 1 && lanes < full_lanes(facts));
+        schedule_wrap(&schedule, INNER, UNROLLED, unroll_for(facts, lanes, BYTES_IN_FLIGHT / (deeper ? 1 : 2)));
     } else {
         schedule_wrap(&schedule, INNER, UNROLLED, side_by_side(facts));
         schedule_wrap(&schedule, INNER, SERIAL, CPU_BLOCK / lanes / side_by_side(facts));
@@ -335,6 +339,12 @@ static int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t mos
     return threads;
 }
 
+/* Loading what lies along a row, or finding the row's pieces, keeps every processor busy. */
+static bool is_busy(const Facts *facts, const Schedule *schedule)
+{
+    return !facts->plan->options.batch_invariant && (facts->along_rows || !map_is_identity(&schedule->maps[INNER]));
+}
+
 /* Enough blocks that a row can wait in their shared memory, or that a few rows fill the GPU. */
 static int64_t cluster_for(const Facts *facts, const Schedule *schedule)
 {
@@ -344,25 +354,29 @@ static int64_t cluster_for(const Facts *facts, const Schedule *schedule)
     int64_t cluster = facts->group->passes > 1 ? ceil_power_of_two(ceil_divide(bytes, STAGE_BYTES)) : 1;
     if (!facts->plan->options.batch_invariant && rows < machine->processors && !facts->group->space.chunk)
         cluster = larger(cluster, machine->cluster);
-    /* Loading what lies along the row keeps every processor busy, so none should be left out without need. */
-    bool wide = !facts->along_rows || bytes / machine->cluster > SNUG_BYTES;
+    bool wide = bytes / machine->cluster > (is_busy(facts, schedule) ? LONE_BYTES : QUARTER_BYTES);
     return smaller(cluster, wide ? machine->wide_cluster : machine->cluster);
 }
 
-/* A block, or a cluster of them, loops over the row. */
+/* A block, or a cluster of them, loops over the row. Each thread adds to the cost of an exchange, so a long share goes
+ * to few threads with many loads in flight. */
 static void row_in_loop(const Facts *facts, Schedule *schedule, int lanes)
 {
     int64_t cluster = cluster_for(facts, schedule), share = schedule->extents[INNER] * facts->load_bytes / cluster;
     int64_t threads = WIDE_BLOCK;
     int in_flight = schedule->phased ? BYTES_IN_FLIGHT : 2 * BYTES_IN_FLIGHT;
     if (facts->group->passes > 1) {
-        threads = share > LONE_BYTES                          ? MAX_THREADS
-                  : share > WIDE_BLOCK * (int64_t)STAGE_SHARE ? 2 * WIDE_BLOCK
-                                                              : WIDE_BLOCK;
-        in_flight = share <= threads * (STAGE_SHARE / 2) ? BYTES_IN_FLIGHT / 2 : BYTES_IN_FLIGHT;
+        bool in_pieces = !map_is_identity(&schedule->maps[INNER]);
+        threads = share > LONE_BYTES                                                 ? MAX_THREADS
+                  : share > (is_busy(facts, schedule) ? QUARTER_BYTES : THIRD_BYTES) ? 2 * WIDE_BLOCK
+                                                                                     : WIDE_BLOCK;
+        in_flight = share > threads * STAGE_SHARE       ? 2 * BYTES_IN_FLIGHT
+                    : share > threads * STAGE_SHARE / 2 ? BYTES_IN_FLIGHT
+                                                        : BYTES_IN_FLIGHT / 2;
         schedule->staged = true;
-        schedule->requested = facts->along_rows && cluster <= facts->plan->machine->cluster;
-        schedule->prefetched = !schedule->requested && map_is_identity(&schedule->maps[INNER]);
+        schedule->requested =
+            in_pieces || (facts->along_rows && cluster <= facts->plan->machine->cluster && share <= SNUG_BYTES);
+        schedule->prefetched = !schedule->requested;
     }
     schedule_wrap(schedule, INNER, THREAD, threads);
     schedule_wrap(schedule, INNER, CLUSTER, cluster);
@@ -417,7 +431,6 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
         if (invariant) {
             Facts plain = *facts;
             plain.load_bytes = 4;
-            plain.along_rows = false;
             row_in_loop(&plain, schedule, lanes);
         } else {
             row_in_loop(facts, schedule, lanes);
@@ -444,9 +457,9 @@ static int64_t threads_down_column(const Facts *facts, const Schedule *schedule,
     int64_t length = schedule->extents[INNER], results = schedule->extents[OUTER];
     if (facts->group->passes > 1 && length >= 16)
         return clamped(ceil_power_of_two(length * lanes * facts->load_bytes / COLUMN_SHARE), 4, 64);
-    if (length < 32 || results / lanes >= (int64_t)facts->plan->machine->processors * 512)
+    if (results / lanes >= (int64_t)facts->plan->machine->processors * 512)
         return 1;
-    return has_many_columns(facts->plan, results) ? 16 : 32;
+    return has_many_columns(facts->plan, results) ? (length < 32 ? 1 : 16) : length < 32 ? SHORT_COLUMN : 32;
 }
 
 /* Lanes lie across the results. If those are too few to fill a GPU, threads share the reduced axis as well. */
@@ -462,7 +475,7 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
     if (whole) {
         schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS);
         schedule_wrap(schedule, INNER, UNROLLED, schedule->extents[INNER]);
-        schedule_wrap(schedule, OUTER, UNROLLED, lanes == 1 ? 2 : 1);
+        schedule_wrap(schedule, OUTER, UNROLLED, lanes == 1 && schedule->extents[INNER] < 4 ? 2 : 1);
     } else if (machine->threaded) {
         int64_t down = few ? 64 : threads_down_column(facts, schedule, lanes);
         int64_t across = few ? 8 : (down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down;
@@ -514,6 +527,14 @@ static void crosswise(const Facts *facts, Schedule *schedule, FormId flat)
     schedule_wrap(schedule, PART, BLOCK, 0);
 }
 
+/* Every row meets the same small table, as in distances between points. Lanes across the rows then share each entry,
+ * where lanes along a row would gather them. */
+static bool is_pairwise(const Facts *facts, int64_t rows)
+{
+    return facts->gathers && !facts->streams.count && rows > FEW_RESULTS && !facts->group->space.chunk &&
+           !facts->plan->options.batch_invariant;
+}
+
 /* `wanted` is ROW or COLUMN, or else leaves the choice open. */
 static Schedule reduction(const Facts *facts, Style wanted)
 {
@@ -526,7 +547,7 @@ static Schedule reduction(const Facts *facts, Style wanted)
     schedule.extents[INNER] = space->chunk ? space->chunk : length;
     schedule.extents[PART] = ceil_divide(rows, schedule.extents[OUTER]) * ceil_divide(length, schedule.extents[INNER]);
     FormId unused, flat = space_index(plan, space, &unused);
-    bool by_rows = reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]);
+    bool by_rows = reduces_rows(plan, &schedule.maps[OUTER], &schedule.maps[INNER]) && !is_pairwise(facts, rows);
     bool small = plan->options.general || (length <= TRIFLING_ROW && (by_rows || rows <= FEW_RESULTS));
     if (space->cross_chunk) {
         schedule.style = space->whole_rows ? ROW_AND_COLUMN : COLUMN;
