@@ -79,6 +79,25 @@ def test_long_rows(width, dtype, device):
         assert torch.equal(parts[3](x, w, b), x.argmax(-1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [9, 17, 33, 81, 255, 1023])
+def test_rows_too_short_and_odd_for_vectors(width, dtype, device):
+    x, gradient = torch.randn(2, 4_200_000 // width, width, device=device, dtype=dtype)
+    w, b = torch.randn(2, width, device=device, dtype=dtype)
+    assert_close(braze.jit(lambda x: x.softmax(-1))(x), x.double().softmax(-1))
+    assert torch.equal(braze.jit(lambda x: x.argmax(-1))(x), x.argmax(-1))
+    normed = braze.jit(lambda x, w, b: braze.layer_norm(x, w.shape, w, b))(x, w, b)
+    assert_close(normed, F.layer_norm(x.double(), (width,), w.double(), b.double()))
+
+    def backward(gradient, x, mean, rstd, w, b):
+        return torch.ops.aten.native_layer_norm_backward(gradient, x, w.shape, mean, rstd, w, b, [True] * 3)
+
+    inputs = gradient, x, *torch.native_layer_norm(x, (width,), w, b, 1e-5)[1:], w, b
+    got = torch.compile(backward, backend="braze", options={"strict": True})(*inputs)
+    for ours, theirs in zip(got, backward(*(each.double() for each in inputs)), strict=True):
+        assert_close(ours, theirs)
+
+
 def test_a_long_row_in_place_with_draws(device):
     def function(x):
         x += x.rand_like()
