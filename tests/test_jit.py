@@ -41,6 +41,8 @@ def test_returns_the_caller_s_kind(device):
         lambda x: x.max(1)[1],
         lambda x: x.double().to(x.dtype),
         lambda x: x @ x.mT,
+        lambda x: x.where(x > 0, 2),
+        lambda x: (x > 0).where(x < 1, x < -1),
     ],
 )
 def test_reads_like_pytorch(function):

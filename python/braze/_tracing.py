@@ -136,6 +136,10 @@ class Value:
             return self._trace.op({"T": "numpy_T", "ndim": "dim", "shape": "size"}.get(name, name), self)
         return functools.partial(op_function("to" if name == "astype" else name), self)
 
+    def where(self, condition: "Value", other: Any) -> "Value":
+        """As in PyTorch, this array is the function's second operand, not its first."""
+        return self._trace.op("where", condition, self, other)
+
     def schedule(self, directions: str) -> "Value":
         """Directs how this array is computed (docs/schedules.md), and returns it."""
         _core.schedule(self._trace.program, self._number, directions, self._trace.line())
