@@ -242,3 +242,23 @@ def test_short_columns(length, device):
     for data, axis in ((x, 0), (x.t().contiguous(), 1)):
         for function in (lambda x, axis=axis: x.softmax(axis), lambda x, axis=axis: x.sum(axis)):
             assert_close(braze.jit(function)(data), function(data.double()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("shape", [(43, 1000, 48), (9, 257, 1040), (3001, 65, 16)])
+def test_reductions_over_a_middle_axis(shape, dtype, device):
+    x = torch.randn(shape, device=device, dtype=dtype)
+    for function in (lambda x: x.sum(1), lambda x: x.var(1), lambda x: x.softmax(1)):
+        assert_close(braze.jit(function)(x), function(x.double()))
+    assert torch.equal(braze.jit(lambda x: x.argmax(1))(x), x.argmax(1))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.bfloat16, torch.float32, torch.float64])
+def test_tables_of_a_few_elements(dtype, device):
+    look_up, spread = braze.jit(lambda table, at: table[at]), braze.jit(lambda table, x: table.where(x, table.flip(0)))
+    for length in (2, 3, 8, 9, 15, 16, 17, 31, 32, 33):
+        table = torch.randint(-1, 2 if dtype == torch.bool else 99, (length + 1,), device=device).to(dtype)[1:]
+        at = torch.randint(-length, length, (300_001,), device=device)
+        assert torch.equal(look_up(table, at), table[at])
+        x = torch.rand(300_000 // length, length, device=device) < 0.5
+        assert torch.equal(spread(table, x), table.where(x, table.flip(0)))

@@ -122,6 +122,19 @@ typedef i32 boolean;
 #define shuffle(x, y, ...) __builtin_shuffle(x, y, (RAW(__typeof__(((x) == (x))[0]))){__VA_ARGS__})
 #endif
 
+#define LOOKED_UP(lane, both) (both)[(numbers[lane] & LANES) != 0][numbers[lane] & (LANES - 1)]
+
+#ifdef __clang__
+#define look_up(x, y, indices)                  \
+    ({                                          \
+        __auto_type numbers = (indices);        \
+        __typeof__(x) both[2] = {x, y};         \
+        (__typeof__(x)){EACH(LOOKED_UP, both)}; \
+    })
+#else
+#define look_up(x, y, indices) __builtin_shuffle(x, y, convert(RAW(__typeof__(((x) == (x))[0])), indices))
+#endif
+
 #define FIRST_LANE(lane, x) 0
 
 #define fold_step(distance, join)                              \

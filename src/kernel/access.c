@@ -113,6 +113,22 @@ static Value load_pieces(Lowering *lowering, const Memory *memory, const Spot *s
     return across_seam(lowering, spot, pieces[0], pieces[1]);
 }
 
+/* A CPU keeps a read-only buffer that fits in two vectors there, and permutes them. */
+static Value gather(Lowering *lowering, const Memory *memory, Value indices, bool ragged)
+{
+    int64_t lanes = lowering->lanes;
+    if (lowering->threaded || lowering->plan->options.general || memory->buffer == NONE ||
+        is_written(lowering, memory->buffer) ||
+        lowering->graph->buffers.items[memory->buffer].bytes > 2 * lanes * DTYPES[memory->dtype].size)
+        return read(lowering, memory, OP_GATHER, kept_inside(lowering, memory, indices, ragged), NONE);
+    Value halves[2];
+    for (int i = 0; i < 2; i++)
+        halves[i] =
+            read(lowering, memory, OP_LOAD_PART, index_constant(lowering, i * lanes), length_of(lowering, memory));
+    return PURE(lowering->kernel, OP_LOOK_UP, type_at(lowering->kernel, halves[0]), 0, 0, halves[0], halves[1],
+                indices);
+}
+
 Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const Spot *spot)
 {
     Kernel *kernel = lowering->kernel;
@@ -123,10 +139,8 @@ Value load_at(Lowering *lowering, const Site *site, const Memory *memory, const 
     if (spot->varying == NONE && !reach)
         return read(lowering, memory, OP_LOAD_ONE,
                     kept_inside(lowering, memory, spot_start(lowering, spot), lowering->schedule->interleaved), NONE);
-    if (spot->varying != NONE || reach >= 2 * lanes || (memory->buffer == NONE && !spot_is_run(lowering, spot))) {
-        return read(lowering, memory, OP_GATHER, kept_inside(lowering, memory, spot_lanes(lowering, spot), ragged),
-                    NONE);
-    }
+    if (spot->varying != NONE || reach >= 2 * lanes || (memory->buffer == NONE && !spot_is_run(lowering, spot)))
+        return gather(lowering, memory, spot_lanes(lowering, spot), ragged);
     Value vectors[2] = {NONE, NONE};
     for (int i = 0; i <= reach / lanes; i++) {
         bool inside = !ragged && spot_is_run(lowering, spot);

@@ -58,6 +58,7 @@ typedef enum Opcode {
     OP_STORE_ONE,     /* pointer, index, bits, flag */
     OP_SCATTER,       /* pointer, indices, bits, low, high */
     OP_SHUFFLE,       /* first, second; detail: a table of lanes of the two */
+    OP_LOOK_UP,       /* first, second, the numbers of lanes of the two: on a CPU only */
     OP_MASK,          /* value, what the other lanes get, low, high */
     OP_FOLD,          /* value; variant: the primitive that joins its lanes */
     OP_EXCHANGE,      /* value, distance: from the thread whose number differs by that bit */

@@ -53,6 +53,7 @@ static const struct {
     [OP_STREAM] = {"stream($0, $1, $2, $3, $4)"},
     [OP_STORE_ONE] = {"store_one($0, $1, $2, $3)"},
     [OP_SCATTER] = {"scatter($0, $1, $2, $3, $4$L)", true},
+    [OP_LOOK_UP] = {"look_up($0, $1, $2)"},
     [OP_MASK] = {"mask($0, $1, $2, $3)"},
     [OP_EXCHANGE] = {"exchange($0, $1)", true},
     [OP_BARRIER] = {"barrier()"},

@@ -122,6 +122,8 @@ FormId space_index(Plan *plan, const Space *space, FormId *row);
 
 /* Whether lanes are best laid along the reduced axis. */
 bool reduces_rows(const Plan *plan, const Map *kept, const Map *reduced);
+/* Whether it sums down the columns of small dense matrices, one after another. A CPU can fetch those ahead. */
+bool lies_in_slabs(const Map *kept, const Map *reduced);
 /* Whether the reduction, on its own, would take several kernels. */
 bool reduction_is_split(const Plan *plan, NodeId id);
 /* For each node, the last reduction that it is or needs; else NONE. */

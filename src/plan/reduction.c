@@ -16,6 +16,8 @@ enum {
     COLUMN_SHARE = 160,       /* the same, of a column */
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
+    MANY_ELEMENTS = 1 << 18, /* fewer cannot repay the time to compile a longer kernel */
+    LIGHT_WORK = 40,         /* for each element: more needs the registers that unrolling would take */
     LANELESS_UNROLL = 12,
     FEW_RESULTS = 4096, /* a warp for each of them is still a single wave */
     SHORT_COLUMN = 8,
@@ -42,8 +44,15 @@ static int64_t rows_at_once(const Facts *facts, int lanes, int64_t vectors)
 {
     if (vectors > (lanes == 1 ? 8 : 1))
         return 1;
-    bool light = lanes == 1 && vectors <= 6 && facts->load_bytes <= 4 && facts->work <= 40;
+    bool light = lanes == 1 && vectors <= 6 && facts->load_bytes <= 4 && facts->work <= LIGHT_WORK;
     return smaller(unroll_for(facts, lanes, BYTES_IN_FLIGHT), light ? 4 : 2);
+}
+
+/* A total is a chain of dependent steps. A CPU hides their latency with other totals, if there is time to gain. */
+static int64_t rows_side_by_side(const Facts *facts)
+{
+    bool light = facts->totals <= 2 && facts->work <= LIGHT_WORK;
+    return light && facts->group->space.count >= MANY_ELEMENTS && !facts->plan->options.general ? 4 : 1;
 }
 
 /* Loading what lies along a row, or finding the row's pieces, keeps every processor busy. */
@@ -118,7 +127,8 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
     int64_t most_unroll =
         invariant
             ? 8
-            : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > 40 ? 2 : 1), 1, 8);
+            : clamped(ROW_REGISTERS / lanes / (facts->load_bytes > 4 * 8 / lanes || facts->work > LIGHT_WORK ? 2 : 1),
+                      1, 8);
     most_unroll = lanes == 1 && facts->load_bytes <= 8 && !invariant ? LANELESS_UNROLL : most_unroll;
     /* A little more spares a row the loop, unless shifting what lies along it has taken the last registers. */
     bool shifts = schedule->phased && facts->along_rows && facts->group->passes > 1;
@@ -127,6 +137,7 @@ static void row(const Facts *facts, Schedule *schedule, FormId flat)
         schedule->staged = facts->group->passes > 1;
         schedule->prefetched = is_worth_prefetching(facts);
         schedule_wrap(schedule, INNER, UNROLLED, schedule->extents[INNER] > TRIFLING_ROW ? side_by_side(facts) : 1);
+        schedule_wrap(schedule, OUTER, UNROLLED, schedule->staged && vectors <= 4 ? rows_side_by_side(facts) : 1);
         schedule_wrap(schedule, INNER, SERIAL, 0);
     } else if (is_brief(facts, schedule)) {
         schedule->phased = kept->rank == 1 && map_is_identity(reduced) && lanes > 1;
@@ -191,7 +202,9 @@ static void column(const Facts *facts, Schedule *schedule, FormId flat)
         schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll_for(facts, lanes, 2 * BYTES_IN_FLIGHT), few ? 8 : 4));
     } else {
         schedule->staged = facts->group->passes > 1 && schedule->extents[INNER] * machine->vector_bytes <= COLUMN_BYTES;
-        schedule->prefetched = schedule->staged && is_worth_prefetching(facts);
+        schedule->prefetched = is_worth_prefetching(facts) &&
+                               (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER]));
+        schedule_wrap(schedule, OUTER, UNROLLED, facts->group->passes == 1 ? rows_side_by_side(facts) : 1);
     }
     if (!whole)
         schedule_wrap(schedule, INNER, SERIAL, 0);

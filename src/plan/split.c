@@ -13,6 +13,9 @@ enum {
     SHORT_CHUNK = 1 << 13,       /* where the other would leave a GPU's processors idle */
     CROSS_RESULTS = 1 << 20,     /* running totals that give each of a GPU's threads a vector */
     BLOCK_TOTALS = 2048,         /* how many of those a block has */
+    SLAB = 1 << 19,              /* elements that wait in a CPU's cache */
+    SLAB_WIDTH = 2048,           /* from wider ones, the rows that are fetched ahead would not stay there */
+    CPU_COLUMNS = 2048,          /* enough for all of its cores */
     STRIP = 256,                 /* the columns of a block that needs no whole rows */
     LONGEST_WHOLE_COLUMN = 1024, /* a few of them side by side fit in shared memory */
     LONGEST_CROSS_CHUNK = 256    /* a plain running sum is still accurate over this many */
@@ -54,12 +57,21 @@ static int64_t cross_chunk(const Plan *plan, int64_t results, int64_t length, bo
     return pays || beside_rows ? each * (BLOCK_TOTALS / width) : 0;
 }
 
+bool lies_in_slabs(const Map *kept, const Map *reduced)
+{
+    int64_t width = kept->axes[kept->rank - 1].size;
+    return kept->rank > 1 && reduced->rank == 1 && reduced->axes[0].stride == width && width % SHORT_RUN == 0 &&
+           width <= SLAB_WIDTH && width * map_count(reduced) <= SLAB;
+}
+
 static int64_t chunk_of(const Plan *plan, const Map *kept, const Map *reduced, bool beside_rows, bool finishing)
 {
     int64_t results = map_count(kept), length = map_count(reduced);
     if (reduces_rows(plan, kept, reduced))
         return row_chunk(plan, results, length);
-    return length < FEW ? 0 : cross_chunk(plan, results, length, beside_rows, finishing);
+    bool cached = !plan->machine->threaded && !beside_rows && results >= CPU_COLUMNS &&
+                  length <= LONGEST_WHOLE_COLUMN && lies_in_slabs(kept, reduced);
+    return length < FEW || cached ? 0 : cross_chunk(plan, results, length, beside_rows, finishing);
 }
 
 /* Adds the reduction, in as many stages as it needs. */
