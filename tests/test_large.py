@@ -262,3 +262,21 @@ def test_tables_of_a_few_elements(dtype, device):
         assert torch.equal(look_up(table, at), table[at])
         x = torch.rand(300_000 // length, length, device=device) < 0.5
         assert torch.equal(spread(table, x), table.where(x, table.flip(0)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [12, 196, 1000, 1004, 20_004])
+def test_rows_that_end_within_a_vector_share_their_draws(width, dtype, device):
+    def noisy(x, w):
+        return (x * w).to(x.dtype) + x.rand_like() + w[: width // 2, None].expand(-1, 2).reshape(-1)
+
+    def normed(x, w):
+        y = noisy(x, w)
+        return y - y.amax(-1, keepdim=True)
+
+    x, w = torch.randn(4_200_000 // width, width, device=device, dtype=dtype), torch.randn(width, device=device)
+    random = braze.Random((5, 8))
+    y = braze.jit(noisy)(x, w, random=random)
+    assert torch.equal(braze.jit(normed)(x, w, random=random), y - y.amax(-1, keepdim=True))
+    if width < 20_000:  # a GPU gives the ends of a longer row to single threads
+        assert "= philox_word(" not in braze.jit(normed).source(x, w, random=random)

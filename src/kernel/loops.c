@@ -164,9 +164,12 @@ void place_site(Nest *nest, Site *site, int axis, Value block, Value local, bool
         position = kernel_select(kernel, inside, position, range.origin);
     }
     bool phased = axis == INNER && schedule->phased, early = phased && !known.past_start;
-    int64_t align = !lanes || phased || (backs_up && ragged)
+    int64_t align = !lanes || (backs_up && ragged)
                         ? 1
                         : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
+    /* Phased rows of whole Philox blocks start at one. To know less than that would only make more kinds of kernel. */
+    if (phased)
+        align = full_extent(nest, axis) % 4 ? 1 : common_divisor(align, full_extent(nest, axis));
     site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
     site->local[axis] = local;
     /* A CPU's flat kernel allows for a ragged end at little cost, and so serves every size. */
@@ -228,11 +231,16 @@ bool ends_can_peel(const Nest *nest)
     for (const Loop *loop = nest->first; loop < nest->end; loop++) {
         if (loop->axis != INNER)
             continue;
-        serial += loop->binding == SERIAL;
+        serial += binding_of(nest, loop) == SERIAL;
         open += loop->binding == SERIAL && !loop->extent;
         wide += loop->binding == THREAD && loop->step == lowering->lanes && loop->extent >= 2 * loop->step;
     }
-    return lowering->threaded && lowering->schedule->phased && nest->row_count == 1 && serial == 1 && open && wide;
+    if (serial != 1 || !open)
+        return false;
+    if (lowering->threaded)
+        return lowering->schedule->phased && nest->row_count == 1 && wide;
+    return lowering->schedule->style == ROW && nest->lane_axis == INNER &&
+           (lowering->schedule->phased || full_extent(nest, INNER) % lowering->lanes);
 }
 
 Site ends_of_row(Nest *nest, const Cursor *outer, int pass)
@@ -252,6 +260,21 @@ Site ends_of_row(Nest *nest, const Cursor *outer, int pass)
     site.number = lowering->site_count++;
     site.pass = pass;
     site.off_phase = true;
+    return site;
+}
+
+Site end_vector(Nest *nest, int row, int pass, bool leading)
+{
+    Site site = nest->rows[row];
+    Range whole = whole_range(nest, &site, INNER);
+    Value zero = index_constant(&nest->lowering, 0);
+    Value offset = leading ? zero : apply(nest, SUB, range_of(nest, &site, INNER).end, whole.origin);
+    if (leading)
+        site.valid = apply(nest, AND, site.valid, apply(nest, LESS, whole.origin, whole.first));
+    nest->peeled = false; /* this site lies in the whole row, and has masks */
+    place_site(nest, &site, INNER, zero, offset, true, (Margins){0});
+    nest->peeled = true;
+    site.pass = pass;
     return site;
 }
 

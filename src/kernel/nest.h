@@ -70,11 +70,14 @@ void close_loops(Nest *nest, const Cursor *cursor);
 void place_site(Nest *nest, Site *site, int axis, Value block, Value local, bool lanes, Margins known);
 /* One of the unrolled instances along an axis. */
 Site instance_at(Nest *nest, Site site, const Cursor *cursor, int axis, int64_t number);
-/* A GPU that loops over a phased row needs no masks if the elements before its first whole vector, and after its last,
- * go to a thread each. The loop must be the one that stops at the row's end. */
+/* A loop over a ragged row needs no masks if what lies before its first whole vector, and after its last, is done
+ * apart. The loop must be the one that stops at the row's end. */
 bool ends_can_peel(const Nest *nest);
-/* The first `lanes` threads of a peeled row take what lies before its vectors, and the next what lies after. */
+/* On a GPU, the first `lanes` threads of a peeled row take what lies before its vectors, and the next what lies after.
+ */
 Site ends_of_row(Nest *nest, const Cursor *outer, int pass);
+/* On a CPU, each of the two is a vector. Only a phased row has the leading one. */
+Site end_vector(Nest *nest, int row, int pass, bool leading);
 void prefetch_ahead(Nest *nest, const Site *sites);
 Site *sites_of_pass(Nest *nest, const Cursor *cursor, int pass, const Site *earlier);
 

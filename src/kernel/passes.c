@@ -105,6 +105,25 @@ static const Site *sites_to_request(Nest *nest, const Cursor *outer)
     return sites;
 }
 
+/* `totals` has one for each row of each root that is due. */
+static void lower_end_vectors(Nest *nest, int pass, const IntList *due, Total *totals)
+{
+    Lowering *lowering = &nest->lowering;
+    int ends = lowering->schedule->phased ? 2 : 1, count = nest->row_count * ends;
+    Site *sites = NEW(lowering->job, Site, count);
+    kernel_tick(lowering->kernel);
+    for (int i = 0; i < count; i++)
+        sites[i] = end_vector(nest, i / ends, pass, i % ends);
+    for (int i = 0; i < due->count * nest->row_count; i++) {
+        totals[i].value = NONE;
+        for (const Site *site = sites; site < sites + count; site++)
+            if (site->row == i % nest->row_count)
+                total_add(lowering, &totals[i], site, source_at(nest, site, due->items[i / nest->row_count]), true);
+        total_carry(lowering, &totals[i]);
+    }
+    store_roots(lowering, sites, count, pass, nest->flat);
+}
+
 static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const Site *earlier)
 {
     Lowering *lowering = &nest->lowering;
@@ -140,9 +159,11 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
     if (lowering->schedule->prefetched && pass == smaller(!lowering->threaded, group->passes - 1))
         prefetch_ahead(nest, sites);
     close_loops(nest, &cursor);
+    if (nest->peeled && !lowering->threaded)
+        lower_end_vectors(nest, pass, &due, totals.items);
     for (int i = 0; i < totals.count; i++)
         total_finish(lowering, &totals.items[i], joins_lanes);
-    if (nest->peeled) {
+    if (nest->peeled && lowering->threaded) {
         Value first = lowering->kernel->notes.count;
         Site ends = ends_of_row(nest, outer, pass);
         for (int i = 0; i < due.count; i++)

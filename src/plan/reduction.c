@@ -16,6 +16,7 @@ enum {
     COLUMN_SHARE = 160,       /* the same, of a column */
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
+    STREAMED_ROW = 768,
     MANY_ELEMENTS = 1 << 18, /* fewer cannot repay the time to compile a longer kernel */
     LIGHT_WORK = 40,         /* for each element: more needs the registers that unrolling would take */
     LANELESS_UNROLL = 12,
@@ -108,14 +109,25 @@ static bool is_brief(const Facts *facts, const Schedule *schedule)
            (double)facts->group->space.count <= 2 * facts->plan->machine->launch_time;
 }
 
+/* A CPU can write whole lines past its caches only if its vectors are aligned. That repays a long row's second end. */
+static bool streams_long_rows(const Facts *facts, const Schedule *schedule)
+{
+    bool stores = false;
+    for (const Stream *stream = facts->streams.items; stream < END_OF(facts->streams); stream++)
+        stores = stores || stream->store;
+    int64_t length = schedule->extents[INNER];
+    /* In a row that is cut into pieces, each lane of a phased vector would have to find its own. */
+    return stores && is_worth_prefetching(facts) && length >= STREAMED_ROW && facts->grain % length == 0;
+}
+
 static void row(const Facts *facts, Schedule *schedule, FormId flat)
 {
     const Plan *plan = facts->plan;
     const Map *kept = &schedule->maps[OUTER], *reduced = &schedule->maps[INNER];
     bool invariant = plan->options.batch_invariant, threaded = plan->machine->threaded;
     int lanes = full_lanes(facts);
-    schedule->phased = !invariant && (threaded || facts->random) && kept->rank == 1 && map_is_identity(reduced) &&
-                       map_count(reduced) % lanes;
+    schedule->phased = !invariant && (threaded || facts->random || streams_long_rows(facts, schedule)) &&
+                       kept->rank == 1 && map_is_identity(reduced) && map_count(reduced) % lanes;
     lanes = invariant ? (threaded ? 4 : lanes) : usable_lanes(facts, flat, INNER, schedule->phased);
     /* A short phased row has too many ragged vectors, and what lies along it must be shifted into place at each use. */
     if (threaded && schedule->phased && !facts->random && !is_brief(facts, schedule) &&
