@@ -146,6 +146,11 @@ def scheduled(directions, inner=""):
     return braze.jit(lambda x: (x.exp().schedule(inner) + 1).schedule(directions))
 
 
+def test_a_single_row_takes_directions():
+    x = torch.randn(64)
+    assert torch.equal(braze.jit(lambda x: x.roll(5, 0).schedule("cut") + 1)(x), x.roll(5, 0) + 1)
+
+
 def test_edits_start_from_the_heuristic(device):
     x = torch.randn(100003, device=device)
     edited = scheduled(
@@ -168,6 +173,7 @@ def test_edits_start_from_the_heuristic(device):
         ("pointwise: inner block, inner vector 3", "1, 2, 4, 8 or 16"),
         ("pointwise: inner thread 8", "do not cover"),
         ("pointwise: inner block, inner thread 2048", "1024 threads"),
+        ("pointwise phased: inner vector", "1, 2, 4, 8 or 16"),
         ("split 9 2", "expected a loop"),
         ("faster", "expected a family"),
     ],

@@ -40,8 +40,8 @@ static Schedule pointwise(const Facts *facts)
 static bool has_rows(const Facts *facts)
 {
     return !facts->plan->machine->threaded && facts->grain >= SHORTEST_CPU_ROW &&
-           facts->group->space.count % facts->grain == 0 && !is_trifling(facts, facts->grain) &&
-           !(facts->random && facts->grain % full_lanes(facts));
+           facts->group->space.count > facts->grain && facts->group->space.count % facts->grain == 0 &&
+           !is_trifling(facts, facts->grain) && !(facts->random && facts->grain % full_lanes(facts));
 }
 
 static Schedule row_by_row(const Facts *facts)

@@ -27,7 +27,8 @@ int64_t schedule_trips(const Schedule *schedule, const Loop *loop)
 {
     if (loop->extent)
         return loop->extent;
-    int64_t early = schedule->phased && loop->axis == INNER ? schedule_product(schedule, INNER, VECTOR) - 1 : 0;
+    bool starts_early = schedule->phased && loop->axis == INNER && loop->binding != VECTOR;
+    int64_t early = starts_early ? schedule_product(schedule, INNER, VECTOR) - 1 : 0;
     return ceil_divide(schedule->extents[loop->axis] + early, loop->step);
 }
 
