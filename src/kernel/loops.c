@@ -152,7 +152,7 @@ void place_site(Nest *nest, Site *site, int axis, Value block, Value local, bool
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
     const Schedule *schedule = lowering->schedule;
-    Range range = range_of(nest, site, axis);
+    Range range = (known.peeled_off ? whole_range : range_of)(nest, site, axis);
     Value position = apply(nest, ADD, range.origin, apply(nest, ADD, block, local));
     bool ragged = full_extent(nest, axis) % lowering->lanes, backs_up = lanes && nest->overlaps;
     if (backs_up && (ragged || !known.inside)) {
@@ -167,7 +167,7 @@ void place_site(Nest *nest, Site *site, int axis, Value block, Value local, bool
     int64_t align = !lanes || (backs_up && ragged)
                         ? 1
                         : common_divisor(lowering->lanes, is_split(nest, axis) ? schedule->extents[axis] : 0);
-    /* Phased rows of whole Philox blocks start at one. To know less than that would only make more kinds of kernel. */
+    /* Whole Philox blocks stay whole in a phased row. A smaller alignment would only make more kinds of kernel. */
     if (phased)
         align = full_extent(nest, axis) % 4 ? 1 : common_divisor(align, full_extent(nest, axis));
     site->axes[axis] = spot_at(position, align, lanes ? lowering->lanes : 0);
@@ -175,7 +175,7 @@ void place_site(Nest *nest, Site *site, int axis, Value block, Value local, bool
     /* A CPU's flat kernel allows for a ragged end at little cost, and so serves every size. */
     bool uneven = (schedule->style == POINTWISE && !lowering->threaded && schedule->extents[OUTER] == 1) ||
                   align < lowering->lanes || ragged;
-    if (lanes && !nest->peeled && (early || (uneven && !known.wholly_inside))) {
+    if (lanes && (!nest->peeled || known.peeled_off) && (early || (uneven && !known.wholly_inside))) {
         site->low = early ? apply(nest, SUB, range.first, position) : index_constant(lowering, 0);
         site->high =
             known.wholly_inside ? index_constant(lowering, lowering->lanes) : apply(nest, SUB, range.end, position);
@@ -271,9 +271,7 @@ Site end_vector(Nest *nest, int row, int pass, bool leading)
     Value offset = leading ? zero : apply(nest, SUB, range_of(nest, &site, INNER).end, whole.origin);
     if (leading)
         site.valid = apply(nest, AND, site.valid, apply(nest, LESS, whole.origin, whole.first));
-    nest->peeled = false; /* this site lies in the whole row, and has masks */
-    place_site(nest, &site, INNER, zero, offset, true, (Margins){0});
-    nest->peeled = true;
+    place_site(nest, &site, INNER, zero, offset, true, (Margins){.peeled_off = true});
     site.pass = pass;
     return site;
 }

@@ -57,6 +57,7 @@ typedef struct Margins {
     bool past_start; /* of a phased row: no lane lies before it */
     bool inside;     /* its first lane lies before the end */
     bool wholly_inside;
+    bool peeled_off; /* it is an end of a peeled row, which the loops do not cover */
 } Margins;
 
 int64_t full_extent(const Nest *nest, int axis);
@@ -73,8 +74,7 @@ Site instance_at(Nest *nest, Site site, const Cursor *cursor, int axis, int64_t 
 /* A loop over a ragged row needs no masks if what lies before its first whole vector, and after its last, is done
  * apart. The loop must be the one that stops at the row's end. */
 bool ends_can_peel(const Nest *nest);
-/* On a GPU, the first `lanes` threads of a peeled row take what lies before its vectors, and the next what lies after.
- */
+/* A GPU's first `lanes` threads take what lies before a peeled row's vectors, and the next what lies after. */
 Site ends_of_row(Nest *nest, const Cursor *outer, int pass);
 /* On a CPU, each of the two is a vector. Only a phased row has the leading one. */
 Site end_vector(Nest *nest, int row, int pass, bool leading);

@@ -82,11 +82,12 @@ static Value source_at(Nest *nest, const Site *site, int position)
                     nest->flat);
 }
 
-static void add_to_totals(Nest *nest, const Site *sites, int position, Total *totals)
+/* `sites` has `pieces` for each row. */
+static void add_to_totals(Nest *nest, const Site *sites, int pieces, int position, Total *totals)
 {
     Lowering *lowering = &nest->lowering;
-    for (int i = 0; i < nest->row_count * nest->piece_count; i++) {
-        Total *total = totals ? &totals[i / nest->piece_count] : &nest->cross[position][i % nest->piece_count];
+    for (int i = 0; i < nest->row_count * pieces; i++) {
+        Total *total = totals ? &totals[i / pieces] : &nest->cross[position][i % pieces];
         total_add(lowering, total, &sites[i], source_at(nest, &sites[i], position), totals && nest->lane_axis == INNER);
     }
     for (int i = 0; totals && i < nest->row_count; i++)
@@ -114,13 +115,10 @@ static void lower_end_vectors(Nest *nest, int pass, const IntList *due, Total *t
     kernel_tick(lowering->kernel);
     for (int i = 0; i < count; i++)
         sites[i] = end_vector(nest, i / ends, pass, i % ends);
-    for (int i = 0; i < due->count * nest->row_count; i++) {
-        totals[i].value = NONE;
-        for (const Site *site = sites; site < sites + count; site++)
-            if (site->row == i % nest->row_count)
-                total_add(lowering, &totals[i], site, source_at(nest, site, due->items[i / nest->row_count]), true);
-        total_carry(lowering, &totals[i]);
-    }
+    for (int i = 0; i < due->count * nest->row_count; i++)
+        totals[i].value = NONE; /* the loop has carried its share */
+    for (int i = 0; i < due->count; i++)
+        add_to_totals(nest, sites, ends, due->items[i], totals + (ptrdiff_t)i * nest->row_count);
     store_roots(lowering, sites, count, pass, nest->flat);
 }
 
@@ -146,10 +144,10 @@ static const Site *lower_pass(Nest *nest, const Cursor *outer, int pass, const S
     int count = nest->row_count * nest->piece_count;
     const Site *sites = sites_of_pass(nest, &cursor, pass, earlier);
     for (int i = 0; i < due.count; i++)
-        add_to_totals(nest, sites, due.items[i], totals.items + (ptrdiff_t)i * nest->row_count);
+        add_to_totals(nest, sites, nest->piece_count, due.items[i], totals.items + (ptrdiff_t)i * nest->row_count);
     for (int i = 0; i < group->roots.count; i++) {
         if (nest->cross[i] && root_at(lowering, i)->pass == pass) {
-            add_to_totals(nest, sites, i, NULL);
+            add_to_totals(nest, sites, nest->piece_count, i, NULL);
             carry_cross(nest, i, sites, outer->turn);
         }
     }
