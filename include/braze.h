@@ -106,7 +106,7 @@ typedef struct bz_argument {
         double parts[2]; /* of a complex number: real, imaginary */
         const char *string;
         struct {
-            const struct bz_argument *items; /* of any kind but BZ_LIST */
+            const struct bz_argument *items; /* of any kind but BZ_LIST; for a dict, keys and values by turns */
             size_t count;
         } list;
     } as;
@@ -161,7 +161,7 @@ bz_value bz_list(bz_program *program, size_t count, const bz_value *items);
  * have defaults may be left out. An op with several results gives a tuple: take them with bz_item. */
 bz_value bz_op(bz_program *program, const char *name, size_t count, const bz_value *operands);
 bz_value bz_item(bz_program *program, bz_value sequence, int64_t index);
-/* Adds a result. Tuples and lists are flattened. */
+/* Adds a result. Tuples, lists and the values of dicts are flattened. */
 void bz_output(bz_program *program, bz_value value);
 /* Directs how a tensor is computed, and the schedule of its kernel (docs/schedules.md). */
 void bz_schedule(bz_program *program, bz_value value, const char *directions);
@@ -235,9 +235,11 @@ typedef struct bz_executable bz_executable;
  *   batch_invariant   a row's result depends neither on the number of rows nor on its address
  *   tune              time a few schedules for each new kernel, and remember the quickest (docs/schedules.md)
  *   unfused           one kernel for each op
- *   interpret         use the reference interpreter (CPU tensors only) */
+ *   interpret         use the reference interpreter (CPU tensors only)
+ *   default_float64   float64 wherever PyTorch takes its default dtype
+ *   float8_nan        a cast to float8_e4m3fn that overflows gives NaN, as in PyTorch 2.11 */
 bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error);
-/* No call may be running, and work queued on a GPU must have finished. */
+/* No call may be running. Work that is queued on a GPU, or captured in a CUDA graph, stays valid. */
 void bz_executable_free(bz_executable *executable);
 
 /* The executable's own copy of the program. */

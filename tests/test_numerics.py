@@ -1,5 +1,6 @@
 """The rules of docs/numerics.md that no single op's test shows."""
 
+import gc
 import itertools
 
 import op_page
@@ -74,11 +75,85 @@ def test_alpha(device):
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16])
 def test_casts(dtype, device):
     x = torch.cat([op_page.sweep(torch.float16, 0).float(), torch.randn(9999) * 100])
-    x = x[~(x.abs() > 448)] if dtype == torch.float8_e4m3fn else x  # versions of PyTorch differ on its overflow
     got = braze.jit(lambda x: (x.to(dtype), x.to(dtype).float()))(x.to(device))
+    x = x.clamp(-448, 448) if dtype == torch.float8_e4m3fn else x  # which PyTorch 2.11 leaves out
     torch.testing.assert_close(
         [each.cpu().float() for each in got], [x.to(dtype).float()] * 2, rtol=0, atol=0, equal_nan=True
     )
+
+
+def test_float8_overflow_of_older_pytorch(device):
+    x = torch.tensor([464, 464.1, -1e6, torch.inf, 3], device=device)
+    got = braze.jit(lambda x: x.to(torch.float8_e4m3fn).float(), options="float8_nan")(x)
+    assert got.nan_to_num(-1).tolist() == [448, -1, -1, -1, 3]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_ops_that_round_their_number(dtype, device):
+    def function(x, n):
+        return x % 0.3, x.fmod(n), n % x, 0.3 // x, 0.3**x, x.hardshrink(n), torch.ops.aten.softshrink(x, n)
+
+    x = torch.cat([torch.tensor([0.3, 0.6, -0.3, 0.1, 0.15]), torch.randn(999)]).to(dtype)
+    fused = braze.jit(lambda x, n: (x % 0.3, x.fmod(n), n % x, 0.3 // x, 0.3**x, x.hardshrink(n), x.softshrink(n)))
+    torch.testing.assert_close(
+        fused(x.to(device), 0.3), function(x, 0.3), rtol=torch.finfo(dtype).eps, atol=0, check_device=False
+    )
+
+
+def test_a_string_given_to_to():
+    def text(string):
+        return f'graph(%x : Tensor):\n %s : str = prim::Constant[value="{string}"]()\n %y : Tensor = aten::to(%x, %s)\n return (%y)'
+
+    x = torch.ones(3)
+    assert [braze.parse(text(each))(x).dtype for each in ("float16", "cpu", "cuda:0")] == [torch.half, x.dtype, x.dtype]
+    with pytest.raises(braze.Error, match="'flaot16' is neither a dtype nor"):
+        braze.parse(text("flaot16"))(x)
+
+
+def test_a_dict_as_an_input():
+    function = braze.parse(
+        'graph(%d : Dict(str, Tensor)):\n %k : str = prim::Constant[value="w"]()\n'
+        " %y : Tensor = aten::__getitem__(%d, %k)\n %z : Tensor = aten::neg(%y)\n return (%z)"
+    )
+    assert function(["v", torch.zeros(2), "w", torch.ones(1)]).tolist() == [-1]
+    with pytest.raises(braze.Error, match="no key 'w'"):
+        function(["v", torch.zeros(2)])
+
+
+def test_logsumexp_near_zero(device):
+    x = torch.tensor([[0, -8, -12, -12], [-30, 0, -25, -40], [3, 3, 3, -9], [-torch.inf] * 4, [0, torch.inf, 1, 2]])
+    got = braze.jit(lambda x: x.logsumexp(1))(x.to(device))
+    torch.testing.assert_close(got.cpu(), x.double().logsumexp(1).float(), rtol=1e-5, atol=0)
+
+
+def means_of(x):
+    """Of the rows, by each op that gives one beside a variance."""
+    by_channel = braze.native_batch_norm(x[None], None, None, None, None, True, 0.1, 1e-5)[1]
+    return x.var_mean(1)[1], braze.native_layer_norm(x, x[0].shape, None, None, 1e-5)[1][:, 0], by_channel
+
+
+@pytest.mark.parametrize("shape", [(300, 64), (70, 4099), (4, 600_003)])
+def test_the_mean_beside_a_variance(shape, device):
+    function, x = braze.jit(means_of), torch.randn(shape, device=device)
+    exact = x.double().mean(1)
+    eagers = torch.native_layer_norm(x, shape[1:], None, None, 1e-5)[1][:, 0]
+    for got in function(x):
+        assert (got - exact).norm() < 2 * (eagers - exact).norm()
+    for first in (1e8, 3e38, torch.inf):
+        x[:, 0] = first
+        for got in function(x):
+            torch.testing.assert_close(got.double(), x.double().mean(1), rtol=1e-6, atol=0)
+    for level in (1234.567, -3e38):
+        assert all((got == level).all() for got in function(torch.full_like(x, level)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [1e-36, 1e-25, 1e18, 1e30])
+def test_deviations_whose_squares_are_out_of_range(size, dtype, device):
+    x = (torch.randn(5, 3001, device=device) * size).to(dtype)
+    got = braze.jit(lambda x: (x.std(1), x.var(1), x.std()))(x)
+    expected = [each.to(dtype) for each in (x.double().std(1), x.double().var(1), x.double().std())]
+    torch.testing.assert_close(list(got), expected, rtol=torch.finfo(dtype).eps, atol=0)
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [(torch.float8_e4m3fn, 464), (torch.float8_e5m2, 61440)])
@@ -144,7 +219,11 @@ def test_ties_and_nan_in_argmax(dtype, width, device):
 
 
 def test_faults_never_trap(device):
-    cases = [(lambda x: x // (x - 2), "division by zero"), (lambda x: x[x * 1000000], "out of range")]
+    cases = [
+        (lambda x: x // (x - 2), "aten::floor_divide: division by zero"),
+        (lambda x: x[(x == 33) * -1000000], "aten::__getitem__: index -1000000 is out of range .* of size 70"),
+        (lambda x: x.gather(0, (x + 1) * (x > 0)), "aten::gather: index 70 is out of range .* of size 70"),
+    ]
     for function, cause in cases:
         fused = braze.jit(function)
         with pytest.raises(braze.Error, match=cause):
@@ -152,6 +231,30 @@ def test_faults_never_trap(device):
             fused.check()
         assert fused(torch.zeros(70, dtype=torch.long, device=device)).sum() == 0
         assert fused(torch.zeros(0, dtype=torch.long, device=device)).shape == (0,)
+
+
+@pytest.mark.parametrize("options", ["", "interpret"])
+def test_a_fault_names_its_line(options):
+    function = braze.parse(
+        "graph(%x : Tensor, %i : Tensor):\n %y : Tensor = aten::neg(%x)\n %z : Tensor = aten::embedding(%y, %i)\n return (%z)",
+        options=options,
+    )
+    with pytest.raises(braze.Error, match=r"line 3, .*aten::embedding: index 4294967297 is .* of size 5"):
+        function(torch.ones(5, 2), torch.tensor([0, 2**32 + 1]))
+
+
+@pytest.mark.gpu
+def test_kernels_outlive_their_function():
+    x, at = torch.arange(70.0, device="cuda"), torch.arange(70, device="cuda").flip(0)
+    function = braze.jit(lambda x, at: x[at] * 1.7265625)
+    function(x, at)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = function(x, at)
+    del function
+    gc.collect()
+    at[0] = 99
+    graph.replay()
+    assert torch.equal(result[1:], x.flip(0)[1:] * 1.7265625)
 
 
 @pytest.mark.gpu

@@ -25,7 +25,7 @@ WIDEST = {
 }
 SHAPE = (4, 19)
 BATCH = 12  # ops in one program, to save compiling
-TESTED_ELSEWHERE = ("Scalars", "Lists", "Random numbers")
+TESTED_ELSEWHERE = ("Scalars", "Lists", "Dicts", "Random numbers")
 UNDEFINED = {"empty", "empty_like", "new_empty"}
 
 
@@ -179,6 +179,11 @@ BY_OP = {
     "poisson_nll_loss": {"target": Like(*SHAPE, low=0, high=3), "log_input": True, "full": True, "reduction": 0},
     "cosine_embedding_loss": {"target": SIGNS[0, :4], "margin": -0.5, "reduction": 0},
     "triplet_margin_loss": {"swap": True, "reduction": 0},
+    "einsum": {"equation": "ij,kj->ki"},
+    "take_along_dim": {"indices": indices(19, 1, 21), "dim": 1},
+    "tensor_split": {"sections": 3, "indices": [1, -2, 9], "dim": 1},
+    "diff": {"n": 2, "dim": 1, "prepend": Like(4, 2)},
+    "nanmean": {"dim": [1]},
     "matmul": {"other": Like(19, 5)},
     "outer": {"self": FEATURES, "vec2": Like(4)},
     "linear": {"weight": Like(19, 19)},
@@ -435,6 +440,24 @@ def test_rows(batch, device):
         lambda ops, x, y: ops.hstack([x[0], y[0, 0]]),
         lambda ops, x, y: ops.vstack([x[0], y]),
         lambda ops, x, y: ops.ravel(x[0, ::2]),
+        lambda ops, x, y: ops.einsum("ii->i", [x[:, :4]]),
+        lambda ops, x, y: ops.einsum("ii", [x[:, :4]]),
+        lambda ops, x, y: ops.einsum("bA", [x]),
+        lambda ops, x, y: ops.einsum("...j, ...j -> ...", [x.view(2, 2, 19), y[:2]]),
+        lambda ops, x, y: ops.einsum("i,j", [x[0], y[:, 0]]),
+        lambda ops, x, y: ops.einsum("ij,kj,kl->li", [x, y, x[:, :3]]),
+        lambda ops, x, y: ops.einsum("bqd,bkd->qbk", [x.view(2, 2, 19), y.view(2, 2, 19)[:, :, :1]]).contiguous(),
+        lambda ops, x, y: ops.take_along_dim(x, (y > 0).long()),
+        lambda ops, x, y: ops.diff(x.t(), 1, 0),
+        lambda ops, x, y: ops.diff(x > 0, 3, 0, None, y > 0),
+        lambda ops, x, y: ops.diff(x, 9, 0),
+        lambda ops, x, y: ops.dist(x, y[0], 1),
+        lambda ops, x, y: ops.nanmean(x.log()),
+        lambda ops, x, y: ops.copy(x[1:, 2:9], y[0, :7]),
+        lambda ops, x, y: ops.copy(x[:, 3], y[:, 0]).as_strided([3, 4], [19, 1]),
+        lambda ops, x, y: ops.slice_scatter(x[:, 3], y[1:, 0], 0, 1),
+        lambda ops, x, y: ops.remainder(x[:0].long(), 0),
+        lambda ops, x, y: ops.floor_divide(x[:0].int(), 0),
     ],
 )
 def test_other_forms(function):

@@ -1,9 +1,10 @@
 """Runs the C test programs."""
 
 import shutil
+import sys
 
 import pytest
-from conftest import BUILD, emulated, run
+from conftest import BUILD, DATA, command, emulated, run
 
 ADDRESS = BUILD / "address"
 
@@ -51,3 +52,33 @@ def test_every_family_is_clean_on_the_emulator():
 def test_embedding(build, case):
     # The thread sanitizer needs the address layout that it expects.
     run(*["setarch", "-R"] * (build == "thread"), BUILD / build / "tests/embedding", case)
+
+
+def test_a_child_that_first_loads_braze_after_its_parent_used_openmp():
+    script = """
+import os, signal, torch
+x = torch.ones(1 << 23) * 2
+if not os.fork():
+    signal.alarm(60)
+    import braze
+    os._exit(int(braze.jit(lambda x: (x + 1).amax())(x.numpy())))
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+"""
+    run(sys.executable, "-c", script, env={"OMP_NUM_THREADS": "2"})
+
+
+def test_a_compiler_that_links_no_vector_math(tmp_path):
+    """As one does whose own C library is older than the system's."""
+    compiler = tmp_path / "cc"
+    compiler.write_text('#!/bin/bash\nexec cc "${@/#-lm/-w}"\n')
+    compiler.chmod(0o755)
+    script = "import braze, numpy; print(braze.jit(lambda x: x.erfc())(numpy.ones(999))[0])"
+    assert run(sys.executable, "-c", script, env={"BRAZE_CC": str(compiler)}).stdout.startswith("0.157299207")
+
+
+def test_a_card_that_is_newer_than_nvrtc_and_a_new_nvrtc(tmp_path):
+    case = DATA / "graphs/swish"
+    for count, minor in ((1, "0"), (1, "0"), (2, "1")):
+        env = emulated(EMULATED_CAPABILITY="130", EMULATED_NVRTC_MINOR=minor, BRAZE_CACHE_DIR=str(tmp_path / "cache"))
+        command("run", case / "graph.ir", case / "in0.npy", "--device=cuda", "--out", tmp_path, env=env)
+        assert len(list((tmp_path / "cache").iterdir())) == count

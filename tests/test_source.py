@@ -107,6 +107,29 @@ def test_planning_limits(tmp_path):
     assert "more than" in command("explain", tmp_path / "graph.ir", "f32[4]", status=1).stderr
 
 
+@pytest.mark.parametrize("steps", [5, 12])
+def test_stencil_steps_on_a_crop(steps, device):
+    def function(x):
+        for _ in range(steps):
+            x = (x.roll(1, 1) + x.roll(-1, 0)) * 0.5
+        return x
+
+    x = torch.randn(64, 256, device=device)[:, :200]
+    assert torch.equal(braze.jit(function)(x), function(x))
+
+
+def test_long_functions_are_not_copied_without_end(device):
+    def function(x):
+        for _ in range(1000):
+            x = x.tanh()
+        return x
+
+    x, fused = torch.randn(10_000, device=device), braze.jit(function)
+    torch.testing.assert_close(fused(x), function(x))
+    for kernel in fused.source(x).split("/* ==== kernel"):
+        assert kernel.count("tanh") < 300 and kernel.count("= tanh") < 100
+
+
 def test_dependencies_point_one_way():
     rooms = re.findall(r"`src/(\w+)/`", (ROOT / "docs/architecture.md").read_text().partition("## Adding")[0])
     assert {*rooms} == {path.name for path in (ROOT / "src").iterdir()}

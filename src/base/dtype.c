@@ -71,6 +71,7 @@ static uint64_t encode_narrow(double value, DType dtype)
     uint64_t sign = (uint64_t)1 << (8 * DTYPES[dtype].size - 1), code = overflow_code(dtype);
     if (isnan(value))
         return sign - 1;
+    code -= dtype == F8_E4M3; /* it has no infinity, and saturates */
     if (isfinite(value)) {
         int exponent = fabs(value) < ldexp(1, least) ? least : ilogb(value);
         uint64_t steps = (uint64_t)nearbyint(ldexp(fabs(value), fraction_bits - exponent));

@@ -1,4 +1,5 @@
 /* Runs the C compiler, with no shell, in a folder of its own. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -9,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "cpu/cpu.h"
 
 enum { MAX_WORDS = 40 };
@@ -38,6 +40,15 @@ const char *cpu_compiler(void)
 {
     const char *name = secure_getenv("BRAZE_CC");
     return name && *name ? name : "cc";
+}
+
+void *cpu_vector_math(void)
+{
+    static void *library;
+    lock_take(LOCK_LOADER, NULL);
+    void *found = library = library ? library : dlopen("libmvec.so.1", RTLD_LAZY | RTLD_GLOBAL);
+    lock_give(LOCK_LOADER, NULL);
+    return found;
 }
 
 static int command_words(const Source *source, const char **words)

@@ -2,33 +2,23 @@
 #include "kernel/print.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "base/integer.h"
 #include "cpu/cpu.h"
 
-static void *vector_math;
-
-static void open_vector_math(void)
-{
-    vector_math = dlopen("libmvec.so.1", RTLD_LAZY);
-}
-
 /* The symbol of glibc's form of a function for one x86 register of `bytes`; NULL if there is none. */
 static const char *vector_symbol(Job *job, const Machine *machine, const char *function, int arity, int lanes,
                                  int bytes)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (machine->vector_bytes < 32 || bytes < 16 || bytes > machine->vector_bytes)
         return NULL;
-    pthread_once(&once, open_vector_math);
     const char *symbol = format(job, "_ZGV%cN%d%s_%s",
                                 bytes == 16   ? 'b'
                                 : bytes == 32 ? 'd'
                                               : 'e',
                                 lanes, arity == 1 ? "v" : "vv", function);
-    return vector_math && dlsym(vector_math, symbol) ? symbol : NULL;
+    return cpu_vector_math() && dlsym(cpu_vector_math(), symbol) ? symbol : NULL;
 }
 
 typedef struct Context {

@@ -1,7 +1,9 @@
 /* Describes the CPU, and loads and runs its kernels. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <omp.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,13 +13,15 @@
 #include <unistd.h>
 
 #include "base/integer.h"
+#include "base/lock.h"
 #include "cpu/cpu.h"
 
 enum {
     HUGE_PAGE = 2 << 20,
     STACK_SCRATCH = 16 << 10,
-    THREAD_TIME = 1 << 16, /* the least work, in bytes moved, that repays waking a thread */
-    PIECE_TIME = 1 << 18,  /* and handing it to another thread */
+    THREAD_TIME = 1 << 16,     /* the least work, in bytes moved, that repays waking a thread */
+    PIECE_TIME = 1 << 18,      /* and handing it to another thread */
+    NEW_THREAD_TIME = 1 << 21, /* and starting one */
     MOST_PIECES = 32,
     MOST_THREADS = 1024
 };
@@ -27,12 +31,21 @@ typedef struct Code {
     void (*run)(const uint64_t *arguments, char *scratch, int64_t first, int64_t last);
 } Code;
 
-/* OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever. */
-static pid_t first_process;
+/* OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever. So only a process that
+ * began with an exec uses them. This is its number; 0 if the library was first loaded in a child. */
+static pid_t openmp_process;
 
 __attribute__((constructor)) static void note_process(void)
 {
-    first_process = getpid();
+    enum { FORKED_WITHOUT_EXEC = 0x40, FLAGS_AFTER_NAME = 7 }; /* proc_pid_stat(5) */
+    char status[256] = "";
+    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    const char *field = read(file, status, sizeof status - 1) > 0 ? strrchr(status, ')') : NULL;
+    for (int i = 0; field && i < FLAGS_AFTER_NAME; i++)
+        field = strchr(field + 1, ' ');
+    openmp_process = field && strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC ? 0 : getpid();
+    if (file >= 0)
+        close(file);
 }
 
 static int newest_generation(void)
@@ -110,14 +123,20 @@ static void *open_unique(int file)
     for (ino_t bits = status.st_ino; bits; bits /= 2)
         end = stpcpy(end, bits % 2 ? "./" : "/");
     snprintf(end, 16, "%d", file);
-    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    cpu_vector_math();
+    lock_take(LOCK_LOADER, NULL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    lock_give(LOCK_LOADER, NULL);
+    return library;
 }
 
 static void unload(void *loaded)
 {
     Code *code = loaded;
+    lock_take(LOCK_LOADER, NULL);
     if (code->library)
         dlclose(code->library);
+    lock_give(LOCK_LOADER, NULL);
     free(code);
 }
 
@@ -150,6 +169,7 @@ typedef struct Team {
     char *heap;
     int shares, pieces;        /* of the blocks, and of each share */
     _Atomic int *pieces_taken; /* by share */
+    _Atomic int joined;        /* of the threads that a forked process starts */
 } Team;
 
 /* A thread runs its own stretch of the blocks, so that its accesses form long runs. It then helps those that lag. */
@@ -173,13 +193,34 @@ static void run_share(const Team *team, int thread)
 #endif
 }
 
+static void *join_team(void *context)
+{
+    Team *team = context;
+    for (int share; (share = team->joined++) < team->shares;)
+        run_share(team, share);
+    return NULL;
+}
+
+/* On threads that last for one launch. */
+static void run_without_openmp(Team *team)
+{
+    pthread_t helpers[MOST_THREADS];
+    int started = 0;
+    while (started + 1 < team->shares && !pthread_create(&helpers[started], NULL, join_team, team))
+        started++;
+    join_team(team);
+    while (started)
+        pthread_join(helpers[--started], NULL);
+}
+
 static bz_status launch_kernel(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error)
 {
     (void)queue;
-    bool parallel = launch->blocks > 1 && launch->time >= 2 * THREAD_TIME && getpid() == first_process;
+    bool parallel = launch->blocks > 1 && launch->time >= 2 * THREAD_TIME,
+         forked = parallel && getpid() != openmp_process;
+    int64_t repaid = (int64_t)(launch->time / (forked ? NEW_THREAD_TIME : THREAD_TIME));
     int pool = parallel ? omp_get_max_threads() : 1,
-        wanted = (int)clamped(smaller(launch->blocks, (int64_t)(launch->time / THREAD_TIME)), 1,
-                              smaller(pool, MOST_THREADS));
+        wanted = (int)clamped(smaller(launch->blocks, repaid), 1, smaller(pool, MOST_THREADS));
     char *heap = NULL;
     if (launch->scratch_bytes > STACK_SCRATCH &&
         !(heap = aligned_alloc(CACHE_LINE, (size_t)(pool * launch->scratch_bytes))))
@@ -188,10 +229,13 @@ static bz_status launch_kernel(const Queue *queue, const Launch *launch, const u
     for (int i = 0; i < wanted; i++)
         atomic_init(&pieces_taken[i], 0);
     Team team = {launch, arguments, heap, wanted, 1, pieces_taken};
+    if (pool > 1)
+        team.pieces = (int)clamped((int64_t)(launch->time / wanted / PIECE_TIME), 1, MOST_PIECES);
     if (pool == 1) {
         run_share(&team, 0);
+    } else if (forked) {
+        run_without_openmp(&team);
     } else {
-        team.pieces = (int)clamped((int64_t)(launch->time / wanted / PIECE_TIME), 1, MOST_PIECES);
         /* The team keeps its size, since OpenMP ends the threads that a smaller one leaves out. */
 #pragma omp parallel
         for (int share = omp_get_thread_num(); share < wanted; share += omp_get_num_threads())

@@ -11,6 +11,8 @@
 
 typedef struct Nvrtc {
     int (*nvrtcVersion)(int *major, int *minor);
+    int (*nvrtcGetNumSupportedArchs)(int *count);
+    int (*nvrtcGetSupportedArchs)(int *generations);
     int (*nvrtcCreateProgram)(void **program, const char *source, const char *name, int header_count,
                               const char *const *headers, const char *const *header_names);
     int (*nvrtcDestroyProgram)(void **program);
@@ -25,13 +27,21 @@ typedef struct Nvrtc {
 } Nvrtc;
 
 static const Symbol SYMBOLS[] = {
-    SYMBOL(Nvrtc, nvrtcVersion),        SYMBOL(Nvrtc, nvrtcCreateProgram),     SYMBOL(Nvrtc, nvrtcDestroyProgram),
-    SYMBOL(Nvrtc, nvrtcCompileProgram), SYMBOL(Nvrtc, nvrtcGetProgramLogSize), SYMBOL(Nvrtc, nvrtcGetProgramLog),
-    SYMBOL(Nvrtc, nvrtcGetCUBINSize),   SYMBOL(Nvrtc, nvrtcGetCUBIN),          SYMBOL(Nvrtc, nvrtcGetPTXSize),
+    SYMBOL(Nvrtc, nvrtcVersion),
+    SYMBOL(Nvrtc, nvrtcCreateProgram),
+    SYMBOL(Nvrtc, nvrtcDestroyProgram),
+    SYMBOL(Nvrtc, nvrtcCompileProgram),
+    SYMBOL(Nvrtc, nvrtcGetProgramLogSize),
+    SYMBOL(Nvrtc, nvrtcGetProgramLog),
+    SYMBOL(Nvrtc, nvrtcGetCUBINSize),
+    SYMBOL(Nvrtc, nvrtcGetCUBIN),
+    SYMBOL(Nvrtc, nvrtcGetPTXSize),
     SYMBOL(Nvrtc, nvrtcGetPTX),
+    SYMBOL(Nvrtc, nvrtcGetNumSupportedArchs),
+    SYMBOL(Nvrtc, nvrtcGetSupportedArchs),
 };
 
-enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_OPTIONS = 8 };
+enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_OPTIONS = 8, MAX_GENERATIONS = 128 };
 
 #define NO_NVRTC \
     "NVRTC was not found; install the CUDA toolkit or pip's nvidia-cuda-nvrtc, or set BRAZE_NVRTC to libnvrtc's path"
@@ -82,11 +92,23 @@ static const char *contraction(const Source *source)
     return source->shape.contract ? "--fmad=true" : "--fmad=false";
 }
 
-/* Without NVRTC's version: asking for it would load a large library on the way to a cached kernel. */
 const char *cuda_toolchain(Job *job, const Source *source)
 {
     const char *chosen = secure_getenv("BRAZE_NVRTC");
-    return format(job, "%s: %s %s", source->machine->name, chosen ? chosen : "nvrtc", contraction(source));
+    has_nvrtc();
+    return format(job, "%s: %s %d.%d %s", source->machine->name, chosen ? chosen : "nvrtc", nvrtc.major, nvrtc.minor,
+                  contraction(source));
+}
+
+/* The latest generation that NVRTC knows and the machine has reached. */
+static int known_generation(const Machine *machine)
+{
+    int count = 0, generations[MAX_GENERATIONS], known = 0;
+    if (nvrtc.nvrtcGetNumSupportedArchs(&count) || count > MAX_GENERATIONS || nvrtc.nvrtcGetSupportedArchs(generations))
+        count = 0;
+    for (int i = 0; i < count; i++)
+        known = generations[i] <= machine->generation && generations[i] > known ? generations[i] : known;
+    return known ? known : machine->generation;
 }
 
 static bool fetch(void *program, int (*measure)(void *, size_t *), int (*get)(void *, char *), Bytes *bytes)
@@ -99,10 +121,13 @@ bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error)
 {
     if (!has_nvrtc())
         return set_error(error, BZ_UNSUPPORTED, NO_NVRTC);
-    char architecture[sizeof source->machine->name + 32];
-    snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", source->machine->name);
+    int generation = known_generation(source->machine);
+    /* A card that is newer than NVRTC gets PTX, which its driver compiles. */
+    bool portable = source->machine->portable || generation != source->machine->generation;
+    char architecture[64];
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d", portable ? "compute" : "sm", generation);
     const char *options[MAX_OPTIONS] = {architecture, "--std=c++17", contraction(source), "--minimal"};
-    bool has_minimal = nvrtc.major > 12 || nvrtc.minor >= 4, portable = source->machine->portable;
+    bool has_minimal = nvrtc.major > 12 || nvrtc.minor >= 4;
     void *program;
     if (nvrtc.nvrtcCreateProgram(&program, source->text, "kernel.cu", 0, NULL, NULL))
         return set_error(error, BZ_NO_MEMORY, "NVRTC is out of memory");

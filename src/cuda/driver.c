@@ -28,7 +28,6 @@ static const Symbol SYMBOLS[] = {
     SYMBOL(Driver, cuMemFreeAsync),
     SYMBOL(Driver, cuMemcpyAsync),
     SYMBOL(Driver, cuMemHostAlloc),
-    SYMBOL(Driver, cuMemFreeHost),
     SYMBOL(Driver, cuStreamSynchronize),
     SYMBOL(Driver, cuThreadExchangeStreamCaptureMode),
 };

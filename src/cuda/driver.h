@@ -56,7 +56,6 @@ typedef struct Driver {
     int (*cuMemFreeAsync)(void *memory, void *stream);
     int (*cuMemcpyAsync)(void *to, const void *from, size_t bytes, void *stream);
     int (*cuMemHostAlloc)(void **memory, size_t bytes, unsigned flags);
-    int (*cuMemFreeHost)(void *memory);
     int (*cuStreamSynchronize)(void *stream);
     int (*cuThreadExchangeStreamCaptureMode)(int *mode);
     int version, device_count; /* 12040 for 12.4; no devices if `problem` has a status */

@@ -1,9 +1,9 @@
 /* Describes a GPU, and loads and launches its kernels in the caller's context. */
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "cuda/cuda.h"
 #include "cuda/driver.h"
 
@@ -11,20 +11,25 @@ enum {
     OLDEST_CAPABILITY = 8,
     PORTABLE_CLUSTER = 8,
     WIDE_CLUSTER = 16,
-    HOPPER_GROUPS = 8 /* of multiprocessors; a cluster lies within one */
+    REPORTS_AT_ONCE = 256, /* a page */
+    HOPPER_GROUPS = 8      /* of multiprocessors; a cluster lies within one */
 };
 
+/* Never unloaded: nobody can tell whether a stream or a captured graph still holds it. Executables share it instead. */
 typedef struct Code {
-    void *library, *kernel;
+    void *kernel;
+    struct Code *next; /* of the same device */
+    size_t size;
+    char image[];
 } Code;
 
 /* Made at a device's first use, and kept for the life of the process. */
 typedef struct Device {
     void *context, *pool;
+    Code *codes;
 } Device;
 
 static Device devices[MAX_DEVICES];
-static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int cuda_device_count(void)
 {
@@ -108,9 +113,9 @@ static bz_status enter(Queue *queue, bz_error *error)
         return set_error(error, BZ_DEVICE, "there is no GPU %d; the driver sees %d", queue->device,
                          driver->device_count);
     Device *device = &devices[queue->device];
-    pthread_mutex_lock(&devices_lock);
+    lock_take(LOCK_LOADER, NULL);
     int result = device->context ? 0 : driver->cuDevicePrimaryCtxRetain(&device->context, queue->device);
-    pthread_mutex_unlock(&devices_lock);
+    lock_give(LOCK_LOADER, NULL);
     result = result ? result : driver->cuCtxPushCurrent_v2(device->context);
     queue->entered = !result;
     return cuda_status(result, "make a context current", error);
@@ -132,39 +137,50 @@ static int set_capture_mode(int mode)
     return mode;
 }
 
-static void unload(void *loaded)
+static int load_kernel(int device, const Source *source, Bytes image, void **kernel)
 {
-    Code *code = loaded;
+    const Driver *driver = cuda_driver();
+    void *library = NULL;
     int mode = set_capture_mode(RELAXED_CAPTURE);
-    if (code->library)
-        cuda_driver()->cuLibraryUnload(code->library);
+    int result = driver->cuLibraryLoadData(&library, image.data, NULL, NULL, 0, NULL, NULL, 0);
+    result = result ? result : driver->cuLibraryGetKernel(kernel, library, source->name);
+    result = result ? result
+                    : driver->cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, attribute(device, MOST_SHARED_MEMORY, 0),
+                                                   *kernel, device);
+    if (!result && source->shape.cluster > PORTABLE_CLUSTER)
+        result = driver->cuKernelSetAttribute(WIDE_CLUSTER_ALLOWED, true, *kernel, device);
+    if (result && library)
+        driver->cuLibraryUnload(library);
     set_capture_mode(mode);
-    free(code);
+    return result;
 }
 
 static bz_status load(const Queue *queue, const Source *source, Bytes image, void **loaded, bz_error *error)
 {
-    const Driver *driver = cuda_driver();
     if (attribute(queue->device, MAJOR_CAPABILITY, 0) < OLDEST_CAPABILITY)
         return set_error(error, BZ_DEVICE, "GPU %d is too old: compute capability %d.0 is the least", queue->device,
                          OLDEST_CAPABILITY);
-    Code *code = calloc(1, sizeof *code);
-    if (!code)
+    Code **codes = &devices[queue->device].codes;
+    lock_take(LOCK_LOADER, NULL);
+    Code *code = *codes;
+    while (code && (code->size != image.size || memcmp(code->image, image.data, image.size) != 0))
+        code = code->next;
+    lock_give(LOCK_LOADER, NULL);
+    if ((*loaded = code))
+        return BZ_OK;
+    if (!(code = malloc(sizeof *code + image.size)))
         return set_error(error, BZ_NO_MEMORY, "out of memory");
-    int mode = set_capture_mode(RELAXED_CAPTURE);
-    int result = driver->cuLibraryLoadData(&code->library, image.data, NULL, NULL, 0, NULL, NULL, 0);
-    result = result ? result : driver->cuLibraryGetKernel(&code->kernel, code->library, source->name);
-    result = result ? result
-                    : driver->cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, (int)source->machine->scratch_bytes,
-                                                   code->kernel, queue->device);
-    if (!result && source->shape.cluster > PORTABLE_CLUSTER)
-        result = driver->cuKernelSetAttribute(WIDE_CLUSTER_ALLOWED, true, code->kernel, queue->device);
-    set_capture_mode(mode);
-    if (result)
-        unload(code);
-    else
-        *loaded = code;
-    return cuda_status(result, "load a kernel", error);
+    int result = load_kernel(queue->device, source, image, &code->kernel);
+    if (result) {
+        free(code);
+        return cuda_status(result, "load a kernel", error);
+    }
+    memcpy(code->image, image.data, code->size = image.size);
+    lock_take(LOCK_LOADER, NULL);
+    code->next = *codes;
+    *loaded = *codes = code;
+    lock_give(LOCK_LOADER, NULL);
+    return BZ_OK;
 }
 
 static bz_status launch_kernel(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error)
@@ -192,9 +208,9 @@ static int create_pool(int device, void **pool)
 static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
 {
     Device *device = &devices[queue->device];
-    pthread_mutex_lock(&devices_lock);
+    lock_take(LOCK_LOADER, NULL);
     int result = device->pool ? 0 : create_pool(queue->device, &device->pool);
-    pthread_mutex_unlock(&devices_lock);
+    lock_give(LOCK_LOADER, NULL);
     void *memory = NULL;
     size_t whole_pieces = ((bytes ? bytes - 1 : 0) | 15) + 1; /* as kernels read them */
     result =
@@ -221,25 +237,25 @@ static bz_status synchronize(const Queue *queue, bz_error *error)
     return cuda_status(cuda_driver()->cuStreamSynchronize(queue->stream), "finish its work", error);
 }
 
-static uint32_t *shared_word(bz_error *error)
+static FaultReport *shared_report(bz_error *error)
 {
-    uint32_t *word = NULL;
-    int mode = set_capture_mode(RELAXED_CAPTURE),
-        result = cuda_driver()->cuMemHostAlloc((void **)&word, sizeof *word, PORTABLE_AND_MAPPED);
-    set_capture_mode(mode);
-    if (cuda_status(result, "allocate host memory", error))
-        return NULL;
-    *word = 0;
-    return word;
-}
-
-static void free_word(uint32_t *word)
-{
-    int mode = set_capture_mode(RELAXED_CAPTURE);
-    cuda_driver()->cuMemFreeHost(word);
-    set_capture_mode(mode);
+    static FaultReport *spare, *end;
+    lock_take(LOCK_LOADER, NULL);
+    int result = 0;
+    if (spare == end) {
+        int mode = set_capture_mode(RELAXED_CAPTURE);
+        FaultReport *page = NULL;
+        result = cuda_driver()->cuMemHostAlloc((void **)&page, REPORTS_AT_ONCE * sizeof *page, PORTABLE_AND_MAPPED);
+        set_capture_mode(mode);
+        spare = result ? NULL : memset(page, 0, REPORTS_AT_ONCE * sizeof *page);
+        end = result ? NULL : page + REPORTS_AT_ONCE;
+    }
+    FaultReport *report = result ? NULL : spare++;
+    lock_give(LOCK_LOADER, NULL);
+    cuda_status(result, "allocate host memory", error);
+    return report;
 }
 
 const Target CUDA_TARGET = {describe, describe_named, cuda_print,  cuda_toolchain, cuda_compile,  diagnose,
-                            enter,    leave,          load,        unload,         launch_kernel, allocate,
-                            release,  copy,           synchronize, shared_word,    free_word};
+                            enter,    leave,          load,        NULL,           launch_kernel, allocate,
+                            release,  copy,           synchronize, shared_report};

@@ -92,7 +92,8 @@ DEVICE f32 decode_narrow(i32 bits, int exponent_bits, int fraction_bits, int ove
     return decode_f32(wide | (i32)((u32)(bits >> width) << 31));
 }
 
-/* To nearest, ties to even. Adding a power of two lets the hardware round what becomes subnormal. */
+/* To nearest, ties to even; what is too large gets the code `overflow`. Adding a power of two lets the hardware round
+ * what becomes subnormal. */
 DEVICE i32 encode_narrow(f32 value, int exponent_bits, int fraction_bits, int overflow)
 {
     int width = exponent_bits + fraction_bits, bias = (1 << (exponent_bits - 1)) - 1, dropped = 23 - fraction_bits;
@@ -110,7 +111,7 @@ DEVICE f32 decode_e4m3(i32 bits)
 
 DEVICE i32 encode_e4m3(f32 value)
 {
-    return encode_narrow(value, 4, 3, 0x7f);
+    return encode_narrow(value, 4, 3, 0x7e);
 }
 
 DEVICE f32 round_e4m3(f32 value)

@@ -18,6 +18,8 @@ typedef int flag;
 
 #define DEVICE static inline __attribute__((always_inline))
 
+#define CALLED static __attribute__((noinline))
+
 #define UNROLL _Pragma("GCC unroll 16")
 
 #define ROLLED _Pragma("GCC unroll 1")
@@ -173,11 +175,11 @@ DEVICE flag any_lane(boolean x)
 #endif
 }
 
-DEVICE void report(uint32_t *word, boolean bad, index fault)
-{
-    if (any_lane(bad))
-        __atomic_store_n(word, (uint32_t)fault, __ATOMIC_RELAXED);
-}
+/* The first fault stays. The call reads it once every thread has finished. */
+#define report(words, bad, origin, culprit)                              \
+    if (any_lane(bad) && __sync_bool_compare_and_swap(words, 0, origin)) \
+    ROLLED for (int lane = LANES - 1; lane >= 0; lane--)(words)[1] =     \
+        (bad)[lane] ? (uint64_t)(culprit)[lane] : (words)[1]
 
 DEVICE index quotient_index(index x, index multiplier, index shift)
 {

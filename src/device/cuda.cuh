@@ -31,6 +31,8 @@ typedef uint64_t u64;
 
 #define DEVICE static __device__ __forceinline__
 
+#define CALLED static __device__ __attribute__((noinline))
+
 #define UNROLL _Pragma("unroll")
 
 #define ROLLED _Pragma("unroll 1")
@@ -136,10 +138,16 @@ template <typename T> DEVICE T exchange(T x, index distance)
     return (T)__shfl_xor_sync(0xffffffffU, x, (int)distance);
 }
 
-DEVICE void report(uint32_t *word, boolean bad, index fault)
+/* One store, since the host may read at any time. */
+DEVICE void report(uint64_t *words, boolean bad, uint64_t origin, i64 culprit)
 {
+#ifdef __CUDA_ARCH__
     if (bad)
-        *(volatile uint32_t *)word = (uint32_t)fault;
+        asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(words), "l"(origin), "l"(culprit));
+#else
+    if (bad)
+        words[0] = origin, words[1] = (uint64_t)culprit;
+#endif
 }
 
 DEVICE index quotient_index(index x, index multiplier, index shift)

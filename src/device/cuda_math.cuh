@@ -109,18 +109,18 @@ DEVICE f32 coarse_erfc(f32 x)
 
 #define intrinsic_log __logf
 
-/* Hardware that has float8 saturates, and so is one code short where a value overflows. */
 DEVICE i32 encode_e4m3(f32 value)
 {
 #if __CUDA_ARCH__ >= 890
     uint16_t codes;
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(codes) : "f"(value));
-    return codes + (fabsf(value) > 464);
+    return codes;
 #else
-    return encode_narrow(value, 4, 3, 0x7f);
+    return encode_narrow(value, 4, 3, 0x7e);
 #endif
 }
 
+/* The hardware saturates, and so is one code short of infinity. */
 DEVICE i32 encode_e5m2(f32 value)
 {
 #if __CUDA_ARCH__ >= 890

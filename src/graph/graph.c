@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -100,6 +101,15 @@ static NodeId add_pointwise(Graph *graph, Node node)
     return tier < TIER_HOST ? graph_constant(graph, node.dtype, value, tier) : graph_add(graph, node, tier, value);
 }
 
+/* As float32, with NaN for what would round to more than the greatest float8_e4m3fn. */
+static NodeId nan_past_float8(Graph *graph, NodeId source)
+{
+    NodeId wide = graph_cast(graph, source, F32), size = graph_apply(graph, ABS, wide, NONE, NONE);
+    NodeId limit = graph_constant(graph, F32, (Number){.real = 464}, TIER_LITERAL);
+    return graph_apply(graph, SELECT, graph_apply(graph, LESS, limit, size, NONE),
+                       graph_constant(graph, F32, (Number){.real = NAN}, TIER_LITERAL), wide);
+}
+
 static NodeId convert(Graph *graph, Primitive primitive, NodeId source, DType dtype, uint8_t flags)
 {
     const Node *from = graph_node(graph, source);
@@ -108,9 +118,11 @@ static NodeId convert(Graph *graph, Primitive primitive, NodeId source, DType dt
     if (from->kind == NODE_POINTWISE && from->primitive == primitive &&
         graph_dtype(graph, from->operands[0]) == dtype) {
         bool exact = primitive == BITCAST ? dtype != BOOL && from->dtype != BOOL : DTYPES[dtype].wide == from->dtype;
-        if (exact || (graph->relaxed && from->flags & ROUNDING))
+        if (exact || (graph->semantics.relaxed && from->flags & ROUNDING))
             return from->operands[0];
     }
+    if (primitive == CAST && dtype == F8_E4M3 && graph->semantics.float8_nan)
+        source = nan_past_float8(graph, source);
     Node node = blank(NODE_POINTWISE, dtype, 1);
     node.primitive = (uint8_t)primitive;
     node.operands[0] = source;
@@ -130,7 +142,8 @@ NodeId graph_bitcast(Graph *graph, NodeId source, DType dtype)
 
 NodeId graph_round(Graph *graph, NodeId source, DType dtype)
 {
-    return convert(graph, CAST, source, dtype, graph->relaxed && (dtype == F16 || dtype == BF16) ? ROUNDING : 0);
+    return convert(graph, CAST, source, dtype,
+                   graph->semantics.relaxed && (dtype == F16 || dtype == BF16) ? ROUNDING : 0);
 }
 
 NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId c)
@@ -147,11 +160,14 @@ NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId
     return add_pointwise(graph, node);
 }
 
-NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault)
+NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId culprit, int64_t bound)
 {
+    uint64_t origin = fault_origin(fault, graph->statement, larger(bound, 0));
+    culprit = culprit == NONE ? graph_constant(graph, I64, (Number){0}, TIER_LITERAL) : culprit;
     const NodeNote *note = graph_note(graph, bad);
     if (note->tier != TIER_DEVICE && note->value.integer)
-        fail(graph->job, BZ_INVALID, "%s", fault_message(fault));
+        fail(graph->job, BZ_INVALID, "%s",
+             fault_message(graph->job, (FaultReport){origin, graph_note(graph, culprit)->value.integer}));
     if (note->tier < TIER_HOST)
         return value;
     /* A condition that the host knows is checked there, before anything runs. */
@@ -160,7 +176,8 @@ NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault)
     node.primitive = CHECK;
     node.operands[0] = on_host ? bad : value;
     node.operands[1] = bad;
-    node.detail = fault;
+    node.operands[2] = culprit;
+    node.detail = (int64_t)origin;
     NodeId checked = add_pointwise(graph, node);
     return on_host ? value : checked;
 }

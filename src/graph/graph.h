@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/intern.h"
+#include "graph/fault.h"
 #include "graph/map.h"
 #include "graph/primitive.h"
 
@@ -16,7 +17,7 @@ typedef enum NodeKind {
     NODE_SCALAR,    /* detail: a slot of the call */
     NODE_LOAD,      /* detail: a buffer */
     NODE_IOTA,      /* its own index */
-    NODE_POINTWISE, /* detail: a CHECK's fault */
+    NODE_POINTWISE, /* detail: a CHECK's fault_origin */
     NODE_VIEW,      /* source[map(i)] */
     NODE_OVERLAY,   /* operands: piece, base. The base, with piece[j] at map(j). No base: undefined elsewhere */
     NODE_GATHER,    /* operands: source, index. source[map(i) + other_map(index[i])], the index clamped */
@@ -90,6 +91,13 @@ typedef struct Store {
 /* The slots of a call that no argument fills. Argument k has slots FIRST_SLOT + 2k and, if complex, the next. */
 enum { SEED_SLOT, OFFSET_SLOT, FIRST_SLOT };
 
+/* The options that change what a program means. */
+typedef struct Semantics {
+    bool relaxed;
+    bool default_float64; /* in place of float32 */
+    bool float8_nan;      /* a cast to float8_e4m3fn that overflows gives NaN, and does not saturate */
+} Semantics;
+
 typedef struct Graph {
     Job *job;
     Interner nodes, maps;
@@ -97,7 +105,7 @@ typedef struct Graph {
     LIST(Buffer) buffers;
     LIST(Store) stores;
     LIST(Direction) directions;
-    bool relaxed;
+    Semantics semantics;
     int statement; /* for the nodes being made */
     uint8_t flags; /* likewise */
 } Graph;
@@ -145,8 +153,8 @@ NodeId graph_bitcast(Graph *graph, NodeId source, DType dtype);
 NodeId graph_round(Graph *graph, NodeId source, DType dtype);
 /* Any primitive but the casts and CHECK. Unused operands are NONE. */
 NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId c);
-/* Fails at once if `bad` is already known to hold. */
-NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault);
+/* Fails at once if `bad` is already known to hold. `culprit` and `bound` are a bad index and its limit; else NONE. */
+NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId culprit, int64_t bound);
 NodeId graph_view(Graph *graph, NodeId source, const Map *map);
 /* The map must be nested. */
 NodeId graph_overlay(Graph *graph, NodeId base, int64_t count, NodeId piece, const Map *map);

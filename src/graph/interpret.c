@@ -15,6 +15,7 @@ typedef struct Interpreter {
     const Number *slots;
     Number **values;   /* by node; NULL for those that are read in place */
     LIST(Array) spare; /* of nodes past their last use */
+    FaultReport *fault;
 } Interpreter;
 
 static Number element(const Interpreter *interpreter, NodeId id, int64_t index)
@@ -37,8 +38,8 @@ static Number pointwise(const Interpreter *interpreter, const Node *node, int64_
     Number operands[3] = {0};
     for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
         operands[i] = element(interpreter, node->operands[i], index);
-    if (node->primitive == CHECK && operands[1].integer)
-        fail(interpreter->job, BZ_INVALID, "%s", fault_message((Fault)node->detail));
+    if (node->primitive == CHECK && operands[1].integer && !interpreter->fault->origin)
+        *interpreter->fault = (FaultReport){(uint64_t)node->detail, operands[2].integer};
     DType from = graph_dtype(interpreter->graph, node->operands[0]);
     return primitive_evaluate(node->primitive, from, node->dtype, operands);
 }
@@ -116,9 +117,10 @@ static NodeId *last_uses(Job *job, const Graph *graph, const bool *live)
     return last;
 }
 
-void graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots)
+FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots)
 {
-    Interpreter interpreter = {job, graph, buffers, slots, NEW(job, Number *, graph_size(graph)), {0}};
+    FaultReport fault = {0};
+    Interpreter interpreter = {job, graph, buffers, slots, NEW(job, Number *, graph_size(graph)), {0}, &fault};
     const bool *live = graph_live(graph);
     NodeId *last = last_uses(job, graph, live);
     for (NodeId id = 0; id < graph_size(graph); id++) {
@@ -139,11 +141,12 @@ void graph_interpret(Job *job, const Graph *graph, void *const *buffers, const N
             }
         }
     }
-    for (int k = 0; k < graph->stores.count; k++) {
+    for (int k = 0; k < graph->stores.count && !fault.origin; k++) {
         const Store *store = &graph->stores.items[k];
         const Map *map = graph_map(graph, store->map);
         for (int64_t i = 0, count = map_count(map); i < count; i++)
             number_store(buffers[store->buffer], map_apply(map, i), graph_dtype(graph, store->node),
                          element(&interpreter, store->node, i));
     }
+    return fault;
 }

@@ -4,6 +4,6 @@
 
 #include "graph/graph.h"
 
-/* `buffers` has the address of each of the graph's; `slots` has the call's scalars. Fails on a fault, before any
- * store. */
-void graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots);
+/* `buffers` has the address of each of the graph's; `slots` has the call's scalars. After a fault, nothing is
+ * stored. */
+FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots);

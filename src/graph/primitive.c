@@ -24,7 +24,7 @@ const PrimitiveInfo PRIMITIVES[PRIMITIVE_COUNT] = {
     [CAST] = {"cast", 1, 1},
     [BITCAST] = {"bitcast", 1, 0},
     [SELECT] = {"choose", 3, 1},
-    [CHECK] = {"check", 2, 2},
+    [CHECK] = {"check", 3, 2},
     [ADD] = {"add", 2, 1},
     [SUB] = {"sub", 2, 1},
     [MUL] = {"mul", 2, 1},
@@ -83,19 +83,6 @@ const PrimitiveInfo PRIMITIVES[PRIMITIVE_COUNT] = {
     [ATAN2] = {"atan2", 2, 45, NULL, atan2},
     [HYPOT] = {"hypot", 2, 25, NULL, hypot},
 };
-
-const char *fault_message(Fault fault)
-{
-    static const char *const messages[FAULT_COUNT] = {
-        [FAULT_ZERO_DIVISION] = "division by zero",
-        [FAULT_INDEX] = "an index is out of range",
-        [FAULT_PROBABILITY] = "a probability is not between 0 and 1",
-        [FAULT_DISTRIBUTION] = "a distribution's parameter is out of range",
-        [FAULT_OVERFLOW] = "a scalar cannot be converted to the tensor's type without overflow",
-        [FAULT_NEGATIVE_POWER] = "integers to negative integer powers are not allowed",
-    };
-    return fault > NO_FAULT && fault < FAULT_COUNT ? messages[fault] : "an unknown fault";
-}
 
 static uint64_t evaluate_integer(Primitive primitive, DType dtype, int64_t a, int64_t b)
 {

@@ -10,7 +10,7 @@ typedef enum Primitive {
     CAST,
     BITCAST, /* to a type of the same size */
     SELECT,  /* condition, if true, if false */
-    CHECK,   /* value, bad: the value, and a fault where `bad` holds */
+    CHECK,   /* value, bad, culprit: the value, and a fault that reports the integer `culprit` where `bad` holds */
     ADD,     /* integers wrap */
     SUB,
     MUL,
@@ -86,20 +86,6 @@ static inline bool is_comparison(Primitive primitive)
     return primitive == EQUAL || primitive == NOT_EQUAL || primitive == LESS || primitive == LESS_EQUAL ||
            primitive == LESS_UNSIGNED;
 }
-
-/* What a CHECK reports. */
-typedef enum Fault {
-    NO_FAULT,
-    FAULT_ZERO_DIVISION,
-    FAULT_INDEX,
-    FAULT_PROBABILITY,
-    FAULT_DISTRIBUTION,
-    FAULT_OVERFLOW,
-    FAULT_NEGATIVE_POWER,
-    FAULT_COUNT
-} Fault;
-
-const char *fault_message(Fault fault);
 
 /* `from` is the type of the first operand. */
 Number primitive_evaluate(Primitive primitive, DType from, DType to, const Number *operands);

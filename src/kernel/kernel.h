@@ -68,7 +68,7 @@ typedef enum Opcode {
     OP_TRANSPOSE,   /* to, from, rows, columns */
     OP_PHILOX,      /* seed, counter, block, subsequence, blocks for each subsequence: consecutive words */
     OP_PHILOX_WORD, /* seed, counter, block, subsequence, word */
-    OP_FAULT,       /* pointer, condition, code */
+    OP_FAULT,       /* pointer, condition, origin, culprit */
     OPCODE_COUNT
 } Opcode;
 
@@ -96,7 +96,7 @@ typedef enum ArgumentKind {
     ARGUMENT_BITS,
     ARGUMENT_NODE,   /* a value that the host computes at each call */
     ARGUMENT_BUFFER, /* an address */
-    ARGUMENT_FAULT   /* the address of the word that takes faults */
+    ARGUMENT_FAULT   /* the address of a FaultReport */
 } ArgumentKind;
 
 /* Each takes 8 bytes of one struct. */

@@ -118,7 +118,8 @@ typedef enum Purpose {
     FOR_SCRATCH,
     FOR_BUFFER,
     FOR_NODE,
-    FOR_FAULT
+    FOR_FAULT,
+    FOR_ORIGIN
 } Purpose;
 
 Value index_argument(Lowering *lowering, Purpose purpose, int64_t first, int64_t second, int64_t value);

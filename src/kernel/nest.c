@@ -104,7 +104,7 @@ static KernelShape shape_of(const Plan *plan, const Group *group, const Schedule
                          threaded ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
                          threaded ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
                          largest > NARROW_LIMIT || plan->options.general ? I64 : I32,
-                         plan->graph->relaxed,
+                         plan->graph->semantics.relaxed,
                          is_streaming(plan, group)};
 }
 

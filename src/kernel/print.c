@@ -4,7 +4,11 @@
 #include <math.h>
 #include <string.h>
 
-enum { LONGEST_NAME = 24 };
+enum {
+    LONGEST_NAME = 24,
+    LONG_FUNCTION = 10, /* in instructions */
+    MOST_INLINED = 24   /* copies of such functions: each takes a compiler about 10 ms */
+};
 
 typedef struct Printer {
     Job *job;
@@ -16,6 +20,7 @@ typedef struct Printer {
     int indent;
     int *run;      /* by value: the number of the lane loop that computes it; 0 for none */
     bool *escapes; /* by value: it is used outside that loop, and so kept in an array */
+    bool calls;    /* long functions are called, not inlined */
 } Printer;
 
 /* In a pattern $0 to $4 are the operands; $T and $U the result's type and its unsigned twin; $V the first operand's
@@ -62,7 +67,7 @@ static const struct {
     [OP_TRANSPOSE] = {"transpose($0, $1, $2, $3)"},
     [OP_PHILOX] = {"philox_lanes($0, $1 + $2, $3, $4)"},
     [OP_PHILOX_WORD] = {"philox_word($0, $1, $2, $3, $4)", true},
-    [OP_FAULT] = {"report($0, $1, $2)", true},
+    [OP_FAULT] = {"report($0, $1, $2, $3)", true},
 };
 
 /* For floats, for the other data, and for INDEX and FLAG. With no pattern, a primitive is a math function. */
@@ -228,6 +233,14 @@ static const char *math_pattern(const Printer *printer, Primitive primitive, int
     if (!library_has(printer->library, function))
         function = printer->dialect->math_function(printer->library, printer->dialect->context, primitive, (DType)type);
     int arity = PRIMITIVES[primitive].arity;
+    if (printer->calls && PRIMITIVES[primitive].cost >= LONG_FUNCTION) {
+        library_add(printer->library,
+                    format(printer->job,
+                           arity == 1 ? "CALLED %1$s call_%2$s(%1$s x)\n{\n    return %2$s(x);\n}\n"
+                                      : "CALLED %1$s call_%2$s(%1$s x, %1$s y)\n{\n    return %2$s(x, y);\n}\n",
+                           type_name(type), function));
+        function = format(printer->job, "call_%s", function);
+    }
     return format(printer->job, "%s(%s)", function, arity == 1 ? "$0" : arity == 2 ? "$0, $1" : "$0, $1, $2");
 }
 
@@ -468,6 +481,11 @@ const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *
                        1,
                        NEW(job, int, kernel->notes.count),
                        NEW(job, bool, kernel->notes.count)};
+    int copies = 0;
+    for (Value value = 0; value < kernel->notes.count; value++)
+        copies += kernel_at(kernel, value)->opcode == OP_PRIMITIVE &&
+                  PRIMITIVES[kernel_at(kernel, value)->variant].cost >= LONG_FUNCTION;
+    printer.calls = copies > MOST_INLINED;
     if (dialect->threaded)
         find_runs(&printer);
     print_arguments(&printer);

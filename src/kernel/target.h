@@ -42,14 +42,13 @@ typedef struct Target {
     bz_status (*enter)(Queue *queue, bz_error *error);
     void (*leave)(Queue *queue);
     bz_status (*load)(const Queue *queue, const Source *source, Bytes image, void **code, bz_error *error);
-    void (*unload)(void *code);
+    void (*unload)(void *code); /* NULL if code stays for the life of the process */
     bz_status (*launch)(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error);
     void *(*allocate)(const Queue *queue, size_t bytes, bz_error *error);
     void (*release)(const Queue *queue, void *memory);
     bz_status (*copy)(const Queue *queue, void *to, const void *from, size_t bytes, bz_error *error);
     bz_status (*synchronize)(const Queue *queue, bz_error *error);
-    /* A zeroed word that kernels can write and the host can read. NULL functions if a launch has finished when it
-     * returns: any word will do then. */
-    uint32_t *(*shared_word)(bz_error *error);
-    void (*free_word)(uint32_t *word);
+    /* An empty report that kernels can write and the host can read, for the life of the process. NULL if a launch has
+     * finished when it returns: any memory will do then. */
+    FaultReport *(*shared_report)(bz_error *error);
 } Target;

@@ -64,16 +64,19 @@ static Value cast_value(Kernel *kernel, Value value, DType to)
     return to == wide ? value : PURE(kernel, OP_ROUND, wide, to, 0, value);
 }
 
-static void report(Lowering *lowering, const Site *site, Value bad, int64_t fault)
+static void report(Lowering *lowering, const Site *site, Value bad, int64_t origin, Value culprit)
 {
     Kernel *kernel = lowering->kernel;
     Value *word = cached(lowering->job, &lowering->arguments, FOR_FAULT, 0, 0);
     if (*word == NONE) {
-        *word = kernel_argument(kernel, POINTER, 4, 0, (Argument){ARGUMENT_FAULT, 0});
+        *word = kernel_argument(kernel, POINTER, 8, 0, (Argument){ARGUMENT_FAULT, 0});
         kernel->notes.items[*word].name = "fault";
     }
     Value pointer = *word, masked = mask_at(lowering, site, bad, kernel_integer(kernel, BOOL, 0));
-    ORDERED(kernel, OP_FAULT, VOID, 0, pointer, masked, index_constant(lowering, fault));
+    Value *known = cached(lowering->job, &lowering->arguments, FOR_ORIGIN, origin, 0);
+    if (*known == NONE)
+        *known = kernel_argument(kernel, WORD, 0, 0, (Argument){ARGUMENT_BITS, origin});
+    ORDERED(kernel, OP_FAULT, VOID, 0, pointer, masked, *known, culprit);
 }
 
 /* Compares int32 lanes with one int64 in 32 bits, as a position is compared with a row's label. NONE for other values.
@@ -102,7 +105,7 @@ static Value pointwise_value(Lowering *lowering, const Site *site, const Node *n
     if (primitive == BITCAST)
         return kernel_decode(kernel, kernel_encode(kernel, operands[0], from), node->dtype);
     if (primitive == CHECK) {
-        report(lowering, site, operands[1], node->detail);
+        report(lowering, site, operands[1], node->detail, operands[2]);
         return operands[0];
     }
     for (int i = 0; primitive == EQUAL && i < 2; i++) {

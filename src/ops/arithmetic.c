@@ -52,9 +52,15 @@ static Complex op_neg_complex(const Operands *in)
     return complex_turn(in->z[0], 2);
 }
 
+/* A number that is divided is rounded to the tensor's type; one that divides is not. */
+static Expr dividend(const Operands *in)
+{
+    return cast(cast(in->x[0], in->dtype), type_of(in->x[0]));
+}
+
 static Expr op_floor_divide(const Operands *in)
 {
-    return floor_quotient(in->x[0], in->x[1]);
+    return floor_quotient(dividend(in), in->x[1]);
 }
 
 static Expr op_div_rounded(const Operands *in)
@@ -63,7 +69,7 @@ static Expr op_div_rounded(const Operands *in)
         return op_floor_divide(in);
     if (!string_is(in->call, 2, "trunc"))
         refuse(in->call, "rounding_mode must be None, 'trunc' or 'floor'");
-    Expr quotient = divide(in->x[0], checked_divisor(in->x[1]));
+    Expr quotient = divide(dividend(in), checked_divisor(in->x[1]));
     return is_floating(in->dtype) ? unary(TRUNC, cast(cast(quotient, in->dtype), type_of(quotient))) : quotient;
 }
 
@@ -115,7 +121,7 @@ static Expr op_pow(const Operands *in)
     bool known = exponent->kind == VALUE_SCALAR || (exponent->tensor->weak && !exponent->tensor->shape.rank);
     if (!is_floating(in->dtype)) {
         if (known && pinned_integer(exponent) < 0)
-            refuse(in->call, "%s", fault_message(FAULT_NEGATIVE_POWER));
+            refuse(in->call, "%s", fault_message(in->call->job, (FaultReport){FAULT_NEGATIVE_POWER}));
         return known ? integer_power(x, (uint64_t)pinned_integer(exponent))
                      : tensor_power(x, in->x[1], 8 * DTYPES[in->dtype].size);
     }
@@ -298,12 +304,12 @@ static const Op OPS[] = {
     {"div divide true_divide", TWO ", None? rounding_mode=None", INEXACT | TO_FLOAT, bind_pointwise, NULL,
      op_div_complex, DIV},
     {"floor_divide", TWO, SIGNED, bind_pointwise, op_floor_divide},
-    {"remainder", TWO, SIGNED, bind_pointwise, op_remainder},
-    {"fmod", TWO, SIGNED, bind_pointwise, op_fmod},
+    {"remainder", TWO, SIGNED | ROUNDS, bind_pointwise, op_remainder},
+    {"fmod", TWO, SIGNED | ROUNDS, bind_pointwise, op_fmod},
     {"neg negative _neg_view", ONE, NUMBERS, bind_pointwise, NULL, op_neg_complex, NEG},
     {"reciprocal", ONE, INEXACT | TO_FLOAT, bind_pointwise, op_reciprocal, op_reciprocal_complex},
     {"square", ONE, NUMBERS, bind_pointwise, op_square, op_square_complex},
-    {"pow", "Operand self, Operand exponent", NUMBERS, bind_pointwise, op_pow, op_pow_complex},
+    {"pow", "Operand self, Operand exponent", NUMBERS | ROUNDS, bind_pointwise, op_pow, op_pow_complex},
     {"lerp", "Tensor self, Tensor end, Operand weight", INEXACT, bind_pointwise, op_lerp, op_lerp_complex},
     {"addcmul", COMBINED, NUMBERS, bind_pointwise, op_add_combined, op_add_combined_complex, MUL},
     {"addcdiv", COMBINED, INEXACT, bind_pointwise, op_add_combined, op_add_combined_complex, DIV},

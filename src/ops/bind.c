@@ -142,6 +142,12 @@ static Value take_input(Ends *ends, const Type *type, const char *name)
         for (size_t i = 0; i < slot->argument->as.list.count; i++)
             PUSH(job, *value.list, take_input(ends, typed ? inner->elements : &any, name));
     }
+    if (inner->kind == TYPE_OTHER && inner->name && !strncmp(inner->name, "Dict(", 5)) {
+        if (!value.list)
+            fail(job, BZ_INVALID, "input %d (%%%s) is a dict: give a list of its keys and values by turns", slot->input,
+                 name);
+        return dict_value(&(Call){job, ends->binder.graph}, value.list->count, value.list->items);
+    }
     if (value.kind == VALUE_SCALAR && value.dtype == I64 && (inner->kind == TYPE_FLOAT || inner->kind == TYPE_COMPLEX))
         value = scalar_value(cast(value.parts.re, F64));
     if (value.kind == VALUE_SCALAR && value.dtype == F64 && inner->kind == TYPE_COMPLEX)
@@ -218,7 +224,8 @@ static void flatten(Job *job, Values *flat, const Value *value, int depth)
         fail(job, BZ_UNSUPPORTED, "%s", value->kind == VALUE_OPAQUE ? value->string : "a string cannot be a result");
     if (!value->list)
         PUSH(job, *flat, *value);
-    for (int i = 0; value->list && i < value->list->count; i++)
+    bool keyed = value->kind == VALUE_DICT;
+    for (int i = keyed; value->list && i < value->list->count; i += 1 + keyed)
         flatten(job, flat, &value->list->items[i], depth + 1);
 }
 
@@ -351,7 +358,7 @@ static void walk_graph(Job *job, void *binder)
 BoundProgram bind_program(Job *job, const Resolved *resolved, const Request *request)
 {
     Graph *graph = NEW(job, Graph, 1);
-    *graph = (Graph){.job = job, .relaxed = request->relaxed, .statement = NONE};
+    *graph = (Graph){.job = job, .semantics = request->semantics, .statement = NONE};
     Ends ends = {{job, graph, resolved, request, NEW(job, Value, resolved->program->variables.count)},
                  NEW(job, Value, request->slot_count),
                  .bound.graph = graph};

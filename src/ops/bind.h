@@ -40,7 +40,8 @@ typedef struct Request {
     const Number *scalars; /* numbered as the graph's slots */
     int slot_count, input_count, output_count;
     RandomSetting random;
-    bool on_gpu, relaxed;
+    bool on_gpu;
+    Semantics semantics;
 } Request;
 
 typedef struct BoundResult {

@@ -1,4 +1,4 @@
-/* Distances and angles between vectors, and the losses that are built on them. */
+/* Differences, distances and angles between vectors, and the losses that are built on them. */
 #include "ops/op.h"
 
 /* The first operands, broadcast together, in their computing type. */
@@ -18,7 +18,7 @@ static Vectors read_vectors(const Call *call, int count)
         tensors[i] = tensor_at(call, i);
         values[i] = &call->arguments[i];
     }
-    Vectors vectors = {frame_of(count, tensors), .dtype = promote_values(call->job, count, values)};
+    Vectors vectors = {frame_of(count, tensors), .dtype = promote_values(call, count, values)};
     require_dtype(call, vectors.dtype);
     vectors.axes = 1U << wrap_axis(call->job, -1, vectors.frame.shape.rank);
     for (int i = 0; i < count; i++)
@@ -57,6 +57,59 @@ static Value bind_pairwise_distance(const Call *call)
 {
     Vectors vectors = read_vectors(call, 2);
     return tensor_value(result_of(&vectors, flag_at(call, 4), distance(call, &vectors, 0, 1, 2), vectors.dtype));
+}
+
+static Value bind_dist(const Call *call)
+{
+    Vectors vectors = read_vectors(call, 2);
+    vectors.axes = ~0U;
+    Complex difference = {sub(vectors.x[0], vectors.x[1])};
+    Expr norm = norm_over(call, &vectors.frame, vectors.axes, difference, pinned_real(&call->arguments[2]));
+    return tensor_value(result_of(&vectors, false, norm, vectors.dtype));
+}
+
+/* The tensor, between what goes before and after it. */
+static Tensor with_ends(const Call *call, int axis)
+{
+    Tensor pieces[3];
+    Frame frame = frame_contiguous(call->graph, &tensor_at(call, 0)->shape);
+    DType dtype = NO_DTYPE;
+    int count = 0;
+    int64_t total = 0;
+    for (const int *index = (int[]){3, 0, 4, NONE}; *index != NONE; index++) {
+        const Tensor *piece = tensor_at(call, *index);
+        if (!piece)
+            continue;
+        frame.shape.sizes[axis] = piece->shape.sizes[axis];
+        if (!shape_equal(&piece->shape, &frame.shape))
+            refuse(call, "what goes before and after may differ from the tensor only in dimension %d", axis);
+        total += piece->shape.sizes[axis];
+        dtype = promote(call->job, dtype, piece->dtype);
+        pieces[count++] = *piece;
+    }
+    frame.shape.sizes[axis] = total;
+    return count == 1 ? pieces[0] : concatenate(count, pieces, axis, &frame, dtype);
+}
+
+static Value bind_diff(const Call *call)
+{
+    int64_t order = integer_at(call, 1);
+    if (!tensor_at(call, 0)->shape.rank || order < 0)
+        refuse(call, "the tensor needs a dimension, and the order must not be negative");
+    int axis = axis_at(call, 2, tensor_at(call, 0)->shape.rank);
+    Tensor tensor = order ? with_ends(call, axis) : *tensor_at(call, 0);
+    require_dtype(call, tensor.dtype);
+    Frame frame = frame_like(&tensor);
+    tensor = frame_clone(&frame, &tensor, tensor.dtype);
+    for (; order && tensor.shape.sizes[axis]; order--) {
+        int64_t size = tensor.shape.sizes[axis] - 1;
+        Tensor later = tensor_narrow(&tensor, axis, 1, size), earlier = tensor_narrow(&tensor, axis, 0, size);
+        frame = frame_like(&later);
+        Complex a = frame_read_complex(&frame, &later, computing_type(tensor.dtype)),
+                b = frame_read_complex(&frame, &earlier, computing_type(tensor.dtype));
+        tensor = frame_result_complex(&frame, complex_sub(a, b), tensor.dtype);
+    }
+    return tensor_value(tensor);
 }
 
 static Value bind_cosine_similarity(const Call *call)
@@ -102,6 +155,8 @@ static Value bind_triplet_margin_loss(const Call *call)
 static const Op OPS[] = {
     {"pairwise_distance", "Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False", FLOATS,
      bind_pairwise_distance},
+    {"dist", "Tensor self, Tensor other, Scalar p=2", FLOATS, bind_dist},
+    {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None", ALL, bind_diff},
     {"cosine_similarity", "Tensor x1, Tensor x2, int dim=1, float eps=1e-08", FLOATS, bind_cosine_similarity},
     {"cosine_embedding_loss", "Tensor input1, Tensor input2, Tensor target, float margin=0, int reduction=1", FLOATS,
      bind_cosine_embedding_loss},

@@ -44,7 +44,7 @@ static inline Expr bitcast(Expr x, DType dtype)
 
 static inline Expr check(Expr value, Expr bad, Fault fault)
 {
-    return (Expr){value.graph, graph_check(value.graph, value.id, bad.id, fault)};
+    return (Expr){value.graph, graph_check(value.graph, value.id, bad.id, fault, NONE, NONE)};
 }
 
 static inline Expr view(Expr x, const Map *map)

@@ -25,7 +25,7 @@ Frame factory_frame(const Call *call, int options, DType *dtype)
 /* The type that PyTorch gives a tensor made from this scalar. */
 static DType natural_type(const Call *call, const Value *scalar)
 {
-    return promote_values(call->job, 1, &scalar);
+    return promote_values(call, 1, &scalar);
 }
 
 enum { UNDEFINED = 2 };
@@ -33,7 +33,7 @@ enum { UNDEFINED = 2 };
 /* `detail` is 0, 1 or UNDEFINED. */
 static Value bind_constant(const Call *call)
 {
-    DType dtype = F32;
+    DType dtype = default_float(call);
     Frame frame = factory_frame(call, call->count > 1 && call->arguments[1].list ? 2 : 1, &dtype);
     if (call->op->detail == UNDEFINED)
         return tensor_value(frame_undefined(&frame, dtype));
@@ -44,7 +44,7 @@ static Value bind_constant(const Call *call)
 static Value bind_full(const Call *call)
 {
     const Value *value = &call->arguments[call->op->detail];
-    DType dtype = call->op->detail ? natural_type(call, value) : F32;
+    DType dtype = call->op->detail ? natural_type(call, value) : default_float(call);
     Frame frame = factory_frame(call, call->op->detail + 1, &dtype);
     Tensor point = value_as_tensor(call, value, dtype);
     return tensor_value(frame_clone(&frame, &point, dtype));
@@ -61,7 +61,7 @@ static Value bind_arange(const Call *call)
         bounds[count == 1 ? 1 : i] = call->arguments[i];
         whole = whole && DTYPES[call->arguments[i].dtype].category <= INTEGER;
     }
-    DType dtype = dtype_at(call, count, whole ? I64 : F32);
+    DType dtype = dtype_at(call, count, whole ? I64 : default_float(call));
     require_dtype(call, dtype);
     DType wide = is_floating(dtype) ? (DTYPES[dtype].size < 4 ? F32 : F64) : I64;
     DType measured = whole ? I64 : F64;
@@ -88,7 +88,7 @@ static Value bind_arange(const Call *call)
 /* Each half counts from its own end, so both ends are exact. */
 static Value bind_linspace(const Call *call)
 {
-    DType dtype = dtype_at(call, 3, F32), wide = is_floating(dtype) ? DTYPES[dtype].wide : F64;
+    DType dtype = dtype_at(call, 3, default_float(call)), wide = is_floating(dtype) ? DTYPES[dtype].wide : F64;
     require_dtype(call, dtype);
     Shape shape = {0};
     shape_append(call->job, &shape, integer_at(call, 2));
@@ -111,7 +111,7 @@ static Value bind_eye(const Call *call)
     Frame frame = frame_contiguous(call->graph, &shape);
     DType index = larger(shape.sizes[0], shape.sizes[1]) > INT32_MAX ? I64 : I32;
     Expr diagonal = equal(frame_position(&frame, 1, index), frame_position(&frame, 2, index));
-    return tensor_value(frame_result(&frame, diagonal, dtype_at(call, call->op->detail, F32)));
+    return tensor_value(frame_result(&frame, diagonal, dtype_at(call, call->op->detail, default_float(call))));
 }
 
 /* A chain of selections on the position: constants in text are short, and so need no memory on the device. */
@@ -145,7 +145,7 @@ static Value bind_tensor(const Call *call)
         shape_append(call->job, &shape, list->count);
     Values elements = {0};
     collect(call, &call->arguments[0], &shape, 0, &elements);
-    DType dtype = dtype_at(call, 1, elements.count ? natural_type(call, &elements.items[0]) : F32);
+    DType dtype = dtype_at(call, 1, elements.count ? natural_type(call, &elements.items[0]) : default_float(call));
     return tensor_value(tensor_of_scalars(call, &shape, elements.items, dtype));
 }
 

@@ -2,19 +2,19 @@
 #include "base/integer.h"
 #include "ops/op.h"
 
-Expr checked_index(Expr index, int64_t size)
+Expr checked_index(Expr index, int64_t size, bool wraps)
 {
-    if (size > INT32_MAX)
-        index = cast(index, I64);
-    Expr inside = binary(LESS_UNSIGNED, index, known_integer(index.graph, type_of(index), size));
-    return check(index, unary(NOT, inside), FAULT_INDEX);
+    Expr given = size > INT32_MAX ? cast(index, I64) : index, bound = known_integer(index.graph, type_of(given), size);
+    index = wraps ? choose(below(given, 0), add(given, bound), given) : given;
+    Expr bad = unary(NOT, binary(LESS_UNSIGNED, index, bound));
+    return (Expr){index.graph, graph_check(index.graph, index.id, bad.id, FAULT_INDEX, given.id, size)};
 }
 
 /* `source` has the frame's shape, and stride 0 where the index moves instead. */
 static Tensor gather(const Frame *frame, const Tensor *source, Expr index, MapAxis along)
 {
     if (!along.size && shape_count(&frame->shape))
-        fail(frame->graph->job, BZ_INVALID, "%s: the dimension is empty", fault_message(FAULT_INDEX));
+        fail(frame->graph->job, BZ_INVALID, "an index is out of range: the dimension is empty");
     Expr parts[2] = {0};
     for (int part = 0; part <= is_complex(source->dtype); part++) {
         Tensor real = is_complex(source->dtype) ? tensor_part(source, part) : *source;
@@ -34,16 +34,13 @@ Tensor gather_along(const Frame *frame, const Tensor *source, int axis, Expr ind
     return gather(frame, &fixed, index, (MapAxis){source->shape.sizes[axis], source->strides[axis]});
 }
 
-/* The indices in a contiguous frame of their own, checked. A negative one counts from the end if `wraps`. */
+/* The indices in a contiguous frame of their own, checked. */
 static Expr read_indices(const Call *call, const Tensor *indices, int64_t size, bool wraps, Frame *frame)
 {
     if (indices->dtype != I32 && indices->dtype != I64)
         fail(call->job, BZ_UNSUPPORTED, "indices must be int32 or int64, not %s", DTYPES[indices->dtype].name);
     *frame = frame_contiguous(call->graph, &indices->shape);
-    Expr index = frame_read(frame, indices, size > INT32_MAX ? I64 : indices->dtype);
-    if (wraps)
-        index = choose(below(index, 0), add(index, known_integer(call->graph, type_of(index), size)), index);
-    return checked_index(index, size);
+    return checked_index(frame_read(frame, indices, indices->dtype), size, wraps);
 }
 
 static Tensor at_least_vector(const Tensor *tensor)
@@ -67,6 +64,28 @@ static Value bind_gather(const Call *call)
     Expr index = read_indices(call, &indices, source.shape.sizes[axis], false, &frame);
     Tensor result = gather_along(&frame, &source, axis, index);
     return tensor_value(tensor_reshape(&result, &tensor_at(call, 2)->shape));
+}
+
+/* A gather whose two operands broadcast along the other axes. With no axis, both are flattened. */
+static Value bind_take_along_dim(const Call *call)
+{
+    Tensor source = *tensor_at(call, 0), indices = *tensor_at(call, 1);
+    if (!given(call, 2)) {
+        source = tensor_reshape(&source, &(Shape){1, {tensor_count(&source)}});
+        indices = tensor_reshape(&indices, &(Shape){1, {tensor_count(&indices)}});
+    }
+    if (source.shape.rank != indices.shape.rank || !source.shape.rank)
+        refuse(call, "the tensor and the indices must have equally many dimensions, and at least one");
+    int axis = given(call, 2) ? axis_at(call, 2, source.shape.rank) : 0;
+    Shape shape = source.shape;
+    shape.sizes[axis] = indices.shape.sizes[axis];
+    shape = shape_broadcast(call->job, &shape, &indices.shape);
+    indices = tensor_expand(&indices, &shape);
+    shape.sizes[axis] = source.shape.sizes[axis];
+    source = tensor_expand(&source, &shape);
+    Frame frame;
+    Expr index = read_indices(call, &indices, shape.sizes[axis], true, &frame);
+    return tensor_value(gather_along(&frame, &source, axis, index));
 }
 
 /* The axes `indexed` of the source give way to those of `own`, which go at `place` among the rest. */
@@ -182,6 +201,7 @@ static Value bind_subscript(const Call *call)
 
 static const Op OPS[] = {
     {"gather", "Tensor self, int dim, Tensor index, bool sparse_grad=False", ALL, bind_gather},
+    {"take_along_dim", "Tensor self, Tensor indices, int? dim=None", ALL, bind_take_along_dim},
     {"index_select", "Tensor self, int dim, Tensor index", ALL, bind_index_select},
     {"embedding", "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False",
      ALL, bind_embedding},

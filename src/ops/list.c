@@ -14,22 +14,6 @@ static Values *list_at(const Call *call, int index)
     return call->arguments[index].list;
 }
 
-static bool numbers_equal(const Value *a, const Value *b)
-{
-    return is_floating(a->dtype) || is_floating(b->dtype) ? pinned_real(a) == pinned_real(b)
-                                                          : pinned_integer(a) == pinned_integer(b);
-}
-
-/* Python's `is`, with equal numbers and equal strings taken for the same. */
-static bool is_same(const Value *a, const Value *b)
-{
-    if (a->kind != b->kind)
-        return false;
-    if (a->kind == VALUE_STRING)
-        return !strcmp(a->string, b->string);
-    return a->kind == VALUE_SCALAR ? numbers_equal(a, b) : a->tensor == b->tensor && a->list == b->list;
-}
-
 static const Value *plain(const Call *call, const Value *item)
 {
     if (item->kind != VALUE_STRING && (item->kind != VALUE_SCALAR || is_complex(item->dtype)))
@@ -40,7 +24,8 @@ static const Value *plain(const Call *call, const Value *item)
 /* `detail` is the answer for equal operands, here and in the next. */
 static Value bind_same(const Call *call)
 {
-    return boolean_value(call->graph, is_same(&call->arguments[0], &call->arguments[1]) == (bool)call->op->detail);
+    return boolean_value(call->graph,
+                         values_are_same(&call->arguments[0], &call->arguments[1]) == (bool)call->op->detail);
 }
 
 static Value bind_equal_lists(const Call *call)
@@ -48,7 +33,7 @@ static Value bind_equal_lists(const Call *call)
     const Values *a = list_at(call, 0), *b = list_at(call, 1);
     bool same = a->count == b->count;
     for (int i = 0; same && i < a->count; i++)
-        same = is_same(plain(call, &a->items[i]), plain(call, &b->items[i]));
+        same = values_are_same(plain(call, &a->items[i]), plain(call, &b->items[i]));
     return boolean_value(call->graph, same == (bool)call->op->detail);
 }
 
@@ -59,7 +44,7 @@ static Value bind_search(const Call *call)
     const Values *list = list_at(call, 0);
     int count = 0;
     for (int i = 0; i < list->count; i++) {
-        count += is_same(plain(call, &list->items[i]), plain(call, &call->arguments[1]));
+        count += values_are_same(plain(call, &list->items[i]), plain(call, &call->arguments[1]));
         if (count && call->op->detail == INDEX_OF)
             return integer_value(call->graph, i);
     }

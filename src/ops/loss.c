@@ -35,7 +35,7 @@ static Value bind_loss(const Call *call)
         values[i] = &call->arguments[backward + i];
         operands[i] = values[i]->tensor;
     }
-    Operands in = {call, promote_values(call->job, call->op->rules & SELF_TYPE ? 1 : count, values)};
+    Operands in = {call, promote_values(call, call->op->rules & SELF_TYPE ? 1 : count, values)};
     Frame frame = frame_of(count, operands);
     require_dtype(call, in.dtype);
     DType wide = DTYPES[in.dtype].wide;
@@ -201,7 +201,8 @@ static void read_targets(const Call *call, Classes *classes, int first)
     Tensor shaped = tensor_reshape(given_target, &classes->samples.shape);
     Expr target = frame_read(&classes->samples, &shaped, I64);
     classes->counted = binary(NOT_EQUAL, target, scalar_at(call, first + 4, I64));
-    classes->target = checked_index(only_if(classes->counted, target), classes->frame.shape.sizes[classes->axis]);
+    classes->target =
+        checked_index(only_if(classes->counted, target), classes->frame.shape.sizes[classes->axis], false);
     classes->weight = cast(classes->counted, classes->wide);
     if (given(call, first + 2)) {
         Tensor weights = class_weights(call, classes, first + 2);

@@ -1,5 +1,6 @@
 /* Ops that copy elements to new places or types. Each is a new tensor, written through views. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/integer.h"
 #include "ops/op.h"
@@ -16,11 +17,24 @@ static Value bind_contiguous(const Call *call)
     return tensor_fills(tensor_at(call, 0), &frame) ? call->arguments[0] : bind_clone(call);
 }
 
+/* A string in the place of a device: one of those, which changes nothing, or the name of a dtype. */
+static DType named_type(const Call *call, const char *name, DType otherwise)
+{
+    size_t length = strcspn(name, ":");
+    if ((length == 3 && !strncmp(name, "cpu", length)) || (length == 4 && !strncmp(name, "cuda", length)))
+        return otherwise;
+    if (!bz_dtype_named(name))
+        refuse(call, "'%.40s' is neither a dtype nor the device cpu or cuda", name);
+    return dtype_from_external(bz_dtype_named(name));
+}
+
 /* `detail` is the operand that gives the type. The last is the memory format, and the one before it asks for a copy. */
 static Value bind_to(const Call *call)
 {
     const Tensor *self = tensor_at(call, 0), *model = tensor_at(call, call->op->detail);
-    DType dtype = model ? model->dtype : dtype_at(call, call->op->detail, self->dtype);
+    const char *name = call->arguments[1].string;
+    DType dtype = model ? model->dtype
+                        : dtype_at(call, call->op->detail, name ? named_type(call, name, self->dtype) : self->dtype);
     bool full = call->count > 2;
     Frame frame = format_at(call, full ? call->count - 1 : call->count, self);
     bool laid_out =
@@ -36,12 +50,29 @@ static Value bind_to_copy(const Call *call)
     return tensor_value(frame_clone(&frame, tensor_at(call, 0), dtype_at(call, 1, tensor_at(call, 0)->dtype)));
 }
 
+/* PyTorch copies the whole storage, so that strides and offset stay, unless elements overlap. */
+static Tensor twin_of(const Call *call, Tensor tensor)
+{
+    Frame frame = frame_like(&tensor);
+    for (int i = 0; i < tensor.shape.rank; i++)
+        if (!tensor.strides[i] && tensor.shape.sizes[i] > 1)
+            return frame_clone(&frame, &tensor, tensor.dtype);
+    tensor.storage =
+        storage_create(call->graph, tensor.storage->dtype, tensor.storage->count, tensor.storage->contents);
+    return tensor;
+}
+
+/* `detail` is true if the result has the strides of `self`. */
 static Value bind_copy(const Call *call)
 {
     const Tensor *self = tensor_at(call, 0);
     Tensor source = value_as_tensor(call, &call->arguments[1], self->dtype);
     Frame frame = frame_like(self);
-    return tensor_value(frame_clone(&frame, &source, self->dtype));
+    if (call->in_place || !call->op->detail)
+        return tensor_value(frame_clone(&frame, &source, self->dtype));
+    Tensor result = twin_of(call, *self);
+    tensor_copy(&result, &source);
+    return tensor_value(result);
 }
 
 Tensor concatenate(int count, const Tensor *pieces, int axis, const Frame *frame, DType dtype)
@@ -315,19 +346,9 @@ static Value write_window(const Call *call, Tensor result, const Tensor *source)
     return tensor_value(result);
 }
 
-/* PyTorch copies the whole storage, so that strides and offset stay, unless elements overlap. */
 static Value bind_scatter(const Call *call)
 {
-    Tensor copy = *tensor_at(call, 0);
-    Frame frame = frame_like(&copy);
-    bool overlaps = false;
-    for (int i = 0; i < copy.shape.rank; i++)
-        overlaps = overlaps || (!copy.strides[i] && copy.shape.sizes[i] > 1);
-    if (overlaps)
-        copy = frame_clone(&frame, &copy, copy.dtype);
-    else
-        copy.storage = storage_create(call->graph, copy.storage->dtype, copy.storage->count, copy.storage->contents);
-    return write_window(call, copy, tensor_at(call, 1));
+    return write_window(call, twin_of(call, *tensor_at(call, 0)), tensor_at(call, 1));
 }
 
 static Value bind_window_backward(const Call *call)
@@ -369,7 +390,7 @@ static const Op OPS[] = {
     {"prims::convert_element_type", "Tensor self, int dtype", ALL, bind_to, .detail = 1},
     {"_to_copy", "Tensor self, " TENSOR_OPTIONS ", bool non_blocking=False, int? memory_format=None", ALL,
      bind_to_copy},
-    {"copy", "Tensor self, Operand src, bool non_blocking=False", ALL, bind_copy},
+    {"copy", "Tensor self, Operand src, bool non_blocking=False", ALL, bind_copy, .detail = true},
     {"fill", "Tensor self, Operand value", ALL, bind_copy},
     {"zero", "Tensor self, Scalar value=0", ALL, bind_copy},
     {"cat concat concatenate", "Tensor[] tensors, int dim=0", ALL, bind_cat, .detail = false},

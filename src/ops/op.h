@@ -12,6 +12,7 @@ typedef enum ValueKind {
     VALUE_STRING,
     VALUE_LIST,
     VALUE_TUPLE,
+    VALUE_DICT,
     VALUE_OPAQUE /* has no use but to be passed on; `string` says why */
 } ValueKind;
 
@@ -66,7 +67,7 @@ enum {
 
 /* The rules of a row, beside its categories. */
 enum {
-    TO_FLOAT = 1 << 4,    /* integers and bools promote to float32 */
+    TO_FLOAT = 1 << 4,    /* integers and bools promote to the default float */
     PREDICATE = 1 << 5,   /* the result is bool, and scalars are rounded to the operands' type */
     LOGICAL = 1 << 6,     /* each operand is taken as a truth value */
     NATIVE_BOOL = 1 << 7, /* the formula takes bools as they are, not as int32 */
@@ -78,7 +79,8 @@ enum {
     EXACT = 1 << 13,      /* terms cancel, so 16-bit results may not use approximate functions */
     IS_VIEW = 1 << 14,    /* its in-place form changes sizes and strides, not elements */
     MUTATES = 1 << 15,    /* writes to an operand, whatever its name */
-    BOUNDS = 1 << 16      /* operand 1 is a lower bound, unless `detail` is MIN; operand 2 is an upper one */
+    BOUNDS = 1 << 16,     /* operand 1 is a lower bound, unless `detail` is MIN; operand 2 is an upper one */
+    ROUNDS = 1 << 17      /* scalars are rounded to the operands' type */
 };
 
 /* What a pointwise formula is given: one value for each operand of the row, in the computing type. */
@@ -92,7 +94,8 @@ typedef struct Operands {
 struct Op {
     const char *names; /* the name, then its aliases, separated by spaces */
     /* "Tensor self, Scalar alpha=1". The types: Tensor, Mask (a bool tensor), Operand (a tensor or a scalar, which
-     * takes part in promotion), Scalar, float, int, bool, str, int[], Tensor[], Tensor?[], list, any. `?` allows None.
+     * takes part in promotion), Scalar, float, int, bool, str, int[], Tensor[], Tensor?[], list, dict, any. `?` allows
+     * None.
      */
     const char *operands;
     unsigned rules;
@@ -108,8 +111,9 @@ typedef struct Family {
     int count;
 } Family;
 
-extern const Family SCRIPT_OPS, LIST_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS, ACTIVATION_OPS, VIEW_OPS,
-    MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, DISTANCE_OPS, MATMUL_OPS, RANDOM_OPS;
+extern const Family SCRIPT_OPS, LIST_OPS, DICT_OPS, EINSUM_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS,
+    ACTIVATION_OPS, VIEW_OPS, MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, DISTANCE_OPS,
+    MATMUL_OPS, RANDOM_OPS;
 
 #define FAMILY(variable, name, rows) const Family variable = {name, rows, LENGTH(rows)}
 
@@ -128,6 +132,8 @@ Value tensor_value(Tensor tensor);
 Value sequence_value(Job *job, ValueKind kind, int count, const Value *items);
 Value pair_value(Tensor first, Tensor second);
 const char *value_type_name(Job *job, const Value *value);
+/* Python's `is`, with equal numbers and equal strings taken for the same. Numbers are pinned. */
+bool values_are_same(const Value *a, const Value *b);
 
 static inline bool given(const Call *call, int index)
 {
@@ -169,7 +175,9 @@ void require_dtype(const Call *call, DType dtype);
 /* ---- Promotion and pointwise ops (pointwise.c) ---- */
 
 DType promote(Job *job, DType a, DType b);
-DType promote_values(Job *job, int count, const Value *const *values);
+DType promote_values(const Call *call, int count, const Value *const *values);
+/* What PyTorch calls the default dtype. */
+DType default_float(const Call *call);
 /* The type that formulas on `dtype` use: its wide type, and int32 for bool. */
 DType computing_type(DType dtype);
 /* Lets math functions approximate, until the op ends, if its result has 16 bits. */
@@ -198,6 +206,9 @@ Value call_op(Call call, const OpChoice *choice);
 
 /* ---- Shared between families ---- */
 
+/* From keys and values by turns. */
+Value dict_value(const Call *call, int count, const Value *items);
+
 typedef struct Moments {
     Expr mean, variance; /* of the frame without the axes */
     Expr centered;       /* of the whole frame */
@@ -219,8 +230,8 @@ Tensor reduction_result(const Frame *frame, AxisSet axes, bool keep, Complex val
 /* source[..., index, ...] along `axis` for each element of the frame, with `index` in that frame and in range. The
  * source's other axes are those of the frame. */
 Tensor gather_along(const Frame *frame, const Tensor *source, int axis, Expr index);
-/* The index, with a fault unless 0 <= index < size. */
-Expr checked_index(Expr index, int64_t size);
+/* The index, with a fault unless 0 <= index < size. A negative one counts from the end if `wraps`. */
+Expr checked_index(Expr index, int64_t size, bool wraps);
 Tensor concatenate(int count, const Tensor *pieces, int axis, const Frame *frame, DType dtype);
 /* A tensor from its elements in row-major order. */
 Tensor tensor_of_scalars(const Call *call, const Shape *shape, const Value *elements, DType dtype);

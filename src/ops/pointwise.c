@@ -33,9 +33,18 @@ static DType outrank(DType higher, DType lower)
     return is_floating(higher) ? complex_of(higher) : lower;
 }
 
-DType promote_values(Job *job, int count, const Value *const *values)
+DType default_float(const Call *call)
 {
-    static const DType defaults[] = {[BOOLEAN] = BOOL, [INTEGER] = I64, [FLOATING] = F32, [COMPLEX] = C64};
+    return call->graph->semantics.default_float64 ? F64 : F32;
+}
+
+DType promote_values(const Call *call, int count, const Value *const *values)
+{
+    Job *job = call->job;
+    const DType defaults[] = {[BOOLEAN] = BOOL,
+                              [INTEGER] = I64,
+                              [FLOATING] = default_float(call),
+                              [COMPLEX] = complex_of(default_float(call))};
     DType arrays = NO_DTYPE, points = NO_DTYPE, scalars = NO_DTYPE;
     for (int i = 0; i < count; i++) {
         const Tensor *tensor = values[i]->tensor;
@@ -109,7 +118,7 @@ static Value bound_in_range(const Call *call, int index, DType common)
 /* An operand passes through the promoted type, but for a scalar in floating arithmetic, which skips its rounding. */
 static Complex read_operand(const Call *call, const Frame *frame, const Value *value, DType common, DType computing)
 {
-    bool direct = DTYPES[common].category >= FLOATING && !(call->op->rules & PREDICATE) &&
+    bool direct = DTYPES[common].category >= FLOATING && !(call->op->rules & (PREDICATE | ROUNDS)) &&
                   (!value->tensor || !value->tensor->shape.rank);
     DType first = direct ? computing : DTYPES[common].part;
     Complex z = value->parts;
@@ -134,9 +143,9 @@ static DType common_type(const Call *call, const Role *roles)
     for (int i = 0; i < call->count; i++)
         if (roles[i] == PROMOTED && !(count && call->op->rules & SELF_TYPE))
             promoted[count++] = &call->arguments[i];
-    DType common = promote_values(call->job, count, promoted);
+    DType common = promote_values(call, count, promoted);
     if (call->op->rules & TO_FLOAT && DTYPES[common].category < FLOATING)
-        common = F32;
+        common = default_float(call);
     require_dtype(call, common);
     return call->op->rules & LOGICAL ? BOOL : common;
 }
@@ -172,6 +181,9 @@ Value bind_pointwise(const Call *call)
                    : op->rules & REAL_RESULT         ? DTYPES[in.dtype].part
                                                      : in.dtype;
     allow_coarse(call, result);
+    for (int i = 0; !shape_count(&frame.shape) && i < call->count; i++) /* a number then meets no element */
+        if (roles[i] == PROMOTED && DTYPES[in.dtype].category == INTEGER)
+            in.x[i] = view(in.x[i], &(Map){.rank = 1});
     if (is_complex(in.dtype) && op->complex)
         return tensor_value(frame_result_complex(&frame, op->complex(&in), result));
     if (op->real)

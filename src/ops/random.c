@@ -181,7 +181,7 @@ static Value bind_distribution(const Call *call)
 static Value bind_standard(const Call *call)
 {
     bool keyed = call->count == (tensor_at(call, 0) ? 7 : 6);
-    DType dtype = F32;
+    DType dtype = default_float(call);
     Frame frame = factory_frame(call, 1 + keyed, &dtype);
     require_dtype(call, dtype);
     if (!call->stream->setting->torch_threads) /* eager's layout promises eager's bits */
@@ -210,7 +210,7 @@ static Value bind_normal(const Call *call)
 
 static Value bind_sized_normal(const Call *call)
 {
-    DType dtype = F32;
+    DType dtype = default_float(call);
     require_default_generator(call, 3);
     Frame frame = factory_frame(call, 4, &dtype);
     require_dtype(call, dtype);

@@ -66,13 +66,34 @@ Expr share_over(const Frame *frame, AxisSet axes, Expr x)
                known_real(x.graph, type_of(x), 1 / (double)frame_extent(frame, axes)));
 }
 
-Expr shifted_mean(const Frame *frame, AxisSet axes, Expr x)
+/* The first element of each result, as a value of the frame without the axes. */
+static Expr first_over(const Frame *frame, AxisSet axes, Expr x)
 {
     Frame kept = frame_without(frame, axes);
     Tensor first = frame_result(frame, x, type_of(x));
     first.shape = kept.shape;
-    Expr origin = frame_extent(frame, axes) ? frame_read(&kept, &first, first.dtype) : number(x, 0);
-    return add(origin, share_over(frame, axes, sub(x, frame_spread(frame, axes, origin))));
+    return frame_extent(frame, axes) ? frame_read(&kept, &first, first.dtype) : number(x, 0);
+}
+
+Expr shifted_mean(const Frame *frame, AxisSet axes, Expr x)
+{
+    Expr origin = first_over(frame, axes, x),
+         shift = share_over(frame, axes, sub(x, frame_spread(frame, axes, origin)));
+    return choose(less(scale(unary(ABS, shift), 16), unary(ABS, origin)), add(origin, shift),
+                  share_over(frame, axes, x));
+}
+
+/* For elements of 32 bits or fewer, in float64. Its range holds their squares, and it has the digits to take them about
+ * the first element in one pass: that loses log2(count) bits at worst. */
+static Moments wide_moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
+{
+    x = cast(x, F64);
+    Expr origin = first_over(frame, axes, x);
+    origin = only_if(is_finite(origin), origin);
+    Expr distance = sub(x, frame_spread(frame, axes, origin)), sum = frame_reduce(frame, axes, ADD, distance);
+    Expr shift = divide(sum, known_integer(x.graph, F64, frame_extent(frame, axes)));
+    Expr squares = mul_add(neg(shift), sum, frame_reduce(frame, axes, ADD, square(distance)));
+    return (Moments){add(origin, shift), divide(binary(MAX, squares, number(x, 0)), divisor)};
 }
 
 /* The squares are taken in a second pass, about the mean, so nothing cancels. */
@@ -88,13 +109,13 @@ static Expr count_true(const Reduction *reduction, Expr truth)
     return cast(over(reduction, ADD, cast(truth, extent(reduction) <= INT32_MAX ? I32 : I64)), I64);
 }
 
-enum { SUM, PRODUCT, MEAN, NAN_SUM };
+enum { SUM, PRODUCT, MEAN, NAN_SUM, NAN_MEAN };
 
 /* The forms are (self, dtype) and (self, dim, keepdim, dtype). */
 static Value bind_total(const Call *call)
 {
     DType own = tensor_at(call, 0)->dtype;
-    bool widens = DTYPES[own].category < FLOATING && call->op->detail != MEAN;
+    bool widens = DTYPES[own].category < FLOATING && call->op->detail != MEAN && call->op->detail != NAN_MEAN;
     int dims = call->count == 2 ? call->count : 1;
     Reduction reduction = start(call, dims, dims + 1, dtype_at(call, call->count - 1, widens ? I64 : own));
     if (own == BOOL && reduction.dtype == I64 && call->op->detail == SUM)
@@ -102,11 +123,14 @@ static Value bind_total(const Call *call)
             finish(&reduction, count_true(&reduction, frame_read(&reduction.frame, tensor_at(call, 0), BOOL)), I64));
     Expr parts[2] = {reduction.x.re, reduction.x.im};
     for (int i = 0; i <= is_complex(reduction.dtype); i++) {
-        if (call->op->detail == NAN_SUM)
+        if (call->op->detail >= NAN_SUM)
             parts[i] = only_if(unary(NOT, is_nan(parts[i])), parts[i]);
         parts[i] = call->op->detail == MEAN ? mean_over(&reduction.frame, reduction.axes, parts[i])
                                             : over(&reduction, call->op->detail == PRODUCT ? MUL : ADD, parts[i]);
     }
+    if (call->op->detail == NAN_MEAN)
+        parts[0] =
+            divide(parts[0], cast(count_true(&reduction, unary(NOT, is_nan(reduction.x.re))), type_of(parts[0])));
     return tensor_value(reduction_result(&reduction.frame, reduction.axes, reduction.keep,
                                          (Complex){parts[0], parts[1]}, reduction.dtype));
 }
@@ -210,10 +234,11 @@ static Value bind_variance(const Call *call)
     Reduction reduction = start(call, dims, 3, tensor_at(call, 0)->dtype);
     Expr count = known_real(call->graph, F64, (double)extent(&reduction));
     Expr divisor = sub(count, given(call, correction) ? scalar_at(call, correction, F64) : number(count, 1));
-    divisor = cast(binary(MAX, divisor, number(count, 0)), type_of(reduction.x.re));
-    Moments real = moments(&reduction.frame, reduction.axes, reduction.x.re, divisor), imaginary = real;
+    divisor = binary(MAX, divisor, number(count, 0));
+    Moments (*find)(const Frame *, AxisSet, Expr, Expr) = type_of(reduction.x.re) == F64 ? moments : wide_moments;
+    Moments real = find(&reduction.frame, reduction.axes, reduction.x.re, divisor), imaginary = real;
     if (is_complex(reduction.dtype)) {
-        imaginary = moments(&reduction.frame, reduction.axes, reduction.x.im, divisor);
+        imaginary = find(&reduction.frame, reduction.axes, reduction.x.im, divisor);
         real.variance = add(real.variance, imaginary.variance);
     }
     Tensor result = finish(&reduction, call->op->detail & ROOT ? unary(SQRT, real.variance) : real.variance,
@@ -227,12 +252,15 @@ static Value bind_variance(const Call *call)
 static Value bind_log_sum_exp(const Call *call)
 {
     DType own = tensor_at(call, 0)->dtype;
-    Reduction reduction = start(call, 1, 2, DTYPES[own].category < FLOATING ? F32 : own);
+    Reduction reduction = start(call, 1, 2, DTYPES[own].category < FLOATING ? default_float(call) : own);
     allow_coarse(call, reduction.dtype);
     Expr peak = over(&reduction, MAX, reduction.x.re);
     peak = only_if(unary(NOT, is_infinite(peak)), peak);
-    Expr total = over(&reduction, ADD, unary(EXP, sub(reduction.x.re, spread(&reduction, peak))));
-    return tensor_value(finish(&reduction, add(unary(LOG, total), peak), reduction.dtype));
+    /* The terms that are 1 are counted apart, so that the digits of the small ones reach the logarithm. */
+    Expr term = unary(EXP, sub(reduction.x.re, spread(&reduction, peak))),
+         whole = only_if(equal(term, number(term, 1)), term);
+    Expr excess = add(offset_by(over(&reduction, ADD, whole), -1), over(&reduction, ADD, sub(term, whole)));
+    return tensor_value(finish(&reduction, add(unary(LOG1P, excess), peak), reduction.dtype));
 }
 
 Expr norm_over(const Call *call, const Frame *frame, AxisSet axes, Complex x, double order)
@@ -277,6 +305,7 @@ static const Op OPS[] = {
     {"sum", WHOLE, ALL, bind_total, .detail = SUM},
     {"sum", ALONG, ALL, bind_total, .detail = SUM},
     {"nansum", AXES ", int? dtype=None", REALS, bind_total, .detail = NAN_SUM},
+    {"nanmean", AXES ", int? dtype=None", FLOATS, bind_total, .detail = NAN_MEAN},
     {"prod", WHOLE, REALS, bind_total, .detail = PRODUCT},
     {"prod", ALONG, REALS, bind_total, .detail = PRODUCT},
     {"mean", WHOLE, INEXACT, bind_total, .detail = MEAN},

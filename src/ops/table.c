@@ -7,9 +7,9 @@
 
 /* Scalar forms come first, so that a statement with no tensor gives a scalar. */
 static const Family *const FAMILIES[] = {
-    &SCRIPT_OPS, &LIST_OPS,     &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,      &ACTIVATION_OPS,
-    &VIEW_OPS,   &MOVEMENT_OPS, &INDEXING_OPS,   &FACTORY_OPS,    &REDUCTION_OPS, &NORM_OPS,
-    &LOSS_OPS,   &DISTANCE_OPS, &MATMUL_OPS,     &RANDOM_OPS,
+    &SCRIPT_OPS,     &LIST_OPS, &DICT_OPS,     &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,
+    &ACTIVATION_OPS, &VIEW_OPS, &MOVEMENT_OPS, &INDEXING_OPS,   &FACTORY_OPS,    &REDUCTION_OPS,
+    &NORM_OPS,       &LOSS_OPS, &DISTANCE_OPS, &MATMUL_OPS,     &EINSUM_OPS,     &RANDOM_OPS,
 };
 
 enum { MAX_OPERANDS = 12 };
@@ -167,6 +167,8 @@ static bool fits(const Value *value, const Parameter *parameter)
                    : value->dtype == I64 && (parameter_is(parameter, "int") || parameter_is(parameter, "int[]"));
     case VALUE_STRING:
         return parameter_is(parameter, "str");
+    case VALUE_DICT:
+        return parameter_is(parameter, "dict");
     case VALUE_LIST:
     case VALUE_TUPLE:
         return parameter_is(parameter, "list") ||

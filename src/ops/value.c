@@ -46,7 +46,7 @@ Value pair_value(Tensor first, Tensor second)
 
 const char *value_type_name(Job *job, const Value *value)
 {
-    static const char *const kinds[] = {"None", "", "", "str", "list", "tuple", "object"};
+    static const char *const kinds[] = {"None", "", "", "str", "list", "tuple", "dict", "object"};
     static const char *const scalars[] = {"bool", "int", "float", "complex"};
     if (value->kind == VALUE_TENSOR)
         return format(job, "%s%s", DTYPES[value->tensor->dtype].name, shape_text(job, &value->tensor->shape));
@@ -91,6 +91,21 @@ double pinned_real(const Value *value)
 {
     Expr real = scalar_parts(value).re;
     return number_convert(graph_pin(real.graph, real.id), type_of(real), F64).real;
+}
+
+static bool numbers_equal(const Value *a, const Value *b)
+{
+    return is_floating(a->dtype) || is_floating(b->dtype) ? pinned_real(a) == pinned_real(b)
+                                                          : pinned_integer(a) == pinned_integer(b);
+}
+
+bool values_are_same(const Value *a, const Value *b)
+{
+    if (a->kind != b->kind)
+        return false;
+    if (a->kind == VALUE_STRING)
+        return !strcmp(a->string, b->string);
+    return a->kind == VALUE_SCALAR ? numbers_equal(a, b) : a->tensor == b->tensor && a->list == b->list;
 }
 
 int64_t integer_at(const Call *call, int index)

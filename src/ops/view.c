@@ -427,6 +427,26 @@ static Value bind_split_sizes(const Call *call)
     return list;
 }
 
+/* Into so many pieces, of which the first may be one longer; or at the positions in a list. */
+static Value bind_tensor_split(const Call *call)
+{
+    const Values *cuts = call->arguments[1].list;
+    int axis = real_axis_at(call, 2);
+    int64_t extent = tensor_at(call, 0)->shape.sizes[axis], count = cuts ? cuts->count + 1 : integer_at(call, 1);
+    if (count <= 0 || count > MAX_STATEMENTS)
+        refuse(call, "the number of pieces must be from 1 to %d", MAX_STATEMENTS);
+    Value list = sequence_value(call->job, VALUE_LIST, 0, NULL);
+    for (int64_t i = 0, start = 0, end; i < count; i++, start = end) {
+        end = !cuts             ? start + extent / count + (i < extent % count)
+              : i < cuts->count ? pinned_integer(&cuts->items[i])
+                                : extent;
+        end = clamped(end < 0 ? end + extent : end, 0, extent);
+        PUSH(call->job, *list.list,
+             tensor_value(tensor_narrow(tensor_at(call, 0), axis, start, larger(end - start, 0))));
+    }
+    return list;
+}
+
 static Value bind_unbind(const Call *call)
 {
     int axis = real_axis_at(call, 1);
@@ -474,6 +494,8 @@ static const Op OPS[] = {
     {"prim::ConstantChunk", "Tensor self", VIEW, bind_constant_chunk},
     {"split unsafe_split", "Tensor self, int split_size, int dim=0", VIEW, bind_split},
     {"split_with_sizes split", "Tensor self, int[] split_sizes, int dim=0", VIEW, bind_split_sizes},
+    {"tensor_split", "Tensor self, int sections, int dim=0", VIEW, bind_tensor_split},
+    {"tensor_split", "Tensor self, int[] indices, int dim=0", VIEW, bind_tensor_split},
     {"unbind", "Tensor self, int dim=0", VIEW, bind_unbind},
 };
 

@@ -112,6 +112,30 @@ static Value make_tuple(Binder *binder, const Call *call)
     return sequence_value(binder->job, VALUE_TUPLE, call->count, call->arguments);
 }
 
+static Value make_dict(Binder *binder, const Call *call)
+{
+    (void)binder;
+    return dict_value(call, call->count, call->arguments);
+}
+
+/* Braze has no gradients, so the blocks that turn them on and off change nothing. */
+static Value gradient_mode(Binder *binder, const Call *call)
+{
+    const char *prefix = "__torch__.torch.autograd.grad_mode.";
+    const Statement *statement = call->statement;
+    const IntList *object = statement->operands.count ? &statement->operands : &statement->results;
+    const char *type = object->count ? variable_of(binder, object->items[0])->type.name : NULL;
+    if (!type || strncmp(type, prefix, strlen(prefix)) != 0)
+        fail(binder->job, BZ_UNSUPPORTED, "objects are not supported, but for torch.no_grad() and its kin");
+    return opaque("a gradient mode is not a value that ops take");
+}
+
+static Value no_gradients(Binder *binder, const Call *call)
+{
+    (void)call;
+    return boolean_value(binder->graph, false);
+}
+
 static Value unpack(Binder *binder, const Call *call)
 {
     if (call->count != 1 || !call->arguments[0].list)
@@ -248,6 +272,13 @@ static const struct {
     {"prim::Constant", constant},
     {"prim::ListConstruct", make_list},
     {"prim::TupleConstruct", make_tuple},
+    {"prim::DictConstruct", make_dict},
+    {"prim::CreateObject", gradient_mode},
+    {"prim::SetAttr", gradient_mode},
+    {"prim::Enter", gradient_mode},
+    {"prim::Exit", gradient_mode},
+    {"aten::set_grad_enabled", pass},
+    {"aten::is_grad_enabled", no_gradients},
     {"prim::ListUnpack", unpack},
     {"prim::TupleUnpack", unpack},
     {"prim::If", branch},

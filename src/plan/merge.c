@@ -142,7 +142,7 @@ static const char *check_edge(const Merger *merger, const Space *space, const Ed
 static const char *check_merge(const Merger *merger, int first, int second, Draft *joined)
 {
     const Draft *a = &merger->drafts[first], *b = &merger->drafts[second];
-    *joined = (Draft){.load = {a->load.nodes + b->load.nodes, a->load.arguments + b->load.arguments},
+    *joined = (Draft){.load = {a->load.size + b->load.size, a->load.arguments + b->load.arguments},
                       .in_place = a->in_place || b->in_place,
                       .strays = a->strays || b->strays};
     const char *refusal = join_spaces(merger, a, b, &joined->space);
@@ -157,8 +157,10 @@ static const char *check_merge(const Merger *merger, int first, int second, Draf
         return refusal;
     if (joined->in_place && joined->strays)
         return "an input is read in another order than it is overwritten";
-    return joined->load.nodes > MAX_KERNEL_NODES || joined->load.arguments > MAX_KERNEL_ARGUMENTS ? "the kernel is full"
-                                                                                                  : NULL;
+    return joined->load.size > kernel_room(merger->plan).size ||
+                   joined->load.arguments > kernel_room(merger->plan).arguments
+               ? "the kernel is full"
+               : NULL;
 }
 
 /* ---- Order ---- */

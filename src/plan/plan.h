@@ -21,10 +21,9 @@ typedef struct Access {
 
 /* What a kernel must find room for. */
 typedef struct Load {
-    int nodes, arguments;
+    int size; /* of its code, in rough instructions: a compiler's time grows faster than that */
+    int arguments;
 } Load;
-
-enum { MAX_KERNEL_NODES = 1500, MAX_KERNEL_ARGUMENTS = 400 };
 
 typedef struct Root {
     NodeId node;
@@ -65,6 +64,7 @@ typedef struct Group {
 typedef struct PlanOptions {
     bool batch_invariant, unfused;
     bool general; /* no choice looks at a size, so that a few slower kernels serve them all */
+    int thrift;   /* how many plans before this one had a kernel that did not fit the machine */
 } PlanOptions;
 
 typedef struct Plan {
@@ -89,6 +89,11 @@ int64_t group_traffic(const Plan *plan, const Group *group);
 
 /* An estimate, in the time of moving one byte. */
 double group_time(const Plan *plan, const Group *group);
+
+static inline Load kernel_room(const Plan *plan)
+{
+    return (Load){3000 >> plan->options.thrift, 400 >> plan->options.thrift};
+}
 
 static inline bool root_is_in_place(const Plan *plan, const Root *root)
 {

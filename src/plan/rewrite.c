@@ -23,7 +23,7 @@ void rewrite_graph(Plan *plan, Mark mark, const void *context, Replace replace)
     const Graph *old = plan->graph;
     NodeId *copies = NEW(plan->job, NodeId, graph_size(old));
     Graph *graph = NEW(plan->job, Graph, 1);
-    *graph = (Graph){.job = plan->job, .maps = old->maps, .buffers = old->buffers, .relaxed = old->relaxed};
+    *graph = (Graph){.job = plan->job, .maps = old->maps, .buffers = old->buffers, .semantics = old->semantics};
     for (NodeId id = 0; id < graph_size(old); id++) {
         Node node = *graph_node(old, id);
         const NodeNote *note = graph_note(old, id);

@@ -100,7 +100,7 @@ static void expand(Sweep *sweep, NodeId id, int index, FormId form)
     if (graph_note(sweep->graph, id)->directed)
         PUSH(plan->job, root->directed, id);
     note_node(root, &plan->indices, node, form);
-    root->load.nodes++;
+    root->load.size += (int)larger(node_work(node), 2);
     root->work += node_work(node);
     if (node->kind == NODE_LOAD || node->kind == NODE_RANDOM)
         PUSH(plan->job, root->accesses, (Access){id, form, NONE});
@@ -216,9 +216,9 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next, count++) {
         const Demand *each = &sweep->demands.items[at - 1];
         const Load *load = &plan->roots.items[each->root].load;
-        if (index_form(&plan->indices, each->form)->depth > MAX_FORM_DEPTH)
+        if (index_form(&plan->indices, each->form)->depth > larger(MAX_FORM_DEPTH - 2 * plan->options.thrift, 0))
             return "its index is too involved";
-        if (!free && (load->nodes > MAX_KERNEL_NODES / 2 || load->arguments > MAX_KERNEL_ARGUMENTS * 3 / 4))
+        if (!free && (load->size > kernel_room(plan).size / 2 || load->arguments > kernel_room(plan).arguments * 3 / 4))
             return "its user's kernel is full";
     }
     if (free || placement != ANYWHERE)

@@ -1,5 +1,6 @@
 /* Finds the loaded code for each kernel: in the executable, among those that it was exported with, on disk, or from the
  * compiler. What is missing is compiled in parallel. */
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,7 +86,7 @@ static void keep_codes(Job *job, void *context)
     for (Miss *miss = batch->misses.items; miss < END_OF(batch->misses); miss++) {
         if (!miss->loaded || intern_find(&executable->code_keys, miss->key, miss->key_size) != NONE)
             continue;
-        PUSH(job, executable->codes, (Code){miss->loaded, batch->target, batch->queue->device});
+        PUSH(job, executable->codes, (Code){miss->loaded, batch->target});
         executable->codes.count--; /* until the key is in too */
         intern(job, &executable->code_keys, miss->key, miss->key_size);
         executable->codes.count++;
@@ -95,10 +96,10 @@ static void keep_codes(Job *job, void *context)
 
 static void *known_code(bz_executable *executable, const Miss *miss)
 {
-    pthread_mutex_lock(&executable->lock);
+    lock_take(LOCK_EXECUTABLE, executable);
     int number = intern_find(&executable->code_keys, miss->key, miss->key_size);
     void *loaded = number == NONE ? NULL : executable->codes.items[number].loaded;
-    pthread_mutex_unlock(&executable->lock);
+    lock_give(LOCK_EXECUTABLE, executable);
     return loaded;
 }
 
@@ -108,12 +109,12 @@ static bz_error settle(Batch *batch)
     bz_executable *executable = batch->executable;
     bz_error error = {BZ_OK};
     load_misses(batch);
-    pthread_mutex_lock(&executable->lock);
+    lock_take(LOCK_EXECUTABLE, executable);
     job_run(&executable->job, keep_codes, batch);
     copy_error(&error, &executable->job.error);
-    pthread_mutex_unlock(&executable->lock);
+    lock_give(LOCK_EXECUTABLE, executable);
     for (Miss *miss = batch->misses.items; miss < END_OF(batch->misses); miss++) {
-        if (miss->loaded)
+        if (miss->loaded && batch->target->unload)
             batch->target->unload(miss->loaded);
         copy_error(&error, &miss->error);
     }
@@ -203,19 +204,15 @@ Bytes *compile_images(Job *job, const Target *target, const Source *sources, int
 
 void unload_codes(bz_executable *executable)
 {
-    for (const Code *code = executable->codes.items; code < END_OF(executable->codes); code++) {
-        Queue queue = {code->device};
-        if (code->target->enter(&queue, NULL))
-            continue;
-        code->target->unload(code->loaded);
-        code->target->leave(&queue);
-    }
+    for (const Code *code = executable->codes.items; code < END_OF(executable->codes); code++)
+        if (code->target->unload)
+            code->target->unload(code->loaded);
 }
 
 size_t bz_kernel_count(bz_executable *executable)
 {
-    pthread_mutex_lock(&executable->lock);
+    lock_take(LOCK_EXECUTABLE, executable);
     int count = executable->codes.count;
-    pthread_mutex_unlock(&executable->lock);
+    lock_give(LOCK_EXECUTABLE, executable);
     return (size_t)count;
 }

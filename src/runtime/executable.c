@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/cuda.h"
 #include "runtime/recipe.h"
 
 typedef struct Making {
@@ -16,7 +15,9 @@ static void read_options(Job *job, Options *options, const char *text)
     const struct {
         const char *name;
         bool *flag;
-    } known[] = {{"relaxed", &options->relaxed},
+    } known[] = {{"relaxed", &options->semantics.relaxed},
+                 {"default_float64", &options->semantics.default_float64},
+                 {"float8_nan", &options->semantics.float8_nan},
                  {"batch_invariant", &options->plan.batch_invariant},
                  {"unfused", &options->plan.unfused},
                  {"interpret", &options->interpret},
@@ -29,7 +30,9 @@ static void read_options(Job *job, Options *options, const char *text)
             i++;
         if (i == LENGTH(known))
             fail(job, BZ_INVALID,
-                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret and tune",
+                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret, tune, "
+                 "default_float64 "
+                 "and float8_nan",
                  (int)length, text);
         *known[i].flag = true;
     }
@@ -55,7 +58,6 @@ bz_executable *bz_compile(const bz_program *program, const char *options, bz_err
         set_error(error, BZ_NO_MEMORY, "out of memory");
         return NULL;
     }
-    pthread_mutex_init(&executable->lock, NULL);
     if (!job_run(&executable->job, make, &(Making){executable, program, options ? options : ""}))
         return executable;
     copy_error(error, &executable->job.error);
@@ -71,9 +73,6 @@ void bz_executable_free(bz_executable *executable)
         for (int way = 0; way < RECIPE_WAYS; way++)
             release_recipe(executable->recipes[set][way]);
     unload_codes(executable);
-    if (executable->fault)
-        CUDA_TARGET.free_word(executable->fault);
-    pthread_mutex_destroy(&executable->lock);
     job_free(&executable->job);
     free(executable);
 }

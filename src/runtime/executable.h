@@ -3,12 +3,12 @@
  *   arguments -> signature -> recipe -> launches                   every call
  *                signature -> design -> codes -> recipe            the first with that signature
  *
- * The lock guards the two caches. It is never held while planning, compiling or launching. */
+ * Its lock (base/lock.h) guards the two caches. It is never held while planning, compiling or launching. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/lock.h"
 #include "kernel/target.h"
 #include "ops/bind.h"
 #include "plan/plan.h"
@@ -20,7 +20,8 @@ typedef struct Recipe Recipe;
 
 typedef struct Options {
     PlanOptions plan;
-    bool relaxed, interpret, tune;
+    Semantics semantics;
+    bool interpret, tune;
     const char *text;
 } Options;
 
@@ -28,7 +29,6 @@ typedef struct Options {
 typedef struct Code {
     void *loaded;
     const Target *target;
-    int device;
 } Code;
 
 /* A compiled kernel that came with an exported program. */
@@ -45,13 +45,12 @@ struct bz_executable {
     Options options;
     LIST(Carried) carried;
     bool imported;
-    pthread_mutex_t lock;
     Recipe *recipes[RECIPE_SETS][RECIPE_WAYS]; /* each set has its most recently used first */
     Interner code_keys;
     LIST(Code) codes;
     /* A bit for each slot whose value has ever decided a shape or a branch, and so belongs in signatures. */
     _Atomic uint64_t pinned[PINNED_WORDS];
-    _Atomic(uint32_t *) fault; /* where GPU kernels report; made when the first needs it */
+    _Atomic(FaultReport *) fault; /* where GPU kernels report; made when the first needs it */
     atomic_bool warned;
 };
 
@@ -75,6 +74,7 @@ void note_pinned(bz_executable *executable, const bool *pinned, int slot_count);
 
 /* What a call should do, before anything is compiled. */
 typedef struct Design {
+    Request request;
     BoundProgram bound;
     Machine machine;
     Plan *plan; /* NULL until design_kernels */

@@ -13,7 +13,7 @@ bz_generator *bz_generator_create(uint64_t seed)
 {
     bz_generator *generator = malloc(sizeof *generator);
     if (generator)
-        *generator = (bz_generator){PTHREAD_MUTEX_INITIALIZER, {seed, 0}};
+        *generator = (bz_generator){{seed, 0}};
     return generator;
 }
 
@@ -40,10 +40,10 @@ void bz_generator_free(bz_generator *generator)
 
 void generator_reserve(bz_generator *generator, uint64_t words, uint64_t *key)
 {
-    pthread_mutex_lock(&generator->lock);
+    lock_take(LOCK_GENERATOR, generator);
     memcpy(key, generator->key, KEY_BYTES);
     generator->key[1] += words;
-    pthread_mutex_unlock(&generator->lock);
+    lock_give(LOCK_GENERATOR, generator);
 }
 
 void bz_generator_get(bz_generator *generator, uint64_t *seed, uint64_t *offset)
@@ -64,12 +64,12 @@ bz_status bz_generator_set(bz_generator *generator, uint64_t seed, uint64_t offs
 {
     if (check_offset(offset, error))
         return BZ_INVALID;
-    pthread_mutex_lock(&generator->lock);
+    lock_take(LOCK_GENERATOR, generator);
     if (generator->states && seed != generator->key[0])
         mtgp_seed(generator->states, seed);
     generator->key[0] = seed;
     generator->key[1] = offset;
-    pthread_mutex_unlock(&generator->lock);
+    lock_give(LOCK_GENERATOR, generator);
     return BZ_OK;
 }
 
@@ -78,11 +78,11 @@ size_t bz_generator_save(bz_generator *generator, void *state, size_t capacity)
     size_t before = generator->states ? STATES_BYTES : 0;
     if (capacity < before + KEY_BYTES)
         return before + KEY_BYTES;
-    pthread_mutex_lock(&generator->lock);
+    lock_take(LOCK_GENERATOR, generator);
     if (generator->states)
         memcpy(state, generator->states, before);
     memcpy((char *)state + before, generator->key, KEY_BYTES);
-    pthread_mutex_unlock(&generator->lock);
+    lock_give(LOCK_GENERATOR, generator);
     return before + KEY_BYTES;
 }
 
@@ -108,12 +108,12 @@ bz_status bz_generator_load(bz_generator *generator, const void *state, size_t s
     memcpy(key, (const char *)state + before, size - before);
     if (check_offset(key[1], error) || (before && check_states(state, error)))
         return BZ_INVALID;
-    pthread_mutex_lock(&generator->lock);
+    lock_take(LOCK_GENERATOR, generator);
     for (int i = 0; generator->states && i < MTGP_STATES; i++) {
         memcpy(&generator->states[i], (const char *)state + i * sizeof(MtgpState), sizeof(MtgpState));
         generator->states[i].unused = 0;
     }
     memcpy(generator->key, key, KEY_BYTES);
-    pthread_mutex_unlock(&generator->lock);
+    lock_give(LOCK_GENERATOR, generator);
     return BZ_OK;
 }

@@ -1,12 +1,10 @@
 /* A generator's state. */
 #pragma once
 
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "runtime/mtgp.h"
 
 struct bz_generator {
-    pthread_mutex_t lock;
     uint64_t key[2];   /* the seed and the offset */
     MtgpState *states; /* NULL for plain Philox */
 

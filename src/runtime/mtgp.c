@@ -124,7 +124,7 @@ bz_status bz_generator_fill(bz_generator *generator, const bz_tensor *tensor, bz
                             {BZ_DOUBLE, .as.real = a},
                             {BZ_DOUBLE, .as.real = b}};
     Job job = {0};
-    pthread_mutex_lock(&generator->lock);
+    lock_take(LOCK_GENERATOR, generator);
     bz_executable **transform = &generator->transforms[distribution];
     *transform = *transform ? *transform : compile_transform(distribution, &job.error);
     Fill fill = {generator,
@@ -134,7 +134,7 @@ bz_status bz_generator_fill(bz_generator *generator, const bz_tensor *tensor, bz
                  {tensor->device.index, stream}};
     if (*transform)
         job_run(&job, fill_tensor, &fill);
-    pthread_mutex_unlock(&generator->lock);
+    lock_give(LOCK_GENERATOR, generator);
     if (fill.memory)
         fill.target->release(&fill.queue, fill.memory);
     if (fill.target)

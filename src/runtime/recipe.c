@@ -35,7 +35,7 @@ static void write_steps(Job *job, const Writer *writer)
         if (graph_note(writer->graph, id)->tier != TIER_HOST || !(check || writer->numbers[id]))
             continue;
         Step step = {number_of(job, writer, id), node->kind == NODE_SCALAR ? (int)node->detail : NONE, node->primitive,
-                     .to = node->dtype, .fault = check ? (Fault)node->detail : NO_FAULT};
+                     .to = node->dtype, .origin = check ? (uint64_t)node->detail : 0};
         for (int i = 2; i >= 0; i--) {
             step.operands[i] = node->operands[i] == NONE ? step.result : number_of(job, writer, node->operands[i]);
             step.from = node->operands[i] == NONE ? step.to : graph_dtype(writer->graph, node->operands[i]);
@@ -45,17 +45,18 @@ static void write_steps(Job *job, const Writer *writer)
     }
 }
 
-void compute_numbers(Job *job, const Recipe *recipe, const Number *slots, Number *numbers)
+FaultReport compute_numbers(const Recipe *recipe, const Number *slots, Number *numbers)
 {
     for (int i = recipe->steps.count - 1; i >= 0; i--) {
         const Step *step = &recipe->steps.items[i];
         Number operands[3] = {numbers[step->operands[0]], numbers[step->operands[1]], numbers[step->operands[2]]};
-        if (step->fault && operands[1].integer)
-            fail(job, BZ_INVALID, "%s", fault_message(step->fault));
+        if (step->origin && operands[1].integer)
+            return (FaultReport){step->origin, operands[2].integer};
         numbers[step->result] = step->slot != NONE
                                     ? slots[step->slot]
                                     : primitive_evaluate(step->primitive, step->from, step->to, operands);
     }
+    return (FaultReport){0};
 }
 
 static void write_stage(Job *job, const Writer *writer, int index)
@@ -120,7 +121,7 @@ static Recipe *promote(bz_executable *executable, const Signature *signature, Re
 {
     Recipe **set = executable->recipes[hash_bytes(signature->words, signature->bytes) % RECIPE_SETS], *found = fresh,
            *dropped = NULL;
-    pthread_mutex_lock(&executable->lock);
+    lock_take(LOCK_EXECUTABLE, executable);
     int way = 0;
     while (way < RECIPE_WAYS && !(set[way] && set[way]->signature_bytes == signature->bytes &&
                                   !memcmp(set[way]->signature, signature->words, signature->bytes)))
@@ -137,7 +138,7 @@ static Recipe *promote(bz_executable *executable, const Signature *signature, Re
         set[0] = found;
         atomic_fetch_add(&found->users, 1);
     }
-    pthread_mutex_unlock(&executable->lock);
+    lock_give(LOCK_EXECUTABLE, executable);
     release_recipe(dropped);
     return found;
 }
@@ -176,7 +177,6 @@ Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, co
     /* An exported program that lacks a kernel, and a compiler, turns to its general kernels. */
     for (int general = false; general <= executable->imported && !writer.codes && !executable->options.interpret;
          general++) {
-        writer.design = design = general ? design_start(job, executable, signature, NULL) : design;
         design_kernels(job, executable, design, general);
         tune_design(job, executable, design, signature->target, queue);
         writer.codes = find_codes(job, executable, design, signature->target, queue);

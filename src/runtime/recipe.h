@@ -9,7 +9,7 @@ typedef struct Step {
     Primitive primitive;
     DType from, to;
     int operands[3];
-    Fault fault;
+    uint64_t origin; /* of a check's fault; else 0 */
 } Step;
 
 /* An argument that changes from call to call. */
@@ -49,5 +49,5 @@ Recipe *take_recipe(Job *job, bz_executable *executable, const bz_call *call, co
 /* One with no kernels, outside the cache. */
 Recipe *bare_recipe(Job *job, const bz_executable *executable, const Signature *signature);
 void release_recipe(Recipe *recipe);
-/* Fills in the recipe's numbers for one call. Fails if a check does. */
-void compute_numbers(Job *job, const Recipe *recipe, const Number *slots, Number *numbers);
+/* Fills in the recipe's numbers for one call. It stops at a check that fails. */
+FaultReport compute_numbers(const Recipe *recipe, const Number *slots, Number *numbers);

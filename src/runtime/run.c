@@ -168,6 +168,20 @@ static void **take_memory(Job *job, Run *run)
     return addresses;
 }
 
+/* Names the op and its line. `when` follows the cause. */
+static void refuse_fault(Job *job, const bz_executable *executable, FaultReport fault, const char *when)
+{
+    if (!fault.origin)
+        return;
+    const Program *program = executable->resolved.program;
+    int number = fault_statement(fault);
+    if (number == NONE || number >= program->statements.count)
+        fail(job, BZ_INVALID, "%s%s", fault_message(job, fault), when);
+    const Statement *statement = &program->statements.items[number];
+    set_error(&job->error, BZ_INVALID, "%s: %s%s", statement->op, fault_message(job, fault), when);
+    fail_at(job, statement->line, statement->column, statement->source);
+}
+
 /* A call that a check refuses leaves the generator where it was. */
 static const Number *take_numbers(Job *job, const Run *run)
 {
@@ -177,31 +191,32 @@ static const Number *take_numbers(Job *job, const Run *run)
     uint64_t key[2] = {0};
     if (recipe->random_words && random->generator) {
         if (recipe->checks)
-            compute_numbers(job, recipe, slots, numbers);
+            refuse_fault(job, run->executable, compute_numbers(recipe, slots, numbers), "");
         generator_reserve(random->generator, (uint64_t)recipe->random_words, key);
     } else if (recipe->random_words && !random->key) {
         fail(job, BZ_INVALID, "the program draws random numbers, but the call gives no generator, key or state");
     }
     memcpy(&slots[SEED_SLOT], random->key ? random->key : key, sizeof key);
-    compute_numbers(job, recipe, slots, numbers);
+    refuse_fault(job, run->executable, compute_numbers(recipe, slots, numbers), "");
     return numbers;
 }
 
-static uint32_t *device_fault_word(Job *job, const Run *run)
+static FaultReport *device_fault_report(Job *job, const Run *run)
 {
-    uint32_t *word = run->executable->fault, *fresh = word ? NULL : run->signature.target->shared_word(&job->error);
-    if (!word && !fresh)
+    FaultReport *report = run->executable->fault;
+    if (report)
+        return report;
+    FaultReport *fresh = run->signature.target->shared_report(&job->error);
+    if (!fresh)
         fail_again(job);
-    if (fresh && !atomic_compare_exchange_strong(&run->executable->fault, &word, fresh))
-        run->signature.target->free_word(fresh);
-    return run->executable->fault;
+    return atomic_compare_exchange_strong(&run->executable->fault, &report, fresh) ? fresh : report;
 }
 
 static void launch_stages(Job *job, const Run *run, void *const *addresses, const Number *numbers)
 {
     const Recipe *recipe = run->recipe;
     const Target *target = run->signature.target;
-    uint32_t own = NO_FAULT, *fault = recipe->faults && target->shared_word ? device_fault_word(job, run) : &own;
+    FaultReport own = {0}, *fault = recipe->faults && target->shared_report ? device_fault_report(job, run) : &own;
     uint64_t *arguments = NEW(job, uint64_t, recipe->most_arguments);
     for (const Stage *stage = recipe->stages.items; stage < END_OF(recipe->stages); stage++) {
         memcpy(arguments, stage->arguments, (size_t)stage->argument_count * sizeof *arguments);
@@ -212,8 +227,7 @@ static void launch_stages(Job *job, const Run *run, void *const *addresses, cons
                     : (uintptr_t)(patch->kind == ARGUMENT_BUFFER ? addresses[patch->source] : fault);
         if (target->launch(&run->queue, &stage->launch, arguments, &job->error))
             fail_again(job);
-        if (own)
-            fail(job, BZ_INVALID, "%s", fault_message((Fault)own));
+        refuse_fault(job, run->executable, own, "");
     }
 }
 
@@ -237,7 +251,7 @@ static void interpret(Job *job, const Run *run, void *const *addresses)
         if (target->synchronize(&run->queue, &job->error))
             fail_again(job);
         if (!back)
-            graph_interpret(job, graph, copies, run->signature.scalars);
+            refuse_fault(job, run->executable, graph_interpret(job, graph, copies, run->signature.scalars), "");
         for (int i = 0; i < graph->stores.count; i++)
             written[graph->stores.items[i].buffer] = true;
     }
@@ -288,13 +302,23 @@ static bz_status run_call(Run *run, bz_results **results, bz_error *error)
     return copy_error(error, &job.error);
 }
 
+static void take_late_fault(Job *job, void *context)
+{
+    bz_executable *executable = context;
+    FaultReport *report = executable->fault, fault = {__atomic_exchange_n(&report->origin, 0, __ATOMIC_ACQUIRE)};
+    fault.culprit = __atomic_load_n(&report->culprit, __ATOMIC_RELAXED);
+    refuse_fault(job, executable, fault, ", in an earlier call's GPU kernel");
+}
+
 bz_status bz_check(bz_executable *executable, bz_error *error)
 {
-    uint32_t *word = executable->fault;
-    uint32_t fault =
-        word && __atomic_load_n(word, __ATOMIC_RELAXED) ? __atomic_exchange_n(word, 0, __ATOMIC_RELAXED) : 0;
-    return fault ? set_error(error, BZ_INVALID, "%s, in an earlier call's GPU kernel", fault_message((Fault)fault))
-                 : BZ_OK;
+    FaultReport *report = executable->fault;
+    if (!report || !__atomic_load_n(&report->origin, __ATOMIC_RELAXED))
+        return BZ_OK;
+    Job job = {0};
+    job_run(&job, take_late_fault, executable);
+    job_free(&job);
+    return copy_error(error, &job.error);
 }
 
 bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error)

@@ -265,7 +265,7 @@ Signature sign_call(Job *job, bz_executable *executable, const bz_call *call, bo
                                   (int)call->output_count,
                                   random_setting(&signer),
                                   signature.device.type == BZ_CUDA,
-                                  executable->options.relaxed};
+                                  executable->options.semantics};
     int64_t *end = signature.words = NEW(job, int64_t, signer.words);
     *end++ = (int64_t)signature.device.type << 32 | (uint32_t)signature.device.index;
     *end++ = (int64_t)call->output_count;

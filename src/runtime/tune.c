@@ -65,7 +65,8 @@ static void *filled_memory(Job *job, Trial *trial, int buffer)
     const Graph *graph = trial->plan->graph;
     if (trial->memory[buffer])
         return trial->memory[buffer];
-    int64_t bytes = buffer < graph->buffers.count ? graph->buffers.items[buffer].bytes : 4, seed = smaller(bytes, 4096);
+    int64_t bytes = buffer < graph->buffers.count ? graph->buffers.items[buffer].bytes : (int64_t)sizeof(FaultReport),
+            seed = smaller(bytes, 4096);
     char *memory = trial->memory[buffer] = trial->target->allocate(trial->queue, (size_t)bytes, &job->error);
     require(job, memory ? BZ_OK : BZ_NO_MEMORY);
     const char *filling = memset(NEW(job, char, seed), FILLING, (size_t)seed);

@@ -73,14 +73,34 @@ static void threads(void)
     CHECK(offset == (uint64_t)4 * 300 * THREADS);
 }
 
-static void fork_after_use(void)
+static _Atomic bool finished;
+
+static void *call_until_finished(void *unused)
 {
-    CHECK(!call_with(executable, LONGEST, 2));
-    pid_t child = fork();
-    alarm(60);
-    CHECK(!call_with(executable, LONGEST, 3) && !call_with(executable, 77, 3));
-    int status = 0;
-    CHECK(!child || (waitpid(child, &status, 0) == child && !status));
+    for (int i = 0; !finished; i++)
+        CHECK(!call_with(executable, 1 + i % 7, 1));
+    return unused;
+}
+
+/* Other threads are in calls, and so often hold a lock, at each fork. */
+static void fork_during_calls(void)
+{
+    CHECK(!call_with(executable, LONGEST, 2) && !call_with(executable, 5, 2) && !call_with(executable, 1, 2));
+    pthread_t others[2];
+    for (size_t i = 0; i < COUNT(others); i++)
+        CHECK(!pthread_create(&others[i], NULL, call_until_finished, NULL));
+    for (int i = 0; i < 1500; i++) {
+        pid_t child = fork();
+        if (!child) {
+            alarm(20);
+            _exit(call_with(executable, i % 100 ? 5 : LONGEST, 3));
+        }
+        int status;
+        CHECK(waitpid(child, &status, 0) == child && !status);
+    }
+    finished = true;
+    for (size_t i = 0; i < COUNT(others); i++)
+        pthread_join(others[i], NULL);
 }
 
 static void memory_stays_flat(void)
@@ -165,7 +185,7 @@ int main(int count, char **words)
         const char *name;
         void (*run)(void);
     } cases[] = {{"threads", threads},
-                 {"fork", fork_after_use},
+                 {"fork", fork_during_calls},
                  {"memory", memory_stays_flat},
                  {"allocations", each_allocation_fails},
                  {"builder", builder}};

@@ -63,7 +63,10 @@ int cuDeviceGetAttribute(int *value, int attribute)
                           [39] = 2048,
                           [75] = capability / 10,
                           [76] = capability % 10,
-                          [97] = (capability < 90 ? 163 : 227) << 10,
+                          [97] = (capability == 80   ? 163
+                                  : capability == 90 ? 227
+                                                     : 99)
+                                 << 10,
                           [120] = capability >= 90};
     *value = values[attribute];
     return 0;
@@ -161,8 +164,6 @@ int cuMemFreeAsync(void *memory)
     free(memory);
     return 0;
 }
-
-int cuMemFreeHost(void *memory) __attribute__((alias("cuMemFreeAsync")));
 
 int cuMemcpyAsync(void *to, const void *from, size_t bytes)
 {

@@ -18,7 +18,22 @@ typedef struct Program {
 int nvrtcVersion(int *major, int *minor)
 {
     *major = 13;
-    *minor = 0;
+    const char *chosen = getenv("EMULATED_NVRTC_MINOR");
+    *minor = chosen ? (int)strtol(chosen, NULL, 10) : 0;
+    return 0;
+}
+
+static const int GENERATIONS[] = {80, 89, 90};
+
+int nvrtcGetNumSupportedArchs(int *count)
+{
+    *count = sizeof GENERATIONS / sizeof *GENERATIONS;
+    return 0;
+}
+
+int nvrtcGetSupportedArchs(int *generations)
+{
+    memcpy(generations, GENERATIONS, sizeof GENERATIONS);
     return 0;
 }
 
@@ -51,8 +66,10 @@ static void take_file(Program *program, const char *path)
     fclose(file);
 }
 
-int nvrtcCompileProgram(Program *program)
+int nvrtcCompileProgram(Program *program, int count, const char *const *options)
 {
+    if (!count || strtol(strrchr(options[0], '_') + 1, NULL, 10) > GENERATIONS[2])
+        return (program->size = strlen(program->output = strdup("invalid value for --gpu-architecture"))) > 0;
     char source[] = "/tmp/braze-emulator-XXXXXX.cpp", library[64], log[64];
     FILE *file = fdopen(mkstemps(source, 4), "w");
     if (!file)
