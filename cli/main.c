@@ -9,7 +9,7 @@
 static const char USAGE[] =
     "usage: braze run GRAPH [INPUT...] --out DIR [--seed N]\n"
     "       braze explain GRAPH [INPUT...] [--json | --dot]\n"
-    "       braze emit GRAPH [INPUT...]\n"
+    "       braze emit GRAPH [INPUT...] [--passes]\n"
     "       braze bench GRAPH [INPUT...]\n"
     "       braze export GRAPH [INPUT...] --out FILE [--target NAME]...\n"
     "       braze doctor\n"
@@ -41,7 +41,7 @@ static void command_explain(const Command *command)
 
 static void command_emit(const Command *command)
 {
-    describe(command, BZ_SOURCE);
+    describe(command, command->report == BZ_PASSES ? BZ_PASSES : BZ_SOURCE);
 }
 
 static void command_doctor(const Command *command)
@@ -66,7 +66,7 @@ static const struct {
     const char *name, *flags;
     void (*perform)(const Command *command);
 } COMMANDS[] = {
-    {"run", "bSOdTos", command_run},    {"explain", "bSOdTsjg", command_explain}, {"emit", "bSOdTs", command_emit},
+    {"run", "bSOdTos", command_run},    {"explain", "bSOdTsjg", command_explain}, {"emit", "bSOdTsp", command_emit},
     {"bench", "bSOdTs", command_bench}, {"export", "bSOdTot", command_export},    {"doctor", "", command_doctor},
     {"cache", "c", command_cache},
 };
@@ -82,6 +82,7 @@ static const struct option FLAGS[] = {
     {"target", required_argument, NULL, 't'},
     {"json", no_argument, NULL, 'j'},
     {"dot", no_argument, NULL, 'g'},
+    {"passes", no_argument, NULL, 'p'},
     {"clear", no_argument, NULL, 'c'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'v'},
@@ -146,7 +147,7 @@ static void take_flag(Command *command, int letter)
         command->clear = true;
         break;
     default:
-        command->report = letter == 'j' ? BZ_EXPLAIN_JSON : BZ_EXPLAIN_DOT;
+        command->report = letter == 'p' ? BZ_PASSES : letter == 'j' ? BZ_EXPLAIN_JSON : BZ_EXPLAIN_DOT;
     }
 }
 

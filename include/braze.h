@@ -307,7 +307,8 @@ typedef enum bz_report {
     BZ_EXPLAIN,      /* the kernels, their ops, schedules and bytes, and the reason for each cut */
     BZ_EXPLAIN_JSON, /* the same, with a list "kernels" of one entry a launch */
     BZ_EXPLAIN_DOT,  /* the same for Graphviz */
-    BZ_SOURCE        /* the generated source of each kernel */
+    BZ_SOURCE,       /* the generated source of each kernel */
+    BZ_PASSES        /* the graph, the fusion groups, and the kernel IR after each pass */
 } bz_report;
 
 /* Describes what bz_run would do. Tensors need no data, and CUDA needs no GPU. Release it with bz_free. */

@@ -1,9 +1,16 @@
 /* The CPU target: vector C, built by the system's compiler and run on OpenMP's threads. */
 #pragma once
 
-#include "kernel/target.h"
+#include "plan/target.h"
+
+enum { CACHE_LINE = 64 };
 
 extern const Target CPU_TARGET;
+extern const Heuristics CPU_HEURISTICS;
+extern const Costs CPU_COSTS;
+
+/* Whether a reduction runs down the columns of small dense matrices, one after another. Those can be fetched ahead. */
+bool lies_in_slabs(const Map *kept, const Map *reduced);
 
 const char *cpu_print(const Kernel *kernel, const Machine *machine);
 const char *cpu_toolchain(Job *job, const Source *source);

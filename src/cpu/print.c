@@ -1,4 +1,4 @@
-/* The CPU's dialect of the loop form, and the math functions that it takes from the C library. */
+/* The CPU's dialect of the kernel IR, and the math functions that it takes from the C library. */
 #include "kernel/print.h"
 
 #include <dlfcn.h>
@@ -93,6 +93,8 @@ const char *cpu_print(const Kernel *kernel, const Machine *machine)
     const char *signature = format(kernel->job,
                                    "void %s(const Arguments *given, char *scratch, int64_t first, int64_t last)\n{\n"
                                    "    const Arguments a = *given;\n",
-                                   kernel_name(kernel->job, &kernel->shape));
-    return kernel_print(kernel, &library, &(Dialect){false, math_function, &context, signature});
+                                   kernel->name);
+    return kernel_print(kernel, &library,
+                        &(Dialect){machine, math_function, &context, 24, signature,
+                                   "for (index %1$s = (index)first; %1$s < last; %1$s++) {"});
 }

@@ -66,11 +66,18 @@ static bool describe_named(const char *name, Machine *machine)
     for (int i = 0; i < LENGTH(MACHINE_NAMES); i++) {
         if (strcmp(name, MACHINE_NAMES[i]) != 0)
             continue;
-        *machine = (Machine){.vector_bytes = 16 << i,
+        *machine = (Machine){.has_vector_unit = true,
+                             .has_streaming_store = true,
+                             .prefetches_anywhere = true,
+                             .branches_cheaply = true,
+                             .vector_bytes = 16 << i,
+                             .most_lanes = 16,
                              .processors = 16,
                              .cluster = 1,
                              .wide_cluster = 1,
                              .scratch_bytes = 2 << 20,
+                             .cache_bytes = 24 << 20, /* most of what a group of cores shares */
+                             .shrinkage = 1,
                              .launch_time = 2e4,
                              .instruction_time = 0.15,
                              .generation = i};
@@ -172,12 +179,29 @@ typedef struct Team {
     _Atomic int joined;        /* of the threads that a forked process starts */
 } Team;
 
+/* A launch that several groups share has a table, with each one's first block before its arguments. */
+static void run_blocks(const Team *team, char *scratch, int64_t first, int64_t last)
+{
+    const Launch *launch = team->launch;
+    const Code *code = launch->code;
+    int rows = launch->shape.batch;
+    if (!rows)
+        code->run(team->arguments, scratch, first, last);
+    for (int i = 0; i < rows && first < last; i++) {
+        ptrdiff_t width = launch->argument_count / rows;
+        const uint64_t *row = team->arguments + i * width;
+        int64_t end = i + 1 < rows ? smaller((int64_t)row[width], last) : last;
+        if (end > first)
+            code->run(row + 1, scratch, first - (int64_t)*row, end - (int64_t)*row);
+        first = larger(first, end);
+    }
+}
+
 /* A thread runs its own stretch of the blocks, so that its accesses form long runs. It then helps those that lag. */
 static void run_share(const Team *team, int thread)
 {
     _Alignas(CACHE_LINE) char stack[STACK_SCRATCH];
     const Launch *launch = team->launch;
-    const Code *code = launch->code;
     char *scratch = team->heap ? team->heap + thread * launch->scratch_bytes : stack;
     int count = team->shares * team->pieces;
     for (int i = 0; i < (team->pieces > 1 ? team->shares : 1); i++) {
@@ -185,7 +209,7 @@ static void run_share(const Team *team, int thread)
         while (team->pieces_taken[share] < team->pieces) {
             int piece = team->pieces_taken[share]++, at = share * team->pieces + piece;
             if (piece < team->pieces)
-                code->run(team->arguments, scratch, launch->blocks * at / count, launch->blocks * (at + 1) / count);
+                run_blocks(team, scratch, launch->blocks * at / count, launch->blocks * (at + 1) / count);
         }
     }
 #ifdef __x86_64__
@@ -279,6 +303,6 @@ static bz_status synchronize(const Queue *queue, bz_error *error)
     return BZ_OK;
 }
 
-const Target CPU_TARGET = {describe,      describe_named, cpu_print, cpu_toolchain, cpu_compile,
-                           diagnose,      enter,          leave,     load,          unload,
-                           launch_kernel, allocate,       release,   copy,          synchronize};
+const Target CPU_TARGET = {BZ_CPU,        &CPU_HEURISTICS, describe, describe_named, cpu_print,  cpu_toolchain,
+                           cpu_compile,   diagnose,        enter,    leave,          load,       unload,
+                           launch_kernel, allocate,        release,  copy,           synchronize};

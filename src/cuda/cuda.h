@@ -1,7 +1,7 @@
 /* The CUDA target. The driver and NVRTC are opened at run time, so Braze builds and loads without either. */
 #pragma once
 
-#include "kernel/target.h"
+#include "plan/target.h"
 
 extern const Target CUDA_TARGET;
 

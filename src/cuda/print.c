@@ -1,4 +1,4 @@
-/* CUDA's dialect of the loop form. */
+/* CUDA's dialect of the kernel IR. */
 #include "kernel/print.h"
 
 #include "cuda/cuda.h"
@@ -12,7 +12,6 @@ static const char *math_function(Library *library, const void *context, Primitiv
 
 const char *cuda_print(const Kernel *kernel, const Machine *machine)
 {
-    (void)machine;
     const char *const files[] = {DEVICE_CUDA, DEVICE_CUDA_MEMORY, DEVICE_CUDA_MATH, DEVICE_COMMON, DEVICE_PHILOX};
     Library library = {kernel->job};
     library_add(&library, kernel->shape.streaming ? "#define CACHING \".cs\"\n" : "#define CACHING \"\"\n");
@@ -22,8 +21,16 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
     text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(%d) ", kernel->shape.threads);
     if (kernel->shape.cluster > 1)
         text_print(&signature, "__cluster_dims__(%d, 1, 1) ", kernel->shape.cluster);
-    text_print(&signature, "%s(const Arguments a)\n{\n", kernel_name(kernel->job, &kernel->shape));
+    if (kernel->shape.batch)
+        text_print(&signature,
+                   "%s(const __grid_constant__ Batch<Arguments, %d> batch)\n{\n    const auto &item = "
+                   "batch_item(batch);\n    const Arguments &a = item.arguments;\n",
+                   kernel->name, kernel->shape.batch);
+    else
+        text_print(&signature, "%s(const Arguments a)\n{\n", kernel->name);
     if (kernel->scratch_bytes)
         text_print(&signature, "    char *scratch = shared_memory();\n");
-    return kernel_print(kernel, &library, &(Dialect){true, math_function, NULL, signature.bytes});
+    const char *blocks = kernel->shape.batch ? "{\n        index %s = block_index() - item.first;"
+                                             : "{\n        index %s = block_index();";
+    return kernel_print(kernel, &library, &(Dialect){machine, math_function, NULL, 96, signature.bytes, blocks});
 }

@@ -6,6 +6,7 @@
 #include "base/lock.h"
 #include "cuda/cuda.h"
 #include "cuda/driver.h"
+#include "cuda/heuristics.h"
 
 enum {
     OLDEST_CAPABILITY = 8,
@@ -52,13 +53,19 @@ static bool describe_named(const char *name, Machine *machine)
     if (generation < 10L * OLDEST_CAPABILITY || generation > 999 || *end)
         return false;
     int shared_kilobytes = generation == 80 || generation == 87 ? 163 : generation >= 90 && generation < 120 ? 227 : 99;
-    *machine = (Machine){.threaded = true,
+    *machine = (Machine){.has_threads = true,
+                         .aligns_vectors = true,
+                         .has_paired_halves = true,
+                         .divides_slowly = true,
                          .vector_bytes = 16,
+                         .most_lanes = MAX_LANES,
                          .processors = 132,
                          .cluster = generation >= 90 ? PORTABLE_CLUSTER : 1,
                          .wide_cluster = generation >= 90 ? PORTABLE_CLUSTER : 1,
                          .scratch_bytes = shared_kilobytes << 10,
+                         .cache_bytes = 24 << 20,
                          .resident_threads = 132L * 2048,
+                         .shrinkage = 1,
                          .launch_time = 2e6,
                          .instruction_time = 0.1,
                          .generation = (int)generation,
@@ -256,6 +263,8 @@ static FaultReport *shared_report(bz_error *error)
     return report;
 }
 
-const Target CUDA_TARGET = {describe, describe_named, cuda_print,  cuda_toolchain, cuda_compile,  diagnose,
-                            enter,    leave,          load,        NULL,           launch_kernel, allocate,
-                            release,  copy,           synchronize, shared_report};
+static const Heuristics HEURISTICS = {&CUDA_COSTS, schedule_elements, schedule_reduction};
+
+const Target CUDA_TARGET = {BZ_CUDA,       &HEURISTICS, describe, describe_named, cuda_print,  cuda_toolchain,
+                            cuda_compile,  diagnose,    enter,    leave,          load,        NULL,
+                            launch_kernel, allocate,    release,  copy,           synchronize, shared_report};

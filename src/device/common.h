@@ -139,6 +139,16 @@ DEVICE f32 round_f16(f32 value)
     return decode_f16(encode_f16(value));
 }
 
+DEVICE f32 reciprocal_f32(f32 x)
+{
+    return 1 / x;
+}
+
+DEVICE f64 reciprocal_f64(f64 x)
+{
+    return 1 / x;
+}
+
 DEVICE f64 min_f64(f64 x, f64 y)
 {
     return choose((y < x) | (y != y), y, x);

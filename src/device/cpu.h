@@ -28,6 +28,9 @@ typedef int flag;
 
 #define RAW(element) element __attribute__((vector_size(LANES * sizeof(element))))
 
+/* A value with fewer lanes uses the first of a whole vector. */
+#define VECTOR(element, lanes) RAW(element)
+
 typedef RAW(float) f32;
 
 typedef RAW(double) f64;
@@ -279,7 +282,7 @@ DEVICE i32 encode_f16(f32 value)
 #define REVERSE_FOURS(x) shuffle(x, x, EACH(LANE_XOR, 3))
 
 /* LANES words, from `blocks` consecutive blocks of each of consecutive subsequences. */
-DEVICE i32 philox_lanes(uint64_t seed, uint64_t counter, uint64_t subsequence, int blocks)
+DEVICE i32 philox_lanes(int lanes, uint64_t seed, uint64_t counter, uint64_t subsequence, int blocks)
 {
     pairs block = (pairs)(LANE_NUMBERS >> 2) >> 32, steps = (pairs)((i32)block / blocks),
           rest = (pairs)((i32)block % blocks);

@@ -4,7 +4,7 @@
 
 #define RAW_OF(pointer) RAW(ELEMENT_OF(pointer))
 
-#define load(pointer, at)                                           \
+#define load(lanes, pointer, at)                                    \
     ({                                                              \
         RAW_OF(pointer) loaded;                                     \
         __builtin_memcpy(&loaded, (pointer) + (at), sizeof loaded); \
@@ -37,12 +37,14 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 /* With no branch, which the compiler would leave in the loop. */
 #define at_least_zero(x) ((x) & ~((x) >> (INDEX_BITS - 1)))
 
-#define load_part(pointer, at, length)                                                                          \
-    (LIKELY((uindex)(at) < (uindex)at_least_zero((length) - LANES + 1)) ? load(pointer, at) : ({                \
+#define load_part(lanes, pointer, at, length)                                                                   \
+    (LIKELY((uindex)(at) < (uindex)at_least_zero((length) - LANES + 1)) ? load(LANES, pointer, at) : ({         \
         RAW_OF(pointer) part = {0};                                                                             \
         copy_lanes((char *)&part, (const char *)((pointer) + (at)), sizeof *(pointer), -(at), (length) - (at)); \
         part;                                                                                                   \
     }))
+
+#define only_if(flag, load) ((flag) ? (load) : (__typeof__(load)){0})
 
 #define load_one(type, pointer, at) ((__typeof__((type){0}[0]))(pointer)[at] - (type){0})
 
@@ -60,10 +62,10 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 #define GATHERED(lane, pointer) (pointer)[places[lane]]
 
 /* Indices that are worked out lane by lane are still mostly consecutive: all but the vectors that cross a row's end. */
-#define gather(type, pointer, indices)                                                             \
-    ({                                                                                             \
-        __auto_type places = (indices);                                                            \
-        is_run(places) ? unpack(type, load(pointer, places[0])) : (type){EACH(GATHERED, pointer)}; \
+#define gather(type, pointer, indices)                                                                    \
+    ({                                                                                                    \
+        __auto_type places = (indices);                                                                   \
+        is_run(places) ? unpack(type, load(LANES, pointer, places[0])) : (type){EACH(GATHERED, pointer)}; \
     })
 
 #define store(pointer, at, raw, valid)                                  \
@@ -113,14 +115,16 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 
 #define WOVEN(lane, half) ((lane) % 2 * LANES + ((half) * LANES + (lane)) / 2)
 
-/* `from` has `rows` rows of `columns`. Weaving each of the first half of a square's vectors with its twin in the second
- * moves one bit of the row number into the column number, so log2(LANES) rounds transpose it. */
-#define transpose(to, from, rows, columns)                                                               \
+/* What lies `from` elements into the tile has `rows` rows of `columns`. Weaving each of the first half of a square's
+ * vectors with its twin in the second moves one bit of the row number into the column number, so log2(LANES) rounds
+ * transpose it. */
+#define transpose(tile, from, rows, columns)                                                             \
     ROLLED for (index square = 0; square < (rows) / LANES * ((columns) / LANES); square++)               \
     {                                                                                                    \
         index row = square / ((columns) / LANES) * LANES, column = square % ((columns) / LANES) * LANES; \
-        RAW_OF(from) vectors[LANES], woven[LANES + 1];                                                   \
-        UNROLL for (int i = 0; i < LANES; i++) vectors[i] = load(from, (row + i) * (columns) + column);  \
+        RAW_OF(tile) vectors[LANES], woven[LANES + 1];                                                   \
+        UNROLL for (int i = 0; i < LANES; i++) vectors[i] =                                              \
+            load(LANES, tile, (from) + (row + i) * (columns) + column);                                  \
         UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++)                                \
         {                                                                                                \
             UNROLL for (int i = 0; i < LANES / 2; i++)                                                   \
@@ -130,5 +134,5 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
             }                                                                                            \
             UNROLL for (int i = 0; i < LANES; i++) vectors[i] = woven[i];                                \
         }                                                                                                \
-        UNROLL for (int i = 0; i < LANES; i++) store(to, (column + i) * (rows) + row, vectors[i], 1);    \
+        UNROLL for (int i = 0; i < LANES; i++) store(tile, (column + i) * (rows) + row, vectors[i], 1);  \
     }

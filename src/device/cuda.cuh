@@ -37,10 +37,10 @@ typedef uint64_t u64;
 
 #define ROLLED _Pragma("unroll 1")
 
-#define EACH_LANE UNROLL for (int lane = 0; lane < LANES; lane++)
+#define EACH_LANE(lanes) UNROLL for (int lane = 0; lane < (lanes); lane++)
 
-template <typename T> struct Lanes {
-    T at[LANES];
+template <typename T, int N> struct Lanes {
+    T at[N];
 };
 
 #define F32(x) ((f32)(x))
@@ -59,11 +59,11 @@ template <typename T> struct Lanes {
 
 #define choose(condition, yes, no) ((condition) ? (yes) : (no))
 
-template <typename T, typename Join> DEVICE T fold_lanes(Lanes<T> x, Join join)
+template <typename T, int N, typename Join> DEVICE T fold_lanes(Lanes<T, N> x, Join join)
 {
-    UNROLL for (int half = LANES / 2; half; half /= 2)
+    UNROLL for (int half = N / 2; half; half /= 2)
     {
-        UNROLL for (int lane = 0; lane < LANES / 2; lane++)
+        EACH_LANE(N / 2)
         {
             if (lane < half)
                 x.at[lane] = join(x.at[lane], x.at[lane + half]);
@@ -75,17 +75,26 @@ template <typename T, typename Join> DEVICE T fold_lanes(Lanes<T> x, Join join)
 /* `join` is an expression of `left` and `right`. */
 #define fold(type, x, join) fold_lanes(x, [](type left, type right) -> type { return join; })
 
-/* A bit for each lane from `low` to `high` - 1. */
-DEVICE u32 lanes_between(index low, index high)
+/* A bit for each lane below `end`. */
+template <int N> DEVICE u32 lanes_below(index end)
 {
-    return ~0U << (low < 0 ? 0 : low < LANES ? low : LANES) & ~(~0U << (high < 0 ? 0 : high < LANES ? high : LANES));
+    return N == 32 && end >= N ? ~0U : ~(~0U << (end < 0 ? 0 : end < N ? end : N % 32));
 }
 
-template <typename T> DEVICE Lanes<T> mask(Lanes<T> x, T other, index low, index high)
+template <typename T, int N> DEVICE T lane_of(Lanes<T, N> x, int lane)
 {
-    if (low > 0 || high < LANES) {
-        u32 valid = lanes_between(low, high);
-        EACH_LANE x.at[lane] = valid >> lane & 1 ? x.at[lane] : other;
+    return x.at[lane];
+}
+template <typename T> DEVICE T lane_of(T x, int)
+{
+    return x;
+}
+
+template <typename T, int N, typename Other> DEVICE Lanes<T, N> mask(Lanes<T, N> x, Other other, index low, index high)
+{
+    if (low > 0 || high < N) {
+        u32 valid = lanes_below<N>(high) & ~lanes_below<N>(low);
+        EACH_LANE(N) x.at[lane] = valid >> lane & 1 ? x.at[lane] : lane_of(other, lane);
     }
     return x;
 }
@@ -93,6 +102,23 @@ template <typename T> DEVICE Lanes<T> mask(Lanes<T> x, T other, index low, index
 DEVICE index block_index()
 {
     return (index)blockIdx.x;
+}
+
+/* One launch for many sets of arguments. Each set has the blocks from its `first` on; a set that is not in use comes
+ * after every block. */
+template <typename Set, int N> struct Batch {
+    struct {
+        SLOT int32_t first;
+        Set arguments;
+    } items[N];
+};
+
+template <typename Set, int N> DEVICE const auto &batch_item(const Batch<Set, N> &batch)
+{
+    int found = 0;
+    UNROLL for (int step = 256; step; step /= 2) found +=
+        found + step < N && batch.items[found + step].first <= block_index() ? step : 0;
+    return batch.items[found];
 }
 
 DEVICE index thread_index()
@@ -225,17 +251,19 @@ DEVICE f32 round_bf16(f32 value)
     return decode_f32((i32)pair_bf16(0, value));
 }
 
-/* LANES words, from `blocks` consecutive blocks of each of consecutive subsequences. */
-DEVICE Lanes<i32> philox_lanes(uint64_t seed, uint64_t counter, index subsequence, int blocks)
+/* N words, from `blocks` consecutive blocks of each of consecutive subsequences. */
+template <int N> DEVICE Lanes<i32, N> philox_words(uint64_t seed, uint64_t counter, index subsequence, int blocks)
 {
-    Lanes<i32> words;
-    UNROLL for (int i = 0; i < LANES / 4; i++)
+    Lanes<i32, N> words;
+    UNROLL for (int i = 0; i < N / 4; i++)
     {
         PhiloxBlock block = philox(seed, counter + i % blocks, (uindex)subsequence + i / blocks);
         UNROLL for (int word = 0; word < 4; word++) words.at[4 * i + word] = (i32)block.word[word];
     }
     return words;
 }
+
+#define philox_lanes(lanes, ...) philox_words<lanes>(__VA_ARGS__)
 
 DEVICE i32 philox_word(uint64_t seed, uint64_t counter, index block, index subsequence, index word)
 {

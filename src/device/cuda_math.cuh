@@ -99,6 +99,14 @@ DEVICE f32 coarse_erfc(f32 x)
     return x < 0 ? fmaf(-root, root, 2) : root * root;
 }
 
+#define intrinsic_reciprocal quick_reciprocal
+
+/* Rounding the product costs a term more digits the smaller it is, and so the less it counts. */
+DEVICE f32 summed_exp(f32 x)
+{
+    return quick_exp2(x * LOG2_E);
+}
+
 #define intrinsic_sin __sinf
 
 #define intrinsic_cos __cosf
@@ -151,12 +159,12 @@ DEVICE f32 decode_e5m2(i32 bits)
 /* x / y, given the correctly rounded 1 / y. One correction then gives the correctly rounded quotient, as long as
  * nothing overflows or underflows (Brisebarre, Muller and Raina, 2004). The signs keep that of a zero, for a positive
  * y. */
-DEVICE Lanes<f32> divide_lanes(Lanes<f32> x, f32 y, f32 inverse)
+template <int N> DEVICE Lanes<f32, N> divide_lanes(Lanes<f32, N> x, f32 y, f32 inverse)
 {
-    Lanes<f32> quotient;
+    Lanes<f32, N> quotient;
     u32 least = ~0U; /* of twice each one's bits less 1, which leaves out the signs and the zeros */
     f32 most = 0;
-    EACH_LANE
+    EACH_LANE(N)
     {
         f32 estimate = x.at[lane] * inverse;
         quotient.at[lane] = fmaf(-fmaf(y, estimate, -x.at[lane]), inverse, estimate);
@@ -165,6 +173,6 @@ DEVICE Lanes<f32> divide_lanes(Lanes<f32> x, f32 y, f32 inverse)
         most = max_f32(most, fabsf(x.at[lane]));
     }
     if (!(least >= 2 * (u32)encode_f32(0x1p-80F) && most < 0x1p80F && y > 0x1p-40F && y < 0x1p40F))
-        EACH_LANE quotient.at[lane] = x.at[lane] / y;
+        EACH_LANE(N) quotient.at[lane] = x.at[lane] / y;
     return quotient;
 }

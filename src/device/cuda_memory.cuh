@@ -1,11 +1,11 @@
 /* A CUDA thread's loads and stores. A vector moves as 32-bit words, up to 16 bytes at once, whatever its elements. */
 
-template <typename T> struct Raw {
-    static constexpr int BYTES = LANES * sizeof(T), PIECE = BYTES < 16 ? BYTES : 16, WORDS = (BYTES + 3) / 4;
+template <typename T, int N> struct Raw {
+    static constexpr int BYTES = N * sizeof(T), PIECE = BYTES < 16 ? BYTES : 16, WORDS = (BYTES + 3) / 4;
     u32 word[WORDS];
 };
 
-#define RAW(element) Raw<element>
+#define VECTOR(element, lanes) Raw<element, lanes>
 
 /* What one instruction moves. */
 template <int BYTES> struct Piece {
@@ -38,7 +38,7 @@ template <int BYTES> DEVICE void move_in(u32 *to, const void *from)
         move_in<BYTES>(to, (void *)from);
 }
 
-template <typename T> DEVICE u64 element(const Raw<T> &raw, int lane)
+template <typename T, int N> DEVICE u64 element(const Raw<T, N> &raw, int lane)
 {
     if constexpr (sizeof(T) == 8)
         return raw.word[2 * lane] | (u64)raw.word[2 * lane + 1] << 32;
@@ -49,33 +49,33 @@ template <typename T> DEVICE u64 element(const Raw<T> &raw, int lane)
 #define unpack(type, raw, lane) ((type)element(raw, lane))
 
 /* The lane must still be zero. */
-template <typename T> DEVICE void set_element(Raw<T> &raw, int lane, u64 bits)
+template <typename T, int N> DEVICE void set_element(Raw<T, N> &raw, int lane, u64 bits)
 {
     raw.word[lane * sizeof(T) / 4] |= (u32)bits << 8 * (lane * sizeof(T) % 4);
     if constexpr (sizeof(T) == 8)
         raw.word[2 * lane + 1] = (u32)(bits >> 32);
 }
 
-template <typename T, typename Bits> DEVICE Raw<T> pack_bits(Lanes<Bits> bits)
+template <typename T, typename Bits, int N> DEVICE Raw<T, N> pack_bits(Lanes<Bits, N> bits)
 {
-    Raw<T> raw = {};
-    EACH_LANE set_element(raw, lane, (u64)bits.at[lane]);
+    Raw<T, N> raw = {};
+    EACH_LANE(N) set_element(raw, lane, (u64)bits.at[lane]);
     return raw;
 }
 
 #define pack(type, bits) pack_bits<type>(bits)
 
-DEVICE Raw<uint16_t> pack_bf16(Lanes<f32> x)
+template <int N> DEVICE Raw<uint16_t, N> pack_bf16(Lanes<f32, N> x)
 {
-    Raw<uint16_t> raw;
-    UNROLL for (int i = 0; i < LANES / 2; i++) raw.word[i] = pair_bf16(x.at[2 * i], x.at[2 * i + 1]);
+    Raw<uint16_t, N> raw;
+    UNROLL for (int i = 0; i < N / 2; i++) raw.word[i] = pair_bf16(x.at[2 * i], x.at[2 * i + 1]);
     return raw;
 }
 
-DEVICE Raw<uint16_t> pack_f16(Lanes<f32> x)
+template <int N> DEVICE Raw<uint16_t, N> pack_f16(Lanes<f32, N> x)
 {
-    Raw<uint16_t> raw;
-    UNROLL for (int i = 0; i < LANES / 2; i++) raw.word[i] = pair_f16(x.at[2 * i], x.at[2 * i + 1]);
+    Raw<uint16_t, N> raw;
+    UNROLL for (int i = 0; i < N / 2; i++) raw.word[i] = pair_f16(x.at[2 * i], x.at[2 * i + 1]);
     return raw;
 }
 
@@ -96,27 +96,27 @@ DEVICE u32 fma_pair_f16(u32 x, u32 y, u32 z)
 }
 #endif
 
-DEVICE Raw<uint16_t> packed_fma_bf16(Raw<uint16_t> x, Raw<uint16_t> y, Raw<uint16_t> z)
+template <int N> DEVICE Raw<uint16_t, N> packed_fma_bf16(Raw<uint16_t, N> x, Raw<uint16_t, N> y, Raw<uint16_t, N> z)
 {
-    UNROLL for (int i = 0; i < LANES / 2; i++) x.word[i] = fma_pair_bf16(x.word[i], y.word[i], z.word[i]);
+    UNROLL for (int i = 0; i < N / 2; i++) x.word[i] = fma_pair_bf16(x.word[i], y.word[i], z.word[i]);
     return x;
 }
 
-DEVICE Raw<uint16_t> packed_fma_f16(Raw<uint16_t> x, Raw<uint16_t> y, Raw<uint16_t> z)
+template <int N> DEVICE Raw<uint16_t, N> packed_fma_f16(Raw<uint16_t, N> x, Raw<uint16_t, N> y, Raw<uint16_t, N> z)
 {
-    UNROLL for (int i = 0; i < LANES / 2; i++) x.word[i] = fma_pair_f16(x.word[i], y.word[i], z.word[i]);
+    UNROLL for (int i = 0; i < N / 2; i++) x.word[i] = fma_pair_f16(x.word[i], y.word[i], z.word[i]);
     return x;
 }
 
 /* Zeros, of the type that the pointer loads. */
-template <typename T> DEVICE Raw<T> raw_of(const T *)
+template <int N, typename T> DEVICE Raw<T, N> raw_of(const T *)
 {
     return {};
 }
 
-template <typename T> DEVICE auto load(T *pointer, index at)
+template <int N, typename T> DEVICE auto load_inside(T *pointer, index at)
 {
-    auto raw = raw_of(pointer);
+    auto raw = raw_of<N>(pointer);
     UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE)
         move_in<raw.PIECE>(raw.word + done / 4, pointer + at + done / sizeof(T));
     return raw;
@@ -124,9 +124,9 @@ template <typename T> DEVICE auto load(T *pointer, index at)
 
 /* An aligned piece that holds a part of the buffer is loaded whole: it cannot lie in another page. A piece wholly
  * outside gives way to the buffer's first. */
-template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
+template <int N, typename T> DEVICE auto load_overlapping(T *pointer, index at, index length)
 {
-    auto raw = raw_of(pointer);
+    auto raw = raw_of<N>(pointer);
     UNROLL for (int done = 0; done < raw.BYTES; done += raw.PIECE)
     {
         index start = at + (index)(done / sizeof(T));
@@ -137,9 +137,9 @@ template <typename T> DEVICE auto load_part(T *pointer, index at, index length)
 
 /* Loads the aligned pieces that hold the vector, and shifts it down. A piece that holds none of the buffer, which has
  * `length` elements, or (INSIDE) none of the vector, gives way to one that does. */
-template <bool INSIDE, typename T> DEVICE auto load_pieces(T *pointer, index at, flag aligned, index length)
+template <bool INSIDE, int N, typename T> DEVICE auto load_pieces(T *pointer, index at, flag aligned, index length)
 {
-    auto raw = raw_of(pointer);
+    auto raw = raw_of<N>(pointer);
     constexpr int PIECE = raw.PIECE < 4 ? 4 : raw.PIECE, WORDS = raw.WORDS + PIECE / 4;
     index before = aligned ? 0 : (index)((uint64_t)pointer % PIECE / sizeof(T));
     u32 shift = (u32)(at + before) * (u32)sizeof(T) % PIECE, words[WORDS + 1] = {};
@@ -149,7 +149,7 @@ template <bool INSIDE, typename T> DEVICE auto load_pieces(T *pointer, index at,
         if (!INSIDE)
             start = (uindex)start < (uindex)(length + before) ? start : 0;
         else if (done >= raw.BYTES)
-            start = (at + before + LANES - 1) & -(index)(PIECE / sizeof(T));
+            start = (at + before + N - 1) & -(index)(PIECE / sizeof(T));
         move_in<PIECE>(words + done / 4, pointer - before + start);
     }
     UNROLL for (int step = 2; step; step /= 2)
@@ -162,9 +162,15 @@ template <bool INSIDE, typename T> DEVICE auto load_pieces(T *pointer, index at,
     return raw;
 }
 
-#define load_shifted(pointer, at, aligned) load_pieces<true>(pointer, at, aligned, 0)
+#define load(lanes, ...) load_inside<lanes>(__VA_ARGS__)
 
-#define load_anywhere load_pieces<false>
+#define load_part(lanes, ...) load_overlapping<lanes>(__VA_ARGS__)
+
+#define load_shifted(lanes, ...) load_pieces<true, lanes>(__VA_ARGS__, 0)
+
+#define load_anywhere(lanes, ...) load_pieces<false, lanes>(__VA_ARGS__)
+
+#define only_if(flag, ...) ((flag) ? (__VA_ARGS__) : decltype(__VA_ARGS__){})
 
 template <typename T> DEVICE T fetch(T *address)
 {
@@ -195,7 +201,7 @@ DEVICE void prefetch(const void *address)
 }
 #endif
 
-template <typename T> DEVICE void store(T *pointer, index at, Raw<T> raw, flag valid)
+template <typename T, int N> DEVICE void store(T *pointer, index at, Raw<T, N> raw, flag valid)
 {
     if (!valid)
         return;
@@ -217,18 +223,18 @@ template <typename T, typename Bits> DEVICE void store_one(T *pointer, index at,
         pointer[at] = (T)bits;
 }
 /* The lanes share one place, and so one value. */
-template <typename T, typename Bits> DEVICE void store_one(T *pointer, index at, Lanes<Bits> bits, flag valid)
+template <typename T, typename Bits, int N> DEVICE void store_one(T *pointer, index at, Lanes<Bits, N> bits, flag valid)
 {
     store_one(pointer, at, bits.at[0], valid);
 }
 
-template <typename T> DEVICE void store_part(T *pointer, index at, Raw<T> raw, index low, index high)
+template <typename T, int N> DEVICE void store_part(T *pointer, index at, Raw<T, N> raw, index low, index high)
 {
-    if (low <= 0 && high >= LANES) {
+    if (low <= 0 && high >= N) {
         store(pointer, at, raw, true);
     } else if (high > 0) {
-        u32 valid = lanes_between(low, high);
-        EACH_LANE store_one(pointer + at, lane, element(raw, lane), valid >> lane & 1);
+        u32 valid = lanes_below<N>(high) & ~lanes_below<N>(low);
+        EACH_LANE(N) store_one(pointer + at, lane, element(raw, lane), valid >> lane & 1);
     }
 }
 

@@ -41,7 +41,7 @@ NodeId graph_add(Graph *graph, Node node, Tier tier, Number value)
     return id;
 }
 
-static Node blank(NodeKind kind, DType dtype, int64_t count)
+Node node_blank(NodeKind kind, DType dtype, int64_t count)
 {
     return (Node){(uint8_t)kind, (uint8_t)dtype, 0, 0, {NONE, NONE, NONE}, NONE, NONE, count, 0};
 }
@@ -54,12 +54,12 @@ static NodeId add_device(Graph *graph, Node node)
 /* Stands for an array of no elements. It is no constant, so no check can fail on its value. */
 static NodeId nothing(Graph *graph, DType dtype)
 {
-    return add_device(graph, blank(NODE_IOTA, dtype, 1));
+    return add_device(graph, node_blank(NODE_IOTA, dtype, 1));
 }
 
 NodeId graph_constant(Graph *graph, DType dtype, Number value, Tier tier)
 {
-    Node node = blank(NODE_CONSTANT, dtype, 1);
+    Node node = node_blank(NODE_CONSTANT, dtype, 1);
     node.primitive = (uint8_t)tier; /* a size must not be taken for the literal that it happens to equal */
     node.detail = value.integer;
     return graph_add(graph, node, tier, value);
@@ -67,21 +67,21 @@ NodeId graph_constant(Graph *graph, DType dtype, Number value, Tier tier)
 
 NodeId graph_scalar(Graph *graph, DType dtype, int slot, Number value)
 {
-    Node node = blank(NODE_SCALAR, dtype, 1);
+    Node node = node_blank(NODE_SCALAR, dtype, 1);
     node.detail = slot;
     return graph_add(graph, node, TIER_HOST, value);
 }
 
 NodeId graph_load(Graph *graph, DType dtype, int buffer)
 {
-    Node node = blank(NODE_LOAD, dtype, graph->buffers.items[buffer].bytes / DTYPES[dtype].size);
+    Node node = node_blank(NODE_LOAD, dtype, graph->buffers.items[buffer].bytes / DTYPES[dtype].size);
     node.detail = buffer;
     return node.count ? add_device(graph, node) : nothing(graph, dtype);
 }
 
 NodeId graph_iota(Graph *graph, DType dtype, int64_t count)
 {
-    return count > 1 ? add_device(graph, blank(NODE_IOTA, dtype, count))
+    return count > 1 ? add_device(graph, node_blank(NODE_IOTA, dtype, count))
            : count   ? graph_constant(graph, dtype, (Number){0}, TIER_LITERAL)
                      : nothing(graph, dtype);
 }
@@ -123,7 +123,7 @@ static NodeId convert(Graph *graph, Primitive primitive, NodeId source, DType dt
     }
     if (primitive == CAST && dtype == F8_E4M3 && graph->semantics.float8_nan)
         source = nan_past_float8(graph, source);
-    Node node = blank(NODE_POINTWISE, dtype, 1);
+    Node node = node_blank(NODE_POINTWISE, dtype, 1);
     node.primitive = (uint8_t)primitive;
     node.operands[0] = source;
     node.flags = flags;
@@ -153,9 +153,11 @@ NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId
     DType dtype = is_comparison(primitive)     ? BOOL
                   : primitive == CAST_UNSIGNED ? F32
                                                : graph_dtype(graph, primitive == SELECT ? b : a);
-    Node node = blank(NODE_POINTWISE, dtype, 1);
+    Node node = node_blank(NODE_POINTWISE, dtype, 1);
     node.primitive = (uint8_t)primitive;
-    node.flags = dtype == F32 && PRIMITIVES[primitive].unary ? graph->flags : 0;
+    node.flags = dtype == F32 && PRIMITIVES[primitive].unary
+                     ? graph->flags & (primitive == EXP ? APPROXIMATE : COARSE | INTRINSIC)
+                     : 0;
     memcpy(node.operands, (NodeId[]){a, b, c}, sizeof node.operands);
     return add_pointwise(graph, node);
 }
@@ -172,7 +174,7 @@ NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId c
         return value;
     /* A condition that the host knows is checked there, before anything runs. */
     bool on_host = note->tier == TIER_HOST;
-    Node node = blank(NODE_POINTWISE, on_host ? BOOL : graph_dtype(graph, value), 1);
+    Node node = node_blank(NODE_POINTWISE, on_host ? BOOL : graph_dtype(graph, value), 1);
     node.primitive = CHECK;
     node.operands[0] = on_host ? bad : value;
     node.operands[1] = bad;
@@ -185,13 +187,14 @@ NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId c
 NodeId graph_view(Graph *graph, NodeId source, const Map *map)
 {
     const Node *from = graph_node(graph, source);
-    Node node = blank(NODE_VIEW, from->dtype, map_count(map));
+    Node node = node_blank(NODE_VIEW, from->dtype, map_count(map));
     if (!node.count)
         return nothing(graph, from->dtype);
     if (from->count == 1 || (map_is_identity(map) && node.count == from->count))
         return source;
     node.operands[0] = source;
     node.map = graph_add_map(graph, map);
+    node.flags = graph->flags & COVERING;
     if (from->kind == NODE_OVERLAY && from->map == node.map)
         return from->operands[0];
     return add_device(graph, node);
@@ -203,7 +206,7 @@ NodeId graph_overlay(Graph *graph, NodeId base, int64_t count, NodeId piece, con
         return piece;
     if (!map_count(map))
         return base;
-    Node node = blank(NODE_OVERLAY, graph_dtype(graph, piece), count);
+    Node node = node_blank(NODE_OVERLAY, graph_dtype(graph, piece), count);
     node.map = graph_add_map(graph, map);
     while (base != NONE && graph_node(graph, base)->kind == NODE_OVERLAY && graph_node(graph, base)->map == node.map)
         base = graph_node(graph, base)->operands[1];
@@ -214,7 +217,7 @@ NodeId graph_overlay(Graph *graph, NodeId base, int64_t count, NodeId piece, con
 
 NodeId graph_gather(Graph *graph, NodeId source, const Map *map, NodeId index, const Map *along)
 {
-    Node node = blank(NODE_GATHER, graph_dtype(graph, source), map_count(map));
+    Node node = node_blank(NODE_GATHER, graph_dtype(graph, source), map_count(map));
     if (!node.count)
         return nothing(graph, node.dtype);
     node.operands[0] = source;
@@ -226,7 +229,7 @@ NodeId graph_gather(Graph *graph, NodeId source, const Map *map, NodeId index, c
 
 NodeId graph_reduce(Graph *graph, Primitive primitive, NodeId source, const Map *kept, const Map *reduced)
 {
-    Node node = blank(NODE_REDUCE, graph_dtype(graph, source), map_count(kept));
+    Node node = node_blank(NODE_REDUCE, graph_dtype(graph, source), map_count(kept));
     if (!node.count || !map_count(reduced))
         return graph_constant(graph, node.dtype, primitive_identity(primitive, node.dtype), TIER_LITERAL);
     if (!reduced->rank)
@@ -240,7 +243,7 @@ NodeId graph_reduce(Graph *graph, Primitive primitive, NodeId source, const Map 
 
 NodeId graph_random(Graph *graph, NodeId seed, NodeId counter, int64_t subsequences, int64_t words)
 {
-    Node node = blank(NODE_RANDOM, I32, subsequences * words);
+    Node node = node_blank(NODE_RANDOM, I32, subsequences * words);
     node.operands[0] = seed;
     node.operands[1] = counter;
     node.detail = words;

@@ -1,4 +1,4 @@
-/* A program with its inputs bound: ten kinds of node, each a flat array of known type and length.
+/* A program with its inputs bound: eleven kinds of node, each a flat array of known type and length.
  *
  * Nodes have no shape. A tensor's elements are in the order that eager PyTorch would store them in, so reshaping and
  * permuting cost nothing, and a VIEW appears only where an op reads in another order. A node of one element reads the
@@ -6,9 +6,9 @@
 #pragma once
 
 #include "base/intern.h"
+#include "base/primitive.h"
 #include "graph/fault.h"
 #include "graph/map.h"
-#include "graph/primitive.h"
 
 typedef int32_t NodeId;
 
@@ -21,7 +21,8 @@ typedef enum NodeKind {
     NODE_VIEW,      /* source[map(i)] */
     NODE_OVERLAY,   /* operands: piece, base. The base, with piece[j] at map(j). No base: undefined elsewhere */
     NODE_GATHER,    /* operands: source, index. source[map(i) + other_map(index[i])], the index clamped */
-    NODE_REDUCE,    /* source[map(i) + other_map(j)] over j. detail: 0, or how many j make one part (plan/split.c) */
+    NODE_REDUCE,    /* sources[map(i) + other_map(j)] over j (combiner.h). detail: 0, or how many j make one part */
+    NODE_FIELD,     /* operand: a reduction of tuples, which is its own field 0. detail: which other */
     NODE_RANDOM     /* operands: seed, counter. Word i % detail of subsequence i / detail */
 } NodeKind;
 
@@ -33,11 +34,11 @@ typedef enum Tier {
     TIER_DEVICE
 } Tier;
 
+/* A node's flags, beside those of an approximation. */
 enum {
-    COARSE = 1,    /* feeds a 16-bit result alone, so a target may approximate */
-    INTRINSIC = 2, /* as loose as eager PyTorch: CUDA's fast intrinsic in a draw, a plainer formula in an activation */
-    ROUNDING = 4,  /* the cast that ends an op, which the option `relaxed` looks through */
-    CROSSWISE = 8  /* a reduction in parts whose results lie part by part, not result by result */
+    ROUNDING = 8,   /* the cast that ends an op, which the option `relaxed` looks through */
+    BY_COLUMN = 16, /* a reduction in parts whose results lie part by part, not result by result */
+    COVERING = 32   /* a view that, with the view beneath it, reads every element */
 };
 
 typedef struct Node {
@@ -47,10 +48,10 @@ typedef struct Node {
     int64_t count, detail;
 } Node;
 
-/* Where a hand-written schedule wants a value. The last is a cut of the planner's own (plan/layout.c). */
+/* Where a hand-written schedule wants a value. The last is a cut of the planner's own (fusion/layout.c). */
 typedef enum Placement { ANYWHERE, CUT, INLINED, STAGED, LAID_OUT } Placement;
 
-/* A hand-written schedule, as text (plan/directions.c). */
+/* A hand-written schedule, as text (schedule/directions.c). */
 typedef struct Direction {
     NodeId node;
     int statement;
@@ -67,6 +68,7 @@ typedef struct NodeNote {
     bool pinned;   /* its value decided a shape or a branch */
     bool boundary; /* the result of an op */
     bool directed; /* it has directions */
+    bool steered;  /* it may be in a kernel whose loops are given by hand, and so must stay as it is written */
     bool whole;    /* if it is a reduction, it must not be split */
     Placement placement;
 } NodeNote;
@@ -140,6 +142,8 @@ Map graph_map_copy(const Graph *graph, int map);
 int graph_add_map(Graph *graph, const Map *map);
 int graph_add_buffer(Graph *graph, Buffer buffer);
 void graph_add_store(Graph *graph, NodeId node, int buffer, const Map *map);
+/* With no operands and no maps. */
+Node node_blank(NodeKind kind, DType dtype, int64_t count);
 /* Adds a node as it stands. */
 NodeId graph_add(Graph *graph, Node node, Tier tier, Number value);
 

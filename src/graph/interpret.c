@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "device/host.h"
+#include "graph/combiner.h"
 
 typedef struct Array {
     Number *values;
@@ -44,17 +45,53 @@ static Number pointwise(const Interpreter *interpreter, const Node *node, int64_
     return primitive_evaluate(node->primitive, from, node->dtype, operands);
 }
 
-/* By halves, in float64: more accurate than any kernel. */
-static Number reduce(const Interpreter *interpreter, const Node *node, int64_t start, int64_t first, int64_t count)
+/* By halves: more accurate than any kernel. */
+static Number total_of(const Node *node, const Number *values, int64_t count)
 {
-    if (count == 1) {
-        const Map *reduced = graph_map(interpreter->graph, node->other_map);
-        return element(interpreter, node->operands[0], start + map_apply(reduced, first));
+    if (count == 1)
+        return *values;
+    Number halves[3] = {total_of(node, values, count / 2), total_of(node, values + count / 2, count - count / 2)};
+    return primitive_evaluate(node->primitive, node->dtype, node->dtype, halves);
+}
+
+/* `values` has an array for each node of the formula, with those of its fields filled in. */
+static void combine(const Formula *formula, Number *const *values, int64_t length)
+{
+    const Graph *graph = &formula->graph;
+    for (NodeId id = formula->fields; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        *values[id] = node->kind == NODE_REDUCE ? total_of(node, values[node->operands[0]], length)
+                                                : graph_note(graph, id)->value;
+        for (int64_t i = 0; node->kind == NODE_POINTWISE && i < (node->count > 1 ? length : 1); i++) {
+            Number operands[3] = {0};
+            for (int k = 0; k < 3 && node->operands[k] != NONE; k++)
+                operands[k] = values[node->operands[k]][graph_node(graph, node->operands[k])->count > 1 ? i : 0];
+            values[id][i] =
+                primitive_evaluate(node->primitive, graph_dtype(graph, node->operands[0]), node->dtype, operands);
+        }
     }
-    Number halves[3] = {reduce(interpreter, node, start, first, count / 2),
-                        reduce(interpreter, node, start, first + count / 2, count - count / 2)};
-    DType dtype = is_floating(node->dtype) ? F64 : (DType)node->dtype;
-    return primitive_evaluate(node->primitive, dtype, dtype, halves);
+}
+
+/* Each result's tuples all at once, in float64. The fields follow each other in `results`. */
+static void reduce(const Interpreter *interpreter, const Node *node, Number *results)
+{
+    const Graph *graph = interpreter->graph;
+    const Formula *formula = combiner_formula(graph, node, true);
+    const Map *kept = graph_map(graph, node->map), *reduced = graph_map(graph, node->other_map);
+    int64_t length = map_count(reduced);
+    Number **values = NEW(interpreter->job, Number *, graph_size(&formula->graph));
+    for (NodeId id = 0; id < graph_size(&formula->graph); id++)
+        values[id] = NEW(interpreter->job, Number, graph_node(&formula->graph, id)->count > 1 ? length : 1);
+    for (int64_t result = 0; result < node->count; result++) {
+        for (int64_t i = 0, start = map_apply(kept, result); i < length; i++)
+            for (int field = 0; field < formula->fields; field++)
+                values[field][i] = element(interpreter, node->operands[field], start + map_apply(reduced, i));
+        combine(formula, values, length);
+        for (int field = 0; field < formula->fields; field++) {
+            DType dtype = graph_dtype(graph, node->operands[field]);
+            results[field * node->count + result] = number_convert(*values[formula->results[field]], dtype, dtype);
+        }
+    }
 }
 
 static Number evaluate(const Interpreter *interpreter, const Node *node, int64_t index)
@@ -83,11 +120,8 @@ static Number evaluate(const Interpreter *interpreter, const Node *node, int64_t
         return element(interpreter, node->operands[0],
                        map_apply(graph_map(graph, node->map), index) + map_apply(along, chosen));
     }
-    default: {
-        int64_t start = map_apply(graph_map(graph, node->map), index);
-        Number total = reduce(interpreter, node, start, 0, map_count(graph_map(graph, node->other_map)));
-        return number_convert(total, node->dtype, node->dtype);
-    }
+    default: /* a field */
+        return interpreter->values[node->operands[0]][node->detail * node->count + index];
     }
 }
 
@@ -128,8 +162,11 @@ FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, 
         bool in_place = node->kind == NODE_LOAD || node->kind == NODE_RANDOM;
         if (!live[id] || (in_place && last[id] != graph_size(graph)))
             continue;
-        Number *values = take_array(&interpreter, node->count);
-        for (int64_t i = 0; i < node->count; i++)
+        Number *values =
+            take_array(&interpreter, node->count * (node->kind == NODE_REDUCE ? combiner_fields(node->primitive) : 1));
+        if (node->kind == NODE_REDUCE)
+            reduce(&interpreter, node, values);
+        for (int64_t i = 0; node->kind != NODE_REDUCE && i < node->count; i++)
             values[i] = in_place ? element(&interpreter, id, i) : evaluate(&interpreter, node, i);
         interpreter.values[id] = values;
         for (int i = 0; i < 3 && node->operands[i] != NONE; i++) {

@@ -1,5 +1,7 @@
 #include "graph/map.h"
 
+#include <stdlib.h>
+
 void map_append(Map *map, int64_t size, int64_t stride)
 {
     if (size == 1)
@@ -49,6 +51,30 @@ void map_range(const Map *map, int64_t *low, int64_t *high)
     *low = *high = map->offset;
     for (int i = 0; i < map->rank; i++)
         *(map->axes[i].stride < 0 ? low : high) += (map->axes[i].size - 1) * map->axes[i].stride;
+}
+
+Map map_spread(const Map *kept, const Map *reduced)
+{
+    Map map = {0};
+    int64_t place = map_count(kept);
+    for (int i = 0, k = 0; i < kept->rank || k < reduced->rank;) {
+        if (k == reduced->rank || (i < kept->rank && kept->axes[i].stride > reduced->axes[k].stride)) {
+            place /= kept->axes[i].size;
+            map_append(&map, kept->axes[i++].size, place);
+        } else {
+            map_append(&map, reduced->axes[k++].size, 0);
+        }
+    }
+    return map;
+}
+
+bool map_covers(const Map *map, int64_t count)
+{
+    int64_t covered = 1;
+    for (int round = 0; round < map->rank; round++)
+        for (int i = 0; i < map->rank; i++)
+            covered *= llabs(map->axes[i].stride) == covered ? map->axes[i].size : 1;
+    return covered == count;
 }
 
 bool map_is_nested(const Map *map)

@@ -28,6 +28,11 @@ bool map_is_identity(const Map *map);
 /* The least and greatest offsets. */
 void map_range(const Map *map, int64_t *low, int64_t *high);
 
+/* For maps that together cover an array once, as a reduction's do: the map from that array to the first one's index. */
+Map map_spread(const Map *kept, const Map *reduced);
+/* Whether it reaches every one of the first `count` offsets. It may say no wrongly. */
+bool map_covers(const Map *map, int64_t count);
+
 /* Whether an offset can be turned back into its index by dividing by each stride in turn: strides are positive and
  * descend, and what lies within each axis, the map's own offset included, stays under its stride. */
 bool map_is_nested(const Map *map);

@@ -1,17 +1,18 @@
-/* The loop form: one kernel as straight-line values inside counted loops, for both targets.
+/* The kernel IR: values in one array, with structured loops and branches, for every target.
  *
- * A value is the same in every lane, or has lanes. Pure instructions are deduplicated, and each lives in the innermost
- * loop that one of its operands needs, so invariants are hoisted as they are built. Ordered ones (stores, barriers,
- * reads of memory that the kernel changes) stay where they were made. Sizes appear only as arguments: two launches
- * whose instructions have the same bytes can share one compiled kernel. */
+ * Lowering only appends. Ordered instructions (stores, barriers, the ends of loops, reads of memory that the kernel
+ * changes) run in the order of the array. Pure ones are folded and deduplicated as they are built, and have no place
+ * until the last pass gives them one. Each value has its own number of lanes. Sizes appear only as arguments: two
+ * launches whose instructions have the same bytes can share one compiled kernel. */
 #pragma once
 
-#include "graph/graph.h"
-#include "plan/schedule.h"
+#include "base/intern.h"
+#include "base/primitive.h"
+#include "kernel/machine.h"
 
 typedef int32_t Value;
 
-/* Data has one of the wide dtypes, or one of these. INDEX, FLAG and WORD never have lanes. */
+/* Data has one of the wide dtypes, or one of these. INDEX, FLAG and WORD have one lane. */
 enum {
     INDEX = NO_DTYPE + 1, /* signed, of the kernel's index width */
     FLAG,                 /* a truth value of indices */
@@ -21,7 +22,8 @@ enum {
     VOID
 };
 
-/* "Bits" are an element's bytes, zero-extended to int32 or int64. Lanes `low` to `high` - 1 are the ones that count. */
+/* "Bits" are an element's bytes, zero-extended to int32 or int64. Lanes `low` to `high` - 1 are the ones that count.
+ * A load gives zeros, and touches nothing, unless its flag holds. */
 typedef enum Opcode {
     OP_CONSTANT,      /* detail: the Number */
     OP_ARGUMENT,      /* detail: which */
@@ -33,19 +35,22 @@ typedef enum Opcode {
     OP_ENCODE,        /* value; variant: the dtype */
     OP_ROUND,         /* value; variant: the dtype */
     OP_QUOTIENT,      /* value, multiplier, shift */
-    OP_DIVIDE,        /* float32 lanes, a divisor that has none, its inverse */
-    OP_BLOCKS,        /* the loop over blocks, and its counter */
+    OP_DIVIDE,        /* float32 lanes, a divisor that has one, its inverse */
     OP_THREAD,        /* the thread's number in its block */
-    OP_LOOP,          /* trips */
+    OP_BLOCKS,        /* opens the loop over blocks, and is its counter */
+    OP_LOOP,          /* trips; likewise */
+    OP_IF,            /* flag */
+    OP_END,           /* what it closes */
+    OP_FENCE,         /* no later load is started before it */
     OP_VARIABLE,      /* first value */
     OP_ASSIGN,        /* variable, value */
     OP_READ,          /* variable */
-    OP_LOAD,          /* pointer, index: aligned, and wholly inside the buffer */
-    OP_LOAD_PART,     /* pointer, index, the buffer's length: aligned; lanes outside it are not touched */
-    OP_LOAD_SHIFTED,  /* pointer, index, whether the buffer is aligned: wholly inside it, but not aligned */
+    OP_LOAD,          /* pointer, index, flag: aligned, and wholly inside the buffer */
+    OP_LOAD_PART,     /* the same, then the buffer's length: aligned; lanes outside it are not touched */
+    OP_LOAD_SHIFTED,  /* pointer, index, flag, whether the buffer is aligned: wholly inside it, but not aligned */
     OP_LOAD_ANYWHERE, /* the same, then the buffer's length: neither */
-    OP_LOAD_ONE,      /* pointer, index: gives bits */
-    OP_GATHER,        /* pointer, indices: gives bits */
+    OP_LOAD_ONE,      /* pointer, index, flag: gives bits */
+    OP_GATHER,        /* pointer, indices, flag: gives bits */
     OP_LOAD_REMOTE,   /* scratch pointer, index, block of the cluster: gives bits */
     OP_PREFETCH,      /* pointer, index */
     OP_UNPACK,        /* raw: gives bits */
@@ -58,35 +63,35 @@ typedef enum Opcode {
     OP_STORE_ONE,     /* pointer, index, bits, flag */
     OP_SCATTER,       /* pointer, indices, bits, low, high */
     OP_SHUFFLE,       /* first, second; detail: a table of lanes of the two */
-    OP_LOOK_UP,       /* first, second, the numbers of lanes of the two: on a CPU only */
+    OP_LOOK_UP,       /* first, second, the numbers of lanes of the two: for a vector unit */
     OP_MASK,          /* value, what the other lanes get, low, high */
     OP_FOLD,          /* value; variant: the primitive that joins its lanes */
     OP_EXCHANGE,      /* value, distance: from the thread whose number differs by that bit */
     OP_BARRIER,
     OP_CLUSTER_ARRIVE, /* a barrier of the cluster, in two halves */
     OP_CLUSTER_WAIT,
-    OP_TRANSPOSE,   /* to, from, rows, columns */
+    OP_TRANSPOSE,   /* tile, the index of its source there, rows, columns: for a vector unit */
     OP_PHILOX,      /* seed, counter, block, subsequence, blocks for each subsequence: consecutive words */
     OP_PHILOX_WORD, /* seed, counter, block, subsequence, word */
     OP_FAULT,       /* pointer, condition, origin, culprit */
     OPCODE_COUNT
 } Opcode;
 
-enum { MAX_OPERANDS = 5, READ_ONLY = 1 };
+enum { MAX_OPERANDS = 5 };
+
+/* An instruction's flags, beside those of an approximation. */
+enum {
+    READ_ONLY = 8, /* of a pointer */
+    SKIPPABLE = 16 /* a SELECT on a flag that often does not hold */
+};
 
 typedef struct Instruction {
-    uint8_t opcode, type, variant, flags; /* flags: a primitive's COARSE or INTRINSIC; a pointer's READ_ONLY */
-    Value operands[MAX_OPERANDS];         /* NONE after the last */
-    Value scope;                          /* the loop that holds it, or NONE */
-    int32_t serial;                       /* 0 if it is pure; else unique */
+    uint8_t opcode, type, variant, flags;
+    int32_t lanes;                /* as it is built, 0 takes the most of any operand */
+    Value operands[MAX_OPERANDS]; /* NONE after the last */
+    int32_t serial;               /* 0 if it is pure; else unique */
     int64_t detail;
 } Instruction;
-
-typedef struct InstructionNote {
-    int time, depth; /* a scope's instructions run in order of time, then of number */
-    bool lanes;
-    const char *name;
-} InstructionNote;
 
 typedef struct Table {
     int16_t at[MAX_LANES];
@@ -94,7 +99,7 @@ typedef struct Table {
 
 typedef enum ArgumentKind {
     ARGUMENT_BITS,
-    ARGUMENT_NODE,   /* a value that the host computes at each call */
+    ARGUMENT_HOST,   /* a value that the host computes at each call */
     ARGUMENT_BUFFER, /* an address */
     ARGUMENT_FAULT   /* the address of a FaultReport */
 } ArgumentKind;
@@ -106,30 +111,31 @@ typedef struct Argument {
 } Argument;
 
 typedef struct KernelShape {
-    int32_t style, lanes, threads, cluster;
+    int32_t lanes; /* the most of any value */
+    int32_t threads, cluster;
     int32_t index_type; /* I32 or I64 */
     int32_t contract;   /* the compiler may fuse a product into a sum */
-    int32_t streaming;  /* a GPU's caches may drop first what it reads */
+    int32_t streaming;  /* the caches may drop first what it reads */
+    int32_t batch;      /* 0, or how many sets of arguments one launch has room for */
 } KernelShape;
-
-/* Where instructions are added. */
-typedef struct Place {
-    Value scope;
-    int time;
-} Place;
 
 typedef struct Kernel {
     Job *job;
+    const char *name;
     KernelShape shape;
     Interner instructions, tables;
-    LIST(InstructionNote) notes;
+    LIST(const char *) names; /* by value: the program's, or NULL */
+    IntList open;             /* loops and branches */
+
     /* What belongs to one launch. */
     LIST(Argument) arguments;
     int64_t blocks, scratch_bytes;
-    /* Where instructions are being added. */
-    Value scope;
-    int time, latest;
 } Kernel;
+
+static inline int kernel_size(const Kernel *kernel)
+{
+    return kernel->names.count;
+}
 
 static inline const Instruction *kernel_at(const Kernel *kernel, Value value)
 {
@@ -141,52 +147,56 @@ static inline int type_at(const Kernel *kernel, Value value)
     return kernel_at(kernel, value)->type;
 }
 
-static inline bool has_lanes(const Kernel *kernel, Value value)
+static inline int lanes_at(const Kernel *kernel, Value value)
 {
-    return kernel->notes.items[value].lanes;
+    return kernel_at(kernel, value)->lanes;
 }
 
-/* Operands are given as the arguments after `detail`. */
+static inline bool is_load(const Instruction *instruction)
+{
+    return instruction->opcode >= OP_LOAD && instruction->opcode <= OP_GATHER;
+}
+
+static inline bool opens_scope(const Instruction *instruction)
+{
+    return instruction->opcode >= OP_BLOCKS && instruction->opcode <= OP_IF;
+}
+
+/* The operands come last. */
 #define PURE(kernel, opcode, type, variant, detail, ...)                                                       \
-    kernel_add((kernel), (Instruction){(opcode), (uint8_t)(type), (uint8_t)(variant), 0, {0}, 0, 0, (detail)}, \
+    kernel_add((kernel), (Instruction){(opcode), (uint8_t)(type), (uint8_t)(variant), 0, 0, {0}, 0, (detail)}, \
                (const Value[]){__VA_ARGS__, NONE})
-#define ORDERED(kernel, opcode, type, variant, ...)                                                     \
-    kernel_add((kernel), (Instruction){(opcode), (uint8_t)(type), (uint8_t)(variant), 0, {0}, 0, 1, 0}, \
-               (const Value[]){__VA_ARGS__, NONE})
+#define ORDERED(kernel, opcode, type, ...) \
+    kernel_add((kernel), (Instruction){(opcode), (uint8_t)(type), .serial = 1}, (const Value[]){__VA_ARGS__, NONE})
 
 Value kernel_add(Kernel *kernel, Instruction instruction, const Value *operands);
 Value kernel_constant(Kernel *kernel, int type, Number value);
 /* Of any integer or truth type. */
 Value kernel_integer(Kernel *kernel, int type, int64_t value);
+bool is_integer_constant(const Kernel *kernel, Value value, int64_t wanted);
 Value kernel_argument(Kernel *kernel, int type, int variant, uint8_t flags, Argument argument);
-int kernel_table(Kernel *kernel, const Table *table);
+/* The table's first `lanes` entries, as indices. */
+Value kernel_table(Kernel *kernel, const Table *table, int lanes);
 /* `b` is NONE for a primitive of one operand. */
 Value kernel_apply(Kernel *kernel, Primitive primitive, Value a, Value b);
 Value kernel_select(Kernel *kernel, Value condition, Value yes, Value no);
 /* Between wide types and INDEX, FLAG and WORD. A float must be in the range of an integer that it becomes. */
 Value kernel_convert(Kernel *kernel, Value value, int type);
-Value kernel_splat(Kernel *kernel, Value value);
-Value kernel_shuffle(Kernel *kernel, Value first, Value second, const Table *lanes);
+Value kernel_splat(Kernel *kernel, Value value, int lanes);
+/* `lanes` picks among those of two values that have equally many, the first's first. */
+Value kernel_shuffle(Kernel *kernel, Value first, Value second, const Table *picks, int lanes);
+Value kernel_fold(Kernel *kernel, Primitive primitive, Value value);
 Value kernel_decode(Kernel *kernel, Value bits, DType dtype);
 Value kernel_encode(Kernel *kernel, Value value, DType dtype);
+/* The value must have several lanes. */
 Value kernel_pack(Kernel *kernel, Value value, DType dtype);
-/* `value` rounded to a 16-bit float by a thread's instructions for pairs; NONE if they would give another result. */
-Value kernel_round_in_pairs(Kernel *kernel, Value value, DType dtype);
 Value kernel_unpack(Kernel *kernel, Value raw, DType dtype);
+/* The operand of `value`, if that is this opcode on this dtype; else NONE. */
+Value kernel_undone(const Kernel *kernel, Value value, Opcode opcode, DType dtype);
 
-/* Opens OP_BLOCKS or OP_LOOP, and gives its counter. */
-Value kernel_open(Kernel *kernel, Opcode opcode, Value trips);
+/* Opens OP_BLOCKS, OP_LOOP or OP_IF. */
+Value kernel_open(Kernel *kernel, Opcode opcode, Value operand);
 void kernel_close(Kernel *kernel);
-/* What is added from now on runs after all that was added before. */
-void kernel_tick(Kernel *kernel);
-
-/* Goes back to an earlier place, or forward again. Gives the place that it left. */
-Place kernel_move(Kernel *kernel, Place place);
-/* Moves the loads from `first` on back to `time`, if they wait for nothing ordered since then. */
-void kernel_hasten_loads(Kernel *kernel, Value first, int time);
 
 /* Bytes that are equal for two kernels only if one compiled kernel serves both. */
 const void *kernel_key(const Kernel *kernel, int32_t device, size_t *size);
-/* For each loop's number plus 1 (0 for the top), its instructions that are needed, in order. Loads come first where
- * they can, so that all are in flight before any is waited for. */
-IntList *kernel_order(const Kernel *kernel);

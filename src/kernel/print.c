@@ -4,18 +4,14 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    LONGEST_NAME = 24,
-    LONG_FUNCTION = 10, /* in instructions */
-    MOST_INLINED = 24   /* copies of such functions: each takes a compiler about 10 ms */
-};
+enum { LONGEST_NAME = 24, LONG_FUNCTION = 10 /* instructions */ };
 
 typedef struct Printer {
     Job *job;
     const Kernel *kernel;
     Library *library;
     const Dialect *dialect;
-    const IntList *bodies;
+    bool arrays; /* lanes are arrays, and not the types of a vector unit */
     Text text;
     int indent;
     int *run;      /* by value: the number of the lane loop that computes it; 0 for none */
@@ -24,7 +20,8 @@ typedef struct Printer {
 } Printer;
 
 /* In a pattern $0 to $4 are the operands; $T and $U the result's type and its unsigned twin; $V the first operand's
- * unsigned type and $W its highest bit; $D a dtype and $E an element in memory; and $L a thread's lane. */
+ * unsigned type and $W its highest bit; $D a dtype and $E an element in memory; $N the lanes, and $L a thread's lane.
+ */
 static const struct {
     const char *pattern;
     bool by_lane; /* a thread runs it once for each lane */
@@ -41,10 +38,10 @@ static const struct {
     [OP_VARIABLE] = {"$0"},
     [OP_ASSIGN] = {"$0 = $1", true},
     [OP_READ] = {"$0"},
-    [OP_LOAD] = {"load($0, $1)"},
-    [OP_LOAD_PART] = {"load_part($0, $1, $2)"},
-    [OP_LOAD_SHIFTED] = {"load_shifted($0, $1, $2)"},
-    [OP_LOAD_ANYWHERE] = {"load_anywhere($0, $1, $2, $3)"},
+    [OP_LOAD] = {"load($N, $0, $1)"},
+    [OP_LOAD_PART] = {"load_part($N, $0, $1, $3)"},
+    [OP_LOAD_SHIFTED] = {"load_shifted($N, $0, $1, $3)"},
+    [OP_LOAD_ANYWHERE] = {"load_anywhere($N, $0, $1, $3, $4)"},
     [OP_LOAD_ONE] = {"load_one($T, $0, $1)"},
     [OP_GATHER] = {"gather($T, $0, $1)", true},
     [OP_LOAD_REMOTE] = {"($T)load_remote($0 + $1, $2)", true},
@@ -65,7 +62,7 @@ static const struct {
     [OP_CLUSTER_ARRIVE] = {"cluster_arrive()"},
     [OP_CLUSTER_WAIT] = {"cluster_wait()"},
     [OP_TRANSPOSE] = {"transpose($0, $1, $2, $3)"},
-    [OP_PHILOX] = {"philox_lanes($0, $1 + $2, $3, $4)"},
+    [OP_PHILOX] = {"philox_lanes($N, $0, $1 + $2, $3, $4)"},
     [OP_PHILOX_WORD] = {"philox_word($0, $1, $2, $3, $4)", true},
     [OP_FAULT] = {"report($0, $1, $2, $3)", true},
 };
@@ -116,7 +113,7 @@ static void print_type(Printer *printer, const Instruction *instruction)
         text_print(&printer->text, "%suint%d_t *", instruction->flags & READ_ONLY ? "const " : "",
                    8 * instruction->variant);
     else if (instruction->type == RAW)
-        text_print(&printer->text, "RAW(uint%d_t)", 8 * instruction->variant);
+        text_print(&printer->text, "VECTOR(uint%d_t, %d)", 8 * instruction->variant, instruction->lanes);
     else
         text_print(&printer->text, "%s", type_name(instruction->type));
 }
@@ -124,7 +121,7 @@ static void print_type(Printer *printer, const Instruction *instruction)
 /* The user's name is cut down to letters and digits, and the number keeps it from every other name. */
 static void print_name(Printer *printer, Value value)
 {
-    const char *name = printer->kernel->notes.items[value].name;
+    const char *name = printer->kernel->names.items[value];
     int length = 0;
     for (const char *at = name; at && *at && length < LONGEST_NAME; at++) {
         if (!is_word_byte(*at) || (!length && (*at <= '9' || *at == '_')))
@@ -168,7 +165,7 @@ static void print_constant(Printer *printer, int type, Number value)
 static bool is_array(const Printer *printer, Value value)
 {
     int type = type_at(printer->kernel, value);
-    return printer->dialect->threaded && has_lanes(printer->kernel, value) && type != RAW &&
+    return printer->arrays && lanes_at(printer->kernel, value) > 1 && type != RAW &&
            (!printer->run[value] || printer->escapes[value]);
 }
 
@@ -178,7 +175,7 @@ static void print_operand(Printer *printer, Value value, bool by_lane)
     if (instruction->opcode == OP_CONSTANT) {
         print_constant(printer, instruction->type, (Number){instruction->detail});
     } else if (instruction->opcode == OP_ARGUMENT) {
-        bool spread = instruction->type < NO_DTYPE && !printer->dialect->threaded;
+        bool spread = instruction->type < NO_DTYPE && !printer->arrays;
         text_print(&printer->text, spread ? "%s(a." : "%.0sa.", spreader(instruction->type));
         print_name(printer, value);
         text_print(&printer->text, "%s", spread ? ")" : "");
@@ -215,8 +212,11 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
         case 'E':
             text_print(text, "uint%d_t", 8 * instruction->variant);
             break;
+        case 'N':
+            text_print(text, "%d", instruction->lanes);
+            break;
         case 'L':
-            text_print(text, "%s", printer->dialect->threaded ? ", lane" : "");
+            text_print(text, "%s", !printer->arrays ? "" : by_lane ? ", lane" : ", 0");
             break;
         default:
             print_operand(printer, instruction->operands[*at - '0'], by_lane);
@@ -227,13 +227,18 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
 static const char *math_pattern(const Printer *printer, Primitive primitive, int type, int flags)
 {
     const char *name = PRIMITIVES[primitive].name;
-    const char *function = format(printer->job, "%s_%s", flags & COARSE ? "coarse" : "intrinsic", name);
-    if (!flags || !library_has(printer->library, function))
-        function = format(printer->job, "%s_%s", name, type_name(type));
-    if (!library_has(printer->library, function))
+    const char *const approximations[] = {flags & SUMMED ? "summed" : "", flags & COARSE ? "coarse" : "",
+                                          flags & INTRINSIC ? "intrinsic" : ""};
+    const char *function = NULL;
+    for (int i = 0; !function && i <= LENGTH(approximations); i++) {
+        function = i < LENGTH(approximations) ? format(printer->job, "%s_%s", approximations[i], name)
+                                              : format(printer->job, "%s_%s", name, type_name(type));
+        function = library_has(printer->library, function) ? function : NULL;
+    }
+    if (!function)
         function = printer->dialect->math_function(printer->library, printer->dialect->context, primitive, (DType)type);
     int arity = PRIMITIVES[primitive].arity;
-    if (printer->calls && PRIMITIVES[primitive].cost >= LONG_FUNCTION) {
+    if (printer->calls && !flags && PRIMITIVES[primitive].cost >= LONG_FUNCTION) {
         library_add(printer->library,
                     format(printer->job,
                            arity == 1 ? "CALLED %1$s call_%2$s(%1$s x)\n{\n    return %2$s(x);\n}\n"
@@ -254,7 +259,7 @@ static const char *cast_pattern(const Printer *printer, int from, int to)
 /* `from` is the type of the first operand. A vector unit compares into masks as wide as the operands. */
 static const char *primitive_pattern(const Printer *printer, Primitive primitive, int from, int to, int flags)
 {
-    bool masks = !printer->dialect->threaded;
+    bool masks = !printer->arrays;
     if (primitive == CAST)
         return cast_pattern(printer, from, to);
     if (primitive == SELECT)
@@ -278,21 +283,21 @@ static void start_line(Printer *printer)
     text_print(&printer->text, "%*s", 4 * printer->indent, "");
 }
 
-/* A table's entries, or the lanes that they pick. */
+/* A table's entries, or the lanes that they pick. A vector unit fills the rest of its register with the first. */
 static void print_table(Printer *printer, const Instruction *instruction)
 {
     const Table *table = interned(&printer->kernel->tables, (int)instruction->detail);
-    int lanes = printer->kernel->shape.lanes;
-    bool threaded = printer->dialect->threaded, shuffles = instruction->opcode == OP_SHUFFLE;
-    print_pattern(printer, instruction, threaded ? "{{" : shuffles ? "shuffle($0, $1, " : "{", false);
-    for (int i = 0; i < lanes; i++) {
+    bool shuffles = instruction->opcode == OP_SHUFFLE;
+    int each = shuffles ? lanes_at(printer->kernel, instruction->operands[0]) : 0;
+    print_pattern(printer, instruction, printer->arrays ? "{{" : shuffles ? "shuffle($0, $1, " : "{", false);
+    for (int i = 0; i < (printer->arrays ? instruction->lanes : printer->kernel->shape.lanes); i++) {
         text_print(&printer->text, "%s", i ? ", " : "");
-        if (threaded && shuffles)
-            print_operand(printer, instruction->operands[table->at[i] / lanes], false);
-        text_print(&printer->text, threaded && shuffles ? ".at[%d]" : "%d",
-                   threaded && shuffles ? table->at[i] % lanes : table->at[i]);
+        if (printer->arrays && shuffles)
+            print_operand(printer, instruction->operands[table->at[i] / each], false);
+        text_print(&printer->text, printer->arrays && shuffles ? ".at[%d]" : "%d",
+                   printer->arrays && shuffles ? table->at[i] % each : table->at[i]);
     }
-    text_print(&printer->text, threaded ? "}}" : shuffles ? ")" : "}");
+    text_print(&printer->text, printer->arrays ? "}}" : shuffles ? ")" : "}");
 }
 
 /* The joining primitive becomes an expression of `left` and `right`. */
@@ -316,7 +321,11 @@ static void print_declaration(Printer *printer, Value value)
     const Instruction *instruction = kernel_at(printer->kernel, value);
     text_print(&printer->text, "%s", is_array(printer, value) ? "Lanes<" : "");
     print_type(printer, instruction);
-    text_print(&printer->text, "%s", is_array(printer, value) ? "> " : instruction->type == POINTER ? "" : " ");
+    text_print(&printer->text,
+               is_array(printer, value)       ? ", %d> "
+               : instruction->type == POINTER ? ""
+                                              : " ",
+               instruction->lanes);
     print_name(printer, value);
 }
 
@@ -342,6 +351,9 @@ static void print_statement(Printer *printer, Value value)
                                         type_at(printer->kernel, instruction->operands[0]), instruction->type,
                                         instruction->flags),
                       by_lane);
+    else if (is_load(instruction) && !is_integer_constant(printer->kernel, instruction->operands[2], 1))
+        print_pattern(printer, instruction,
+                      format(printer->job, "only_if($2, %s)", SPELLINGS[instruction->opcode].pattern), by_lane);
     else
         print_pattern(printer, instruction, SPELLINGS[instruction->opcode].pattern, by_lane);
     text_print(&printer->text, ";\n");
@@ -359,7 +371,7 @@ static void print_lane_loop(Printer *printer, IntList *run)
         text_print(&printer->text, ";\n");
     }
     start_line(printer);
-    text_print(&printer->text, "EACH_LANE {\n");
+    text_print(&printer->text, "EACH_LANE(%d) {\n", lanes_at(printer->kernel, run->items[0]));
     printer->indent++;
     for (int i = 0; i < run->count; i++)
         print_statement(printer, run->items[i]);
@@ -382,76 +394,60 @@ static bool follows_run(const Printer *printer, const Instruction *instruction, 
 static void find_runs(Printer *printer)
 {
     const Kernel *kernel = printer->kernel;
-    int run = 0;
-    for (const IntList *body = printer->bodies; body <= printer->bodies + kernel->notes.count; body++) {
-        run++;
-        for (int i = 0; i < body->count; i++) {
-            const Instruction *instruction = kernel_at(kernel, body->items[i]);
-            if (SPELLINGS[instruction->opcode].by_lane && has_lanes(kernel, body->items[i]))
-                printer->run[body->items[i]] = run;
-            else if (follows_run(printer, instruction, run))
-                run++;
+    for (Value value = 0, run = 1, lanes = 0; value < kernel_size(kernel); value++) {
+        const Instruction *instruction = kernel_at(kernel, value);
+        if (SPELLINGS[instruction->opcode].by_lane && instruction->lanes > 1) {
+            printer->run[value] = run += instruction->lanes != lanes;
+            lanes = instruction->lanes;
+        } else {
+            run += follows_run(printer, instruction, run);
         }
-    }
-    for (const IntList *body = printer->bodies; body <= printer->bodies + kernel->notes.count; body++) {
-        for (int i = 0; i < body->count; i++) {
-            const Value *operands = kernel_at(kernel, body->items[i])->operands;
-            for (int k = 0; k < MAX_OPERANDS && operands[k] != NONE; k++)
-                printer->escapes[operands[k]] |= printer->run[operands[k]] != printer->run[body->items[i]];
-        }
+        for (int i = 0; i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
+            printer->escapes[instruction->operands[i]] |= printer->run[instruction->operands[i]] != printer->run[value];
     }
 }
 
-static void print_body(Printer *printer, Value scope);
-
-static void print_loop(Printer *printer, Value loop)
+static void print_structure(Printer *printer, Value value)
 {
-    const Instruction *instruction = kernel_at(printer->kernel, loop);
-    bool blocks = instruction->opcode == OP_BLOCKS, bare = blocks && printer->dialect->threaded;
+    const Instruction *instruction = kernel_at(printer->kernel, value);
+    printer->indent -= instruction->opcode == OP_END;
     start_line(printer);
-    if (bare) {
-        text_print(&printer->text, "index v%d = block_index();\n", loop);
+    if (instruction->opcode == OP_BLOCKS) {
+        text_print(&printer->text, printer->dialect->blocks, format(printer->job, "v%d", value));
+    } else if (instruction->opcode == OP_LOOP) {
+        print_pattern(printer, instruction,
+                      format(printer->job, "ROLLED for (index v%1$d = 0; v%1$d < $0; v%1$d++) {", value), false);
     } else {
-        text_print(&printer->text, "%sfor (index v%d = %s; v%d < ", blocks ? "" : "ROLLED ", loop,
-                   blocks ? "(index)first" : "0", loop);
-        print_pattern(printer, instruction, blocks ? "last" : "$0", false);
-        text_print(&printer->text, "; v%d++) {\n", loop);
+        print_pattern(printer, instruction, instruction->opcode == OP_IF ? "if ($0) {" : "}", false);
     }
-    printer->indent += !bare;
-    print_body(printer, loop);
-    printer->indent -= !bare;
-    if (bare)
-        return;
-    start_line(printer);
-    text_print(&printer->text, "}\n");
+    text_print(&printer->text, "\n");
+    printer->indent += opens_scope(instruction);
 }
 
-static void print_body(Printer *printer, Value scope)
+/* What does not wait for a lane loop that has begun is printed before it. */
+static void print_body(Printer *printer)
 {
-    const IntList *body = &printer->bodies[scope + 1];
     IntList run = {0};
-    for (int i = 0; i < body->count; i++) {
-        Value value = body->items[i];
+    for (Value value = 0; value < kernel_size(printer->kernel); value++) {
         const Instruction *instruction = kernel_at(printer->kernel, value);
-        if (printer->run[value]) {
-            PUSH(printer->job, run, value);
-            continue;
-        }
-        if (run.count && follows_run(printer, instruction, printer->run[run.items[0]]))
+        int open = run.count ? printer->run[run.items[0]] : 0;
+        if (open && (printer->run[value] ? printer->run[value] != open : follows_run(printer, instruction, open)))
             print_lane_loop(printer, &run);
-        if (instruction->opcode == OP_LOOP || instruction->opcode == OP_BLOCKS)
-            print_loop(printer, value);
-        else if (instruction->opcode != OP_CONSTANT && instruction->opcode != OP_ARGUMENT)
+        if (printer->run[value])
+            PUSH(printer->job, run, value);
+        else if (opens_scope(instruction) || instruction->opcode == OP_END)
+            print_structure(printer, value);
+        else if (instruction->opcode != OP_CONSTANT && instruction->opcode != OP_ARGUMENT &&
+                 instruction->opcode != OP_FENCE)
             print_statement(printer, value);
     }
-    print_lane_loop(printer, &run);
 }
 
 static void print_arguments(Printer *printer)
 {
     static const char *const scalars[] = {[I32] = "int32_t", [I64] = "int64_t", [F32] = "float", [F64] = "double"};
     text_print(&printer->text, "typedef struct {\n");
-    for (Value value = 0; value < printer->kernel->notes.count; value++) {
+    for (Value value = 0; value < kernel_size(printer->kernel); value++) {
         const Instruction *instruction = kernel_at(printer->kernel, value);
         if (instruction->opcode != OP_ARGUMENT)
             continue;
@@ -464,33 +460,30 @@ static void print_arguments(Printer *printer)
     text_print(&printer->text, "} Arguments;\n\n");
 }
 
-const char *kernel_name(Job *job, const KernelShape *shape)
-{
-    return format(job, "braze_%s", STYLE_NAMES[shape->style]);
-}
-
 const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *dialect)
 {
     Job *job = kernel->job;
+    int count = kernel_size(kernel), copies = 0;
+    for (Value value = 0; value < count; value++) {
+        const Instruction *instruction = kernel_at(kernel, value);
+        copies += instruction->opcode == OP_PRIMITIVE && !instruction->flags &&
+                  PRIMITIVES[instruction->variant].cost >= LONG_FUNCTION && instruction->type < NO_DTYPE;
+    }
     Printer printer = {job,
                        kernel,
                        library,
                        dialect,
-                       kernel_order(kernel),
+                       !dialect->machine->has_vector_unit,
                        {.job = job},
                        1,
-                       NEW(job, int, kernel->notes.count),
-                       NEW(job, bool, kernel->notes.count)};
-    int copies = 0;
-    for (Value value = 0; value < kernel->notes.count; value++)
-        copies += kernel_at(kernel, value)->opcode == OP_PRIMITIVE &&
-                  PRIMITIVES[kernel_at(kernel, value)->variant].cost >= LONG_FUNCTION;
-    printer.calls = copies > MOST_INLINED;
-    if (dialect->threaded)
+                       NEW(job, int, count),
+                       NEW(job, bool, count),
+                       copies > dialect->most_inlined};
+    if (printer.arrays)
         find_runs(&printer);
     print_arguments(&printer);
     text_print(&printer.text, "%s", dialect->signature);
-    print_body(&printer, NONE);
+    print_body(&printer);
     text_print(&printer.text, "}\n");
     Text source = {.job = job};
     text_print(&source, "#define LANES %d\n#define INDEX_BITS %d\n\n", kernel->shape.lanes,

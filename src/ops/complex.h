@@ -2,7 +2,7 @@
  * C99's results for infinite ones are not reproduced. */
 #pragma once
 
-#include "ops/expr.h"
+#include "graph/expr.h"
 
 Complex complex_real(Expr re);
 Complex complex_scale(Complex z, Expr factor);

@@ -171,13 +171,25 @@ Expr frame_move(const Frame *to, const Frame *from, Expr value)
     return frame_read(to, &held, held.dtype);
 }
 
-Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr value)
+void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *values, Expr *results)
 {
     int64_t strides[MAX_AXES];
     frame_strides(frame, strides);
     Frame kept = frame_without(frame, axes), reduced = frame_without(frame, ~axes);
     Map kept_map = walk(&kept, strides, 0), reduced_map = walk(&reduced, strides, 0);
-    return (Expr){frame->graph, graph_reduce(frame->graph, primitive, value.id, &kept_map, &reduced_map)};
+    NodeId sources[MAX_FIELDS] = {0}, made[MAX_FIELDS];
+    for (int i = 0; i < combiner_fields(combiner); i++)
+        sources[i] = values[i].id;
+    graph_reduce_tuples(frame->graph, combiner, sources, &kept_map, &reduced_map, made);
+    for (int i = 0; i < combiner_fields(combiner); i++)
+        results[i] = (Expr){frame->graph, made[i]};
+}
+
+Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr value)
+{
+    Expr result = {0};
+    frame_combine(frame, axes, (int)primitive, &value, &result);
+    return result;
 }
 
 Expr frame_spread(const Frame *frame, AxisSet axes, Expr value)

@@ -168,7 +168,9 @@ static Tensor rolled(const Tensor *tensor, int axis, int64_t shift, const Frame 
     map_append(&twice, run, 1);
     map_append(&window, run, 1);
     NodeId doubled = graph_view(frame->graph, storage_read(storage, storage->dtype).id, &twice);
+    frame->graph->flags = COVERING;
     storage->contents = graph_view(frame->graph, doubled, &window);
+    frame->graph->flags = 0;
     storage->assembled = false;
     return result;
 }

@@ -4,17 +4,22 @@
 
 #include "ops/op.h"
 
-/* x - max(x) */
-static Expr shifted_by_peak(const Frame *frame, AxisSet axes, Expr x, Expr *peak)
+/* The greatest element, and the sum of the exponentials of the distances to it. */
+static void sum_exponentials(const Frame *frame, AxisSet axes, Expr x, Expr *peak, Expr *sum)
 {
-    *peak = frame_reduce(frame, axes, MAX, x);
-    return sub(x, frame_spread(frame, axes, *peak));
+    Expr found[2];
+    frame_combine(frame, axes, EXPONENTIALS, (Expr[]){x, number(x, 1)}, found);
+    *peak = found[0];
+    *sum = found[1];
 }
 
 Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x)
 {
-    Expr peak, shifted = shifted_by_peak(frame, axes, x, &peak);
-    return sub(shifted, frame_spread(frame, axes, unary(LOG, frame_reduce(frame, axes, ADD, unary(EXP, shifted)))));
+    Expr peak, sum;
+    frame->graph->flags |= SUMMED;
+    sum_exponentials(frame, axes, x, &peak, &sum);
+    frame->graph->flags &= ~SUMMED;
+    return sub(sub(x, frame_spread(frame, axes, peak)), frame_spread(frame, axes, unary(LOG, sum)));
 }
 
 enum { SOFTMAX, LOG_SOFTMAX, SAFE_SOFTMAX };
@@ -29,11 +34,11 @@ static Value bind_softmax(const Call *call)
     allow_coarse(call, dtype);
     Frame frame = frame_contiguous(call->graph, &self->shape);
     AxisSet axes = 1U << axis_at(call, 1, self->shape.rank);
-    Expr x = cast(frame_read(&frame, self, dtype), DTYPES[dtype].wide), peak;
+    Expr x = cast(frame_read(&frame, self, dtype), DTYPES[dtype].wide), peak, sum;
     if (call->op->detail == LOG_SOFTMAX)
         return tensor_value(frame_result(&frame, log_softmax_over(&frame, axes, x), dtype));
-    Expr weight = unary(EXP, shifted_by_peak(&frame, axes, x, &peak));
-    Expr share = mul(weight, frame_spread(&frame, axes, reciprocal(frame_reduce(&frame, axes, ADD, weight))));
+    sum_exponentials(&frame, axes, x, &peak, &sum);
+    Expr share = mul(unary(EXP, sub(x, frame_spread(&frame, axes, peak))), frame_spread(&frame, axes, reciprocal(sum)));
     if (call->op->detail == SAFE_SOFTMAX)
         share = only_if(frame_spread(&frame, axes, binary(NOT_EQUAL, peak, number(peak, -INFINITY))), share);
     return tensor_value(frame_result(&frame, share, dtype));

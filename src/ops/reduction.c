@@ -1,4 +1,4 @@
-/* Reductions. Sums, products and extremes are primitives; everything else here is a formula around them. */
+/* Reductions. Sums, products, extremes and the combiners are primitives; the rest are formulas around them. */
 #include <math.h>
 
 #include "base/integer.h"
@@ -66,29 +66,15 @@ Expr share_over(const Frame *frame, AxisSet axes, Expr x)
                known_real(x.graph, type_of(x), 1 / (double)frame_extent(frame, axes)));
 }
 
-/* The first element of each result, as a value of the frame without the axes. */
-static Expr first_over(const Frame *frame, AxisSet axes, Expr x)
-{
-    Frame kept = frame_without(frame, axes);
-    Tensor first = frame_result(frame, x, type_of(x));
-    first.shape = kept.shape;
-    return frame_extent(frame, axes) ? frame_read(&kept, &first, first.dtype) : number(x, 0);
-}
-
-Expr shifted_mean(const Frame *frame, AxisSet axes, Expr x)
-{
-    Expr origin = first_over(frame, axes, x),
-         shift = share_over(frame, axes, sub(x, frame_spread(frame, axes, origin)));
-    return choose(less(scale(unary(ABS, shift), 16), unary(ABS, origin)), add(origin, shift),
-                  share_over(frame, axes, x));
-}
-
 /* For elements of 32 bits or fewer, in float64. Its range holds their squares, and it has the digits to take them about
  * the first element in one pass: that loses log2(count) bits at worst. */
 static Moments wide_moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
 {
     x = cast(x, F64);
-    Expr origin = first_over(frame, axes, x);
+    Frame kept = frame_without(frame, axes);
+    Tensor first = frame_result(frame, x, F64);
+    first.shape = kept.shape;
+    Expr origin = frame_extent(frame, axes) ? frame_read(&kept, &first, F64) : number(x, 0);
     origin = only_if(is_finite(origin), origin);
     Expr distance = sub(x, frame_spread(frame, axes, origin)), sum = frame_reduce(frame, axes, ADD, distance);
     Expr shift = divide(sum, known_integer(x.graph, F64, frame_extent(frame, axes)));
@@ -96,11 +82,14 @@ static Moments wide_moments(const Frame *frame, AxisSet axes, Expr x, Expr divis
     return (Moments){add(origin, shift), divide(binary(MAX, squares, number(x, 0)), divisor)};
 }
 
-/* The squares are taken in a second pass, about the mean, so nothing cancels. */
 Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)
 {
-    Expr mean = shifted_mean(frame, axes, x), centered = sub(x, frame_spread(frame, axes, mean));
-    return (Moments){mean, mul(frame_reduce(frame, axes, ADD, square(centered)), reciprocal(divisor)), centered};
+    /* Adding a negative zero changes nothing, so no kernel does it. */
+    Expr found[MAX_FIELDS];
+    frame_combine(frame, axes, MOMENTS, (Expr[]){x, number(x, -0.0), number(x, 1)}, found);
+    Expr mean = frame_extent(frame, axes) ? found[0] : number(x, NAN);
+    Expr squares = frame_extent(frame, axes) == 1 ? sub(x, x) : found[1];
+    return (Moments){mean, mul(squares, reciprocal(divisor)), sub(x, frame_spread(frame, axes, mean))};
 }
 
 /* Counts in int32 where that cannot overflow, which keeps twice the lanes in a vector. */
@@ -150,7 +139,7 @@ static Expr rank_of(const Reduction *reduction, Primitive primitive, int *spare)
     const DTypeInfo *type = &DTYPES[reduction->dtype];
     Expr x = reduction->x.re;
     if (!is_floating(reduction->dtype)) {
-        *spare = type->size == 4 ? 0 : 31 - 8 * type->size;
+        *spare = 31 - 8 * type->size;
         return binary(SHIFT_LEFT, primitive == MAX ? x : unary(NOT, x), number(x, *spare));
     }
     *spare = DTYPES[F32].fraction_bits - type->fraction_bits;
@@ -159,27 +148,22 @@ static Expr rank_of(const Reduction *reduction, Primitive primitive, int *spare)
     return choose(primitive == MAX ? below(x, 0) : above(x, 0), neg(size), size);
 }
 
-/* The first position that holds the extreme. If there is a NaN, that is the extreme. Where a value and its position fit
- * in one integer, one pass finds both; else a second one looks for the value. */
-static Expr position_of(const Reduction *reduction, Primitive primitive, Expr extreme)
+/* The extreme and the first position that holds it. If there is a NaN, that is the extreme. Where a value and its
+ * position fit in one int32, a plain maximum finds the position. */
+static void find_extreme(const Reduction *reduction, Primitive primitive, Expr *found)
 {
     DType index = extent(reduction) < INT32_MAX ? I32 : I64;
     Expr x = reduction->x.re, position = frame_position(&reduction->frame, reduction->axes, index);
-    if (index == I64 || DTYPES[reduction->dtype].size > 4) {
-        Expr found = either(equal(x, spread(reduction, extreme)), is_nan(x));
-        return over(reduction, MIN,
-                    choose(found, position, literal_integer(x.graph, index, dtype_highest_integer(index))));
+    int spare = 0;
+    Expr rank = DTYPES[reduction->dtype].size < 4 ? rank_of(reduction, primitive, &spare) : x;
+    if (extent(reduction) > 1 << spare || !spare) {
+        frame_combine(&reduction->frame, reduction->axes, primitive == MAX ? FIRST_GREATEST : FIRST_LEAST,
+                      (Expr[]){x, position}, found);
+        return;
     }
-    int spare;
-    Expr rank = rank_of(reduction, primitive, &spare);
-    if (extent(reduction) > 1 << spare) {
-        spare = 31;
-        rank = binary(SHIFT_LEFT, cast(rank, I64), literal_integer(x.graph, I64, 32));
-    }
-    Expr last = literal_integer(x.graph, type_of(rank), ((int64_t)1 << spare) - 1);
-    Expr earliness = cast(sub(cast(last, I32), position), type_of(rank));
-    Expr packed = spare < 31 ? add(rank, earliness) : either(rank, both(earliness, last));
-    return sub(last, both(over(reduction, MAX, packed), last));
+    Expr last = number(rank, (1 << spare) - 1);
+    found[0] = over(reduction, primitive, x);
+    found[1] = sub(last, both(over(reduction, MAX, add(rank, sub(last, position))), last));
 }
 
 /* In these three, `detail` is MIN or MAX. */
@@ -193,9 +177,9 @@ static Value bind_extreme(const Call *call)
 static Value bind_extreme_with_index(const Call *call)
 {
     Reduction reduction = start_extreme(call);
-    Expr extreme = over(&reduction, (Primitive)call->op->detail, reduction.x.re);
-    return pair_value(finish(&reduction, extreme, reduction.dtype),
-                      finish(&reduction, position_of(&reduction, (Primitive)call->op->detail, extreme), I64));
+    Expr found[2];
+    find_extreme(&reduction, (Primitive)call->op->detail, found);
+    return pair_value(finish(&reduction, found[0], reduction.dtype), finish(&reduction, found[1], I64));
 }
 
 static Value bind_index_of_extreme(const Call *call)

@@ -2,7 +2,7 @@
  * node, and a write replaces that node. So view ops only change strides, and aliasing needs no analysis. */
 #pragma once
 
-#include "ops/expr.h"
+#include "graph/combiner.h"
 
 /* A bit for each axis. */
 typedef uint32_t AxisSet;
@@ -72,8 +72,8 @@ Complex frame_read_complex(const Frame *frame, const Tensor *tensor, DType dtype
 Expr frame_move(const Frame *to, const Frame *from, Expr value);
 /* Gives a value of frame_without(frame, axes). */
 Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr value);
-/* The mean, from the distances to the first element: equal elements then have exactly their own, however large. */
-Expr shifted_mean(const Frame *frame, AxisSet axes, Expr x);
+/* The same for tuples. Both arrays have an item for each of the combiner's fields. */
+void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *values, Expr *results);
 /* Broadcasts a value of frame_without(frame, axes) back. */
 Expr frame_spread(const Frame *frame, AxisSet axes, Expr value);
 /* The row-major position of each element among these axes. */

@@ -1,7 +1,5 @@
-/* Gives a buffer to each root that another kernel reads. The buffers share one workspace: once a kernel has read a
+/* Gives a buffer to each member that another kernel reads. The buffers share one workspace: once a kernel has read a
  * temporary for the last time, later ones reuse its place. */
-#include "base/integer.h"
-#include "base/text.h"
 #include "plan/plan.h"
 
 enum {
@@ -24,7 +22,7 @@ static Place take_place(Plan *plan, Places *spare, int64_t bytes)
             best = &spare->items[i];
     if (!best) {
         if (plan->workspace > INT64_MAX / 2 - bytes)
-            fail(plan->job, BZ_NO_MEMORY, "the temporaries need more memory than can be addressed");
+            fail(plan->fusion.job, BZ_NO_MEMORY, "the temporaries need more memory than can be addressed");
         plan->workspace += bytes;
         return (Place){plan->workspace - bytes, bytes};
     }
@@ -33,32 +31,46 @@ static Place take_place(Plan *plan, Places *spare, int64_t bytes)
     return place;
 }
 
+void add_temporaries(Plan *plan)
+{
+    Fusion *fusion = &plan->fusion;
+    for (const Member *user = fusion->members.items; user < END_OF(fusion->members); user++) {
+        for (const Access *access = user->accesses.items; access < END_OF(user->accesses); access++) {
+            Member *member = access->producer == NONE ? NULL : &fusion->members.items[access->producer];
+            if (!member || member->buffer != NONE || member->group == user->group)
+                continue;
+            const Node *node = graph_node(fusion->graph, member->node);
+            const char *name = graph_note(fusion->graph, member->node)->name;
+            member->buffer = graph_add_buffer(
+                fusion->graph, (Buffer){BUFFER_TEMPORARY, NONE, 0, node->count * DTYPES[node->dtype].size, true,
+                                        name ? name : format(fusion->job, "temporary%d", access->producer)});
+        }
+    }
+}
+
 void place_temporaries(Plan *plan)
 {
-    int *last_reader = NEW(plan->job, int, plan->roots.count);
-    for (int i = 0; i < plan->roots.count; i++) {
-        const Root *root = &plan->roots.items[i];
-        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++)
+    const Fusion *fusion = &plan->fusion;
+    int *last_reader = NEW(fusion->job, int, fusion->members.count);
+    IntList *made = NEW(fusion->job, IntList, plan->steps.count);
+    for (int i = 0; i < fusion->members.count; i++) {
+        const Member *member = &fusion->members.items[i];
+        int step = plan->scheduled[member->group].step;
+        if (member->buffer != NONE && fusion->graph->buffers.items[member->buffer].kind == BUFFER_TEMPORARY)
+            PUSH(fusion->job, made[step], i);
+        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
             if (access->producer != NONE)
-                last_reader[access->producer] = (int)larger(last_reader[access->producer], root->group);
+                last_reader[access->producer] = (int)larger(last_reader[access->producer], step);
     }
-    Places spare = {0}, *freed = NEW(plan->job, Places, plan->groups.count);
-    for (int number = 0; number < plan->groups.count; number++) {
-        const IntList *roots = &plan->groups.items[number].roots;
-        for (int i = 0; i < roots->count; i++) {
-            Root *root = &plan->roots.items[roots->items[i]];
-            if (root->buffer != NONE || last_reader[roots->items[i]] <= number)
-                continue;
-            const Node *node = graph_node(plan->graph, root->node);
-            const char *name = graph_note(plan->graph, root->node)->name;
-            int64_t bytes = node->count * DTYPES[node->dtype].size;
-            Place place = take_place(plan, &spare, round_up(bytes, PLACE_ALIGNMENT));
-            root->buffer = graph_add_buffer(plan->graph,
-                                            (Buffer){BUFFER_TEMPORARY, NONE, place.offset, bytes, true,
-                                                     name ? name : format(plan->job, "temporary%d", roots->items[i])});
-            PUSH(plan->job, freed[last_reader[roots->items[i]]], place);
+    Places spare = {0}, *freed = NEW(fusion->job, Places, plan->steps.count);
+    for (int step = 0; step < plan->steps.count; step++) {
+        for (const int *number = made[step].items; number < END_OF(made[step]); number++) {
+            Buffer *buffer = &fusion->graph->buffers.items[fusion->members.items[*number].buffer];
+            Place place = take_place(plan, &spare, round_up(buffer->bytes, PLACE_ALIGNMENT));
+            buffer->byte_offset = place.offset;
+            PUSH(fusion->job, freed[last_reader[*number]], place);
         }
-        for (int i = 0; i < freed[number].count; i++)
-            PUSH(plan->job, spare, freed[number].items[i]);
+        for (int i = 0; i < freed[step].count; i++)
+            PUSH(fusion->job, spare, freed[step].items[i]);
     }
 }

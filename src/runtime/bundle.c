@@ -184,7 +184,7 @@ Machine carried_machine(const bz_executable *executable, const Target *target, M
         if (target->describe_named(kernel->machine, &built) && built.generation <= own.generation &&
             built.generation > best.generation)
             best = built;
-    if (best.generation == NONE || !own.threaded)
+    if (best.generation == NONE || target->type == BZ_CPU)
         return best.generation == NONE ? own : best;
     own.cluster = (int)smaller(own.cluster, best.cluster);
     own.wide_cluster = own.cluster;

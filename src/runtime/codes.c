@@ -127,20 +127,20 @@ static void add_miss(Job *job, Batch *batch, Miss miss)
     PUSH(job, batch->misses, miss);
 }
 
-void **find_codes(Job *job, bz_executable *executable, const Design *design, const Target *target, const Queue *queue)
+void **find_codes(Job *job, bz_executable *executable, const Compilation *compilation, const Step *steps, int count,
+                  const Queue *queue)
 {
-    int count = design->kernel_count;
     void **codes = NEW(job, void *, count);
-    Batch batch = {executable, target, queue};
+    Batch batch = {executable, compilation->target, queue};
     Interner distinct = {0};
     int *which = NEW(job, int, count);
     for (int i = 0; i < count; i++) {
         Miss miss = {0};
-        miss.key = kernel_key(design->kernels[i], design->machine.threaded ? queue->device : NONE, &miss.key_size);
+        miss.key = kernel_key(steps[i].kernel, batch.target->type == BZ_CPU ? NONE : queue->device, &miss.key_size);
         if ((codes[i] = known_code(executable, &miss)) ||
             (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
             continue;
-        miss.source = design_source(design, target, i);
+        miss.source = compilation_source(compilation, steps[i].kernel);
         add_miss(job, &batch, miss);
     }
     if (!batch.misses.count)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/recipe.h"
+#include "runtime/prepared.h"
 
 typedef struct Making {
     bz_executable *executable;
@@ -18,8 +18,8 @@ static void read_options(Job *job, Options *options, const char *text)
     } known[] = {{"relaxed", &options->semantics.relaxed},
                  {"default_float64", &options->semantics.default_float64},
                  {"float8_nan", &options->semantics.float8_nan},
-                 {"batch_invariant", &options->plan.batch_invariant},
-                 {"unfused", &options->plan.unfused},
+                 {"batch_invariant", &options->fusion.batch_invariant},
+                 {"unfused", &options->fusion.unfused},
                  {"interpret", &options->interpret},
                  {"tune", &options->tune}};
     options->text = job_string(job, text, strlen(text));
@@ -69,9 +69,9 @@ void bz_executable_free(bz_executable *executable)
 {
     if (!executable)
         return;
-    for (int set = 0; set < RECIPE_SETS; set++)
-        for (int way = 0; way < RECIPE_WAYS; way++)
-            release_recipe(executable->recipes[set][way]);
+    for (int set = 0; set < PREPARED_SETS; set++)
+        for (int way = 0; way < PREPARED_WAYS; way++)
+            release_prepared(executable->prepared[set][way]);
     unload_codes(executable);
     job_free(&executable->job);
     free(executable);

@@ -1,7 +1,7 @@
 /* An executable, and the way of a call through it:
  *
- *   arguments -> signature -> recipe -> launches                   every call
- *                signature -> design -> codes -> recipe            the first with that signature
+ *   arguments -> signature -> prepared plan -> launches            every call
+ *                signature -> plan -> codes -> prepared plan       the first with that signature
  *
  * Its lock (base/lock.h) guards the two caches. It is never held while planning, compiling or launching. */
 #pragma once
@@ -9,17 +9,16 @@
 #include <stdatomic.h>
 
 #include "base/lock.h"
-#include "kernel/target.h"
 #include "ops/bind.h"
 #include "plan/plan.h"
 #include "runtime/builder.h"
 
-enum { RECIPE_SETS = 64, RECIPE_WAYS = 8, PINNED_WORDS = 16 };
+enum { PREPARED_SETS = 64, PREPARED_WAYS = 8, PINNED_WORDS = 16 };
 
-typedef struct Recipe Recipe;
+typedef struct Prepared Prepared;
 
 typedef struct Options {
-    PlanOptions plan;
+    FusionOptions fusion;
     Semantics semantics;
     bool interpret, tune;
     const char *text;
@@ -45,7 +44,7 @@ struct bz_executable {
     Options options;
     LIST(Carried) carried;
     bool imported;
-    Recipe *recipes[RECIPE_SETS][RECIPE_WAYS]; /* each set has its most recently used first */
+    Prepared *prepared[PREPARED_SETS][PREPARED_WAYS]; /* each set has its most recently used first */
     Interner code_keys;
     LIST(Code) codes;
     /* A bit for each slot whose value has ever decided a shape or a branch, and so belongs in signatures. */
@@ -70,39 +69,46 @@ typedef struct Signature {
 Signature sign_call(Job *job, bz_executable *executable, const bz_call *call, bool abstract);
 void note_pinned(bz_executable *executable, const bool *pinned, int slot_count);
 
-/* ---- design.c ---- */
+/* ---- compilation.c ---- */
 
 /* What a call should do, before anything is compiled. */
-typedef struct Design {
+typedef struct Compilation {
     Request request;
     BoundProgram bound;
     Machine machine;
-    Plan *plan; /* NULL until design_kernels */
-    Kernel **kernels;
-    int kernel_count;
-} Design;
+    const Target *target;
+    Plan *plan; /* NULL until compilation_plan */
+} Compilation;
 
 /* `chosen` is NULL for the call's own device. */
-Design *design_start(Job *job, const bz_executable *executable, const Signature *signature, const Machine *chosen);
-/* `general`: as in PlanOptions. */
-void design_kernels(Job *job, const bz_executable *executable, Design *design, bool general);
-Source design_source(const Design *design, const Target *target, int kernel);
+Compilation *compilation_start(Job *job, const bz_executable *executable, const Signature *signature,
+                               const Machine *chosen);
+/* `general`: as in FusionOptions. */
+void compilation_plan(Job *job, const bz_executable *executable, Compilation *compilation, bool general);
+Source compilation_source(const Compilation *compilation, const Kernel *kernel);
 
 /* ---- codes.c ---- */
 
-/* The loaded code of each of the design's kernels; NULL if one is missing and so is the compiler. job->error then has
- * the message, with no status. */
-void **find_codes(Job *job, bz_executable *executable, const Design *design, const Target *target, const Queue *queue);
-/* The same for a kernel that is no design's. It fails without a compiler. */
+/* The loaded code of each step's kernel; NULL if one is missing and so is the compiler. job->error then has the
+ * message, with no status. */
+void **find_codes(Job *job, bz_executable *executable, const Compilation *compilation, const Step *steps, int count,
+                  const Queue *queue);
+/* The same for a kernel that is no compilation's. It fails without a compiler. */
 void *find_code(Job *job, bz_executable *executable, const Source *source, const Target *target, const Queue *queue);
 /* From the disk cache or the compiler, in the job's memory. */
 Bytes *compile_images(Job *job, const Target *target, const Source *sources, int count);
 void unload_codes(bz_executable *executable);
 
+static inline Launch step_launch(const Step *step, void *code)
+{
+    const Kernel *kernel = step->kernel;
+    return (Launch){code, kernel->shape, kernel->blocks, kernel->scratch_bytes, kernel->arguments.count, step->time};
+}
+
 /* ---- tune.c ---- */
 
 /* With the option `tune`, replaces kernels by quicker ones. With no queue, only by those that were timed before. */
-void tune_design(Job *job, bz_executable *executable, Design *design, const Target *target, const Queue *queue);
+void tune_plan(Job *job, bz_executable *executable, Compilation *compilation, const Queue *queue);
 
 /* ---- device.c ---- */
 

@@ -1,9 +1,10 @@
-/* Tells what a call would do: as text, JSON, a Graphviz picture, or the kernels' source. */
+/* Tells what a call would do: as text, JSON, a Graphviz picture, the kernels' source, or every stage. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integer.h"
+#include "graph/dump.h"
 #include "runtime/executable.h"
 
 typedef LIST(const char *) Strings;
@@ -17,31 +18,27 @@ typedef struct Cut {
 typedef struct Summary {
     Strings ops, reads, writes;
     LIST(Cut) cuts;
-    const char *schedule;
-    int64_t bytes;
+    const char *schedule, *family;
+    int groups;
+    Cost cost;
+    double time;
 } Summary;
 
-static Strings ops_of(const Plan *plan, const Program *program, const Group *group)
+static Strings ops_of(const Fusion *fusion, const Program *program, const IntList *members)
 {
     IntList statements = {0};
     Strings ops = {0};
-    for (int i = 0; i < group->roots.count; i++) {
-        const Root *root = &plan->roots.items[group->roots.items[i]];
-        for (int k = 0; k < root->statements.count; k++)
-            PUSH(plan->job, statements, root->statements.items[k]);
+    for (int i = 0; i < members->count; i++) {
+        const Member *member = &fusion->members.items[members->items[i]];
+        for (int k = 0; k < member->statements.count; k++)
+            PUSH(fusion->job, statements, member->statements.items[k]);
     }
     if (statements.count)
         qsort(statements.items, (size_t)statements.count, sizeof(int), compare_indices);
     for (int i = 0; i < statements.count; i++)
         if (!i || statements.items[i] != statements.items[i - 1])
-            PUSH(plan->job, ops, program->statements.items[statements.items[i]].op);
+            PUSH(fusion->job, ops, program->statements.items[statements.items[i]].op);
     return ops;
-}
-
-static const char *buffer_name(const Plan *plan, int buffer)
-{
-    const char *name = plan->graph->buffers.items[buffer].name;
-    return name ? name : format(plan->job, "buffer%d", buffer);
 }
 
 static bool is_new(Job *job, Interner *seen, int buffer, bool written)
@@ -50,31 +47,48 @@ static bool is_new(Job *job, Interner *seen, int buffer, bool written)
     return intern(job, seen, (int[]){buffer, written}, 2 * sizeof(int)) == known;
 }
 
-static Summary summarise(const Plan *plan, const Program *program, const Group *group)
+static void add_buffers(const Plan *plan, const Member *member, Interner *seen, Summary *summary)
 {
-    Job *job = plan->job;
-    Summary summary = {ops_of(plan, program, group), .schedule = schedule_text(job, &group->schedule),
-                       group_traffic(plan, group)};
+    const Fusion *fusion = &plan->fusion;
+    Job *job = fusion->job;
+    if (member->buffer != NONE && is_new(job, seen, member->buffer, true))
+        PUSH(job, summary->writes, buffer_name(fusion->graph, member->buffer));
+    for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
+        const Member *producer = access->producer == NONE ? NULL : &fusion->members.items[access->producer];
+        int buffer = producer ? producer->buffer : (int)graph_node(fusion->graph, access->node)->detail;
+        if (!access_loads(fusion, member, access) || !is_new(job, seen, buffer, false))
+            continue;
+        PUSH(job, summary->reads, buffer_name(fusion->graph, buffer));
+        if (producer)
+            PUSH(job, summary->cuts,
+                 (Cut){plan->scheduled[producer->group].step, buffer_name(fusion->graph, buffer), producer->reason,
+                       access->refusal ? access->refusal : "they were not merged"});
+    }
+}
+
+static Summary summarise(const Plan *plan, const Program *program, const Step *step)
+{
+    const Fusion *fusion = &plan->fusion;
+    const Schedule *schedule = &plan->scheduled[step->groups.items[0]].schedule;
+    Summary summary = {.schedule = schedule_text(fusion->job, schedule),
+                       STYLE_NAMES[schedule->style],
+                       step->groups.count,
+                       {.kernels = 1}};
+    IntList members = {0};
     Interner seen = {0};
-    for (int i = 0; i < group->roots.count; i++) {
-        const Root *root = &plan->roots.items[group->roots.items[i]];
-        if (root->buffer != NONE && is_new(job, &seen, root->buffer, true))
-            PUSH(job, summary.writes, buffer_name(plan, root->buffer));
-        for (const Access *access = root->accesses.items; access < END_OF(root->accesses); access++) {
-            const Node *node = graph_node(plan->graph, access->node);
-            const Root *producer = access->producer == NONE ? NULL : &plan->roots.items[access->producer];
-            int buffer = producer                  ? (producer->group == root->group ? NONE : producer->buffer)
-                         : node->kind == NODE_LOAD ? (int)node->detail
-                                                   : NONE;
-            if (buffer == NONE || !is_new(job, &seen, buffer, false))
-                continue;
-            PUSH(job, summary.reads, buffer_name(plan, buffer));
-            if (producer)
-                PUSH(job, summary.cuts,
-                     (Cut){producer->group, buffer_name(plan, buffer), producer->reason,
-                           access->refusal ? access->refusal : "they were not merged"});
+    for (const int *number = step->groups.items; number < END_OF(step->groups); number++) {
+        const Group *group = &fusion->groups.items[*number];
+        Cost cost = group_cost(fusion, group);
+        summary.cost.bytes += cost.bytes;
+        summary.cost.instructions += cost.instructions;
+        summary.cost.efficiency = fmin(1, summary.cost.efficiency + cost.efficiency);
+        for (int i = 0; i < group->members.count; i++) {
+            PUSH(fusion->job, members, group->members.items[i]);
+            add_buffers(plan, member_of(fusion, group, i), &seen, &summary);
         }
     }
+    summary.ops = ops_of(fusion, program, &members);
+    summary.time = cost_time(fusion->machine, summary.cost);
     return summary;
 }
 
@@ -93,22 +107,27 @@ static void print_plain(Text *text, int index, const Kernel *kernel, const Summa
     print_strings(text, "  ops:    ", summary->ops, false, "\n");
     print_strings(text, "  reads:  ", summary->reads, false, "\n");
     print_strings(text, "  writes: ", summary->writes, false, "\n");
-    text_print(text, "  moves:  %" PRId64 " bytes, in %" PRId64 " blocks\n", summary->bytes, kernel->blocks);
+    text_print(text, "  moves:  %.0f bytes, in %" PRId64 " blocks", summary->cost.bytes, kernel->blocks);
+    text_print(text, summary->groups > 1 ? ", for %d groups\n" : "\n", summary->groups);
+    text_print(text,
+               "  cost:   as of moving %.0f bytes: a launch, those, and %.0f instructions, at %.0f%% of the machine\n",
+               summary->time, summary->cost.instructions, 100 * summary->cost.efficiency);
     for (const Cut *cut = summary->cuts.items; cut < END_OF(summary->cuts); cut++)
         text_print(text, "  cut:    %s, from kernel %d (%s): %s\n", cut->value, cut->from, cut->stored, cut->apart);
 }
 
 static void print_json(Text *text, int index, const Kernel *kernel, const Summary *summary)
 {
-    text_print(text, "%s\n  {\"family\": \"%s\", \"schedule\": \"%s\",\n", index ? "," : "",
-               STYLE_NAMES[kernel->shape.style], summary->schedule);
+    text_print(text, "%s\n  {\"family\": \"%s\", \"schedule\": \"%s\",\n", index ? "," : "", summary->family,
+               summary->schedule);
     print_strings(text, "   \"ops\": [", summary->ops, true, "],\n");
     print_strings(text, "   \"reads\": [", summary->reads, true, "],");
     print_strings(text, " \"writes\": [", summary->writes, true, "],\n");
     text_print(text,
-               "   \"bytes\": %" PRId64 ", \"blocks\": %" PRId64 ", \"threads\": %d, \"shared_bytes\": %" PRId64
-               ",\n   \"cuts\": [",
-               summary->bytes, kernel->blocks, kernel->shape.threads, kernel->scratch_bytes);
+               "   \"groups\": %d, \"cost\": %.0f, \"bytes\": %.0f, \"blocks\": %" PRId64
+               ", \"threads\": %d, \"shared_bytes\": %" PRId64 ",\n   \"cuts\": [",
+               summary->groups, summary->time, summary->cost.bytes, kernel->blocks, kernel->shape.threads,
+               kernel->scratch_bytes);
     for (const Cut *cut = summary->cuts.items; cut < END_OF(summary->cuts); cut++)
         text_print(text, "%s{\"value\": \"%s\", \"kernel\": %d, \"stored\": \"%s\", \"reason\": \"%s\"}",
                    cut > summary->cuts.items ? ", " : "", cut->value, cut->from, cut->stored, cut->apart);
@@ -117,8 +136,9 @@ static void print_json(Text *text, int index, const Kernel *kernel, const Summar
 
 static void print_dot(Text *text, int index, const Kernel *kernel, const Summary *summary)
 {
-    text_print(text, "  %d [shape=box, style=\"rounded,filled\", label=\"%s kernel, %" PRId64 " bytes", index,
-               STYLE_NAMES[kernel->shape.style], summary->bytes);
+    text_print(text, "  %d [shape=box, style=\"rounded,filled\", label=\"%s kernel, %.0f bytes", index, summary->family,
+               summary->cost.bytes);
+    (void)kernel;
     for (int i = 0; i < summary->ops.count; i++)
         text_print(text, "\\n%s", summary->ops.items[i]);
     text_print(text, "\"]\n");
@@ -143,30 +163,34 @@ static void describe(Text *text, const void *context)
 {
     const Question *question = context;
     bz_report report = question->report;
-    if ((unsigned)report > BZ_SOURCE)
+    if ((unsigned)report > BZ_PASSES)
         fail(text->job, BZ_INVALID, "there is no report %d", report);
     Signature signature = sign_call(text->job, question->executable, question->call, true);
-    Design *design = design_start(text->job, question->executable, &signature, NULL);
-    design_kernels(text->job, question->executable, design, false);
-    tune_design(text->job, question->executable, design, signature.target, NULL);
-    const Plan *plan = design->plan;
+    Compilation *compilation = compilation_start(text->job, question->executable, &signature, NULL);
+    compilation_plan(text->job, question->executable, compilation, false);
+    tune_plan(text->job, question->executable, compilation, NULL);
+    const Plan *plan = compilation->plan;
+    if (report == BZ_PASSES) {
+        plan_dump(text, plan);
+        return;
+    }
     if (report == BZ_EXPLAIN)
-        text_print(text, "%d kernel%s for %s, %" PRId64 " bytes of temporaries\n", plan->groups.count,
-                   plan->groups.count == 1 ? "" : "s", design->machine.name, plan->workspace);
+        text_print(text, "%d kernel%s for %s, %" PRId64 " bytes of temporaries\n", plan->steps.count,
+                   plan->steps.count == 1 ? "" : "s", compilation->machine.name, plan->workspace);
     else if (report == BZ_EXPLAIN_JSON)
-        text_print(text, "{\"target\": \"%s\", \"temporary_bytes\": %" PRId64 ", \"kernels\": [", design->machine.name,
-                   plan->workspace);
+        text_print(text, "{\"target\": \"%s\", \"temporary_bytes\": %" PRId64 ", \"kernels\": [",
+                   compilation->machine.name, plan->workspace);
     else if (report == BZ_EXPLAIN_DOT)
         text_print(text, "digraph plan {\n  node [shape=plaintext]\n");
-    for (int i = 0; i < plan->groups.count; i++) {
-        Summary summary = summarise(plan, question->executable->resolved.program, &plan->groups.items[i]);
+    for (int i = 0; i < plan->steps.count; i++) {
+        Summary summary = summarise(plan, question->executable->resolved.program, &plan->steps.items[i]);
         if (report == BZ_SOURCE)
             text_print(text, "/* ==== kernel %d: %s ==== */\n%s\n", i, summary.schedule,
-                       design_source(design, signature.target, i).text);
+                       compilation_source(compilation, plan->steps.items[i].kernel).text);
         else
             (report == BZ_EXPLAIN        ? print_plain
              : report == BZ_EXPLAIN_JSON ? print_json
-                                         : print_dot)(text, i, design->kernels[i], &summary);
+                                         : print_dot)(text, i, plan->steps.items[i].kernel, &summary);
     }
     text_print(text, "%s", report == BZ_EXPLAIN_JSON ? "\n]}\n" : report == BZ_EXPLAIN_DOT ? "}\n" : "");
 }

@@ -60,7 +60,7 @@ static bz_argument vary(Job *job, Variation *variation, bz_argument argument)
         argument.as.list.items = items;
     }
     if (argument.kind != BZ_TENSOR ||
-        (!tensor->rank && variation->export->machine->threaded && tensor->device.type == BZ_CPU))
+        (!tensor->rank && variation->export->target->type != BZ_CPU && tensor->device.type == BZ_CPU))
         return argument;
     int64_t *sizes = NEW(job, int64_t, tensor->rank), *strides = NEW(job, int64_t, tensor->rank);
     bool changes = false;
@@ -77,7 +77,7 @@ static bz_argument vary(Job *job, Variation *variation, bz_argument argument)
     }
     uint64_t offset = ((uintptr_t)tensor->data + tensor->byte_offset) % 16;
     *tensor = (bz_tensor){NULL,
-                          {variation->export->machine->threaded ? BZ_CUDA : BZ_CPU, 0},
+                          {variation->export->target->type, 0},
                           tensor->rank,
                           tensor->dtype,
                           sizes,
@@ -97,7 +97,7 @@ static bz_call varied_call(Job *job, Variation *variation)
         others[i] = vary(job, variation, (bz_argument){BZ_TENSOR, .as.tensor = call.outputs[i]}).as.tensor;
     call.inputs = inputs;
     call.outputs = others;
-    call.device = (bz_device){variation->export->machine->threaded ? BZ_CUDA : BZ_CPU, 0};
+    call.device = (bz_device){variation->export->target->type, 0};
     if (call.random.state) {
         others[call.output_count] = *call.random.state;
         others[call.output_count].device = call.device;
@@ -127,11 +127,11 @@ static void plan_variation(Job *job, void *context)
     Export *export = variation->export;
     bz_call call = varied_call(job, variation);
     Signature signature = sign_call(job, export->executable, &call, true);
-    Design *design = design_start(job, export->executable, &signature, export->machine);
+    Compilation *compilation = compilation_start(job, export->executable, &signature, export->machine);
     if (!variation->bind_only)
-        design_kernels(job, export->executable, design, variation->general);
-    for (int i = 0; i < design->kernel_count; i++) {
-        Found found = {export, design_source(design, export->target, i)};
+        compilation_plan(job, export->executable, compilation, variation->general);
+    for (int i = 0; compilation->plan && i < compilation->plan->steps.count; i++) {
+        Found found = {export, compilation_source(compilation, compilation->plan->steps.items[i].kernel)};
         if (intern_find(&export->keys, found.source.text, strlen(found.source.text)) == NONE &&
             job_run(export->job, keep_source, &found))
             fail(job, BZ_NO_MEMORY, "out of memory");
@@ -289,7 +289,7 @@ static void export_for(Export *export, const char *name)
     for (size_t i = 0; i < export->call_count; i++)
         plan_call(export, &export->calls[i]);
     compile_sources(export, &machine);
-    if (machine.threaded && !machine.portable &&
+    if (export->target->type == BZ_CUDA && !machine.portable &&
         CUDA_TARGET.describe_named(format(export->job, "compute_%d", machine.generation), &newer))
         compile_sources(export, &newer);
 }

@@ -1,10 +1,10 @@
-/* One call: finds its recipe, takes memory, and launches. */
+/* One call: finds its prepared, takes memory, and launches. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "graph/interpret.h"
 #include "runtime/generator.h"
-#include "runtime/recipe.h"
+#include "runtime/prepared.h"
 
 enum { STACK_BYTES = 8192 }; /* enough that an ordinary repeated call takes nothing from the heap but its results */
 
@@ -24,7 +24,7 @@ typedef struct Run {
     enum { INFER, PREPARE, LAUNCH } aim;
     Signature signature;
     Queue queue;
-    Recipe *recipe;
+    Prepared *prepared;
     Results *results;
     void *workspace;
 } Run;
@@ -84,8 +84,8 @@ static int item_of(const Slot *slots, int slot)
 
 static void give_tensor(Job *job, const Run *run, int index, int64_t *shape, void **addresses)
 {
-    const BoundResult *from = &run->recipe->results[index];
-    const Buffer *buffer = &run->recipe->buffers[from->buffer];
+    const BoundResult *from = &run->prepared->results[index];
+    const Buffer *buffer = &run->prepared->buffers[from->buffer];
     bz_result *result = &run->results->items[index];
     bz_tensor *tensor = &result->value.as.tensor;
     for (int i = 0; i < from->rank; i++) {
@@ -110,35 +110,35 @@ static void give_tensor(Job *job, const Run *run, int index, int64_t *shape, voi
 /* The results with their memory; scalars get their values later. */
 static void start_results(Job *job, Run *run, void **addresses)
 {
-    const Recipe *recipe = run->recipe;
-    size_t words = 0, count = (size_t)recipe->result_count, inputs = run->call->input_count;
+    const Prepared *prepared = run->prepared;
+    size_t words = 0, count = (size_t)prepared->result_count, inputs = run->call->input_count;
     for (size_t i = 0; i < count; i++)
-        words += 2 * (size_t)recipe->results[i].rank;
-    bool warns = recipe->uncompiled && *recipe->uncompiled && !atomic_exchange(&run->executable->warned, true);
-    const char *warning = warns ? format(job, "using the interpreter, which is slow: %s", recipe->uncompiled) : "";
+        words += 2 * (size_t)prepared->results[i].rank;
+    bool warns = prepared->uncompiled && *prepared->uncompiled && !atomic_exchange(&run->executable->warned, true);
+    const char *warning = warns ? format(job, "using the interpreter, which is slow: %s", prepared->uncompiled) : "";
     Results *results = run->results =
         malloc(sizeof *results + count * sizeof(bz_result) + words * sizeof(int64_t) + inputs + strlen(warning) + 1);
     if (!results)
         fail(job, BZ_NO_MEMORY, "out of memory");
     int64_t *shape = (int64_t *)(results->items + count);
-    bool *changed = memcpy(shape + words, recipe->changed, inputs);
-    *results = (Results){{0, results->items, changed, (uint64_t)recipe->random_words,
+    bool *changed = memcpy(shape + words, prepared->changed, inputs);
+    *results = (Results){{0, results->items, changed, (uint64_t)prepared->random_words,
                           warns ? memcpy(changed + inputs, warning, strlen(warning) + 1) : NULL},
                          run->call->allocator ? *run->call->allocator : (bz_allocator){0},
                          run->signature.device,
                          run->call->stream};
-    for (int i = 0; i < recipe->result_count; i++, results->given.count++) {
-        results->items[i] = (bz_result){{recipe->results[i].kind}, NONE, NONE, NONE};
-        if (recipe->results[i].kind == BZ_TENSOR)
+    for (int i = 0; i < prepared->result_count; i++, results->given.count++) {
+        results->items[i] = (bz_result){{prepared->results[i].kind}, NONE, NONE, NONE};
+        if (prepared->results[i].kind == BZ_TENSOR)
             give_tensor(job, run, i, shape, addresses);
-        shape += (ptrdiff_t)2 * recipe->results[i].rank;
+        shape += (ptrdiff_t)2 * prepared->results[i].rank;
     }
 }
 
 static void give_scalars(const Run *run, const Number *numbers)
 {
-    for (int i = 0; i < run->recipe->result_count; i++) {
-        const BoundResult *from = &run->recipe->results[i];
+    for (int i = 0; i < run->prepared->result_count; i++) {
+        const BoundResult *from = &run->prepared->results[i];
         bz_argument *value = &run->results->items[i].value;
         if (from->kind == BZ_BOOLEAN)
             value->as.boolean = numbers[from->parts[0]].integer;
@@ -151,20 +151,20 @@ static void give_scalars(const Run *run, const Number *numbers)
 
 static void **take_memory(Job *job, Run *run)
 {
-    const Recipe *recipe = run->recipe;
-    void **addresses = NEW(job, void *, recipe->buffer_count);
-    for (int i = 0; i < recipe->buffer_count; i++) {
-        if (recipe->buffers[i].kind != BUFFER_INPUT)
+    const Prepared *prepared = run->prepared;
+    void **addresses = NEW(job, void *, prepared->buffer_count);
+    for (int i = 0; i < prepared->buffer_count; i++) {
+        if (prepared->buffers[i].kind != BUFFER_INPUT)
             continue;
-        const bz_tensor *tensor = &run->signature.request.slots[recipe->buffers[i].slot].argument->as.tensor;
+        const bz_tensor *tensor = &run->signature.request.slots[prepared->buffers[i].slot].argument->as.tensor;
         addresses[i] =
-            tensor->data ? (char *)tensor->data + tensor->byte_offset + recipe->buffers[i].byte_offset : NULL;
+            tensor->data ? (char *)tensor->data + tensor->byte_offset + prepared->buffers[i].byte_offset : NULL;
     }
     start_results(job, run, addresses);
-    run->workspace = recipe->workspace ? allocate(job, run, (size_t)recipe->workspace, NONE, NULL) : NULL;
-    for (int i = 0; run->workspace && i < recipe->buffer_count; i++)
-        if (recipe->buffers[i].kind == BUFFER_TEMPORARY)
-            addresses[i] = (char *)run->workspace + recipe->buffers[i].byte_offset;
+    run->workspace = prepared->workspace ? allocate(job, run, (size_t)prepared->workspace, NONE, NULL) : NULL;
+    for (int i = 0; run->workspace && i < prepared->buffer_count; i++)
+        if (prepared->buffers[i].kind == BUFFER_TEMPORARY)
+            addresses[i] = (char *)run->workspace + prepared->buffers[i].byte_offset;
     return addresses;
 }
 
@@ -185,19 +185,19 @@ static void refuse_fault(Job *job, const bz_executable *executable, FaultReport 
 /* A call that a check refuses leaves the generator where it was. */
 static const Number *take_numbers(Job *job, const Run *run)
 {
-    const Recipe *recipe = run->recipe;
+    const Prepared *prepared = run->prepared;
     const bz_random *random = &run->call->random;
-    Number *numbers = COPY(job, recipe->numbers.items, recipe->numbers.count), *slots = run->signature.scalars;
+    Number *numbers = COPY(job, prepared->numbers.items, prepared->numbers.count), *slots = run->signature.scalars;
     uint64_t key[2] = {0};
-    if (recipe->random_words && random->generator) {
-        if (recipe->checks)
-            refuse_fault(job, run->executable, compute_numbers(recipe, slots, numbers), "");
-        generator_reserve(random->generator, (uint64_t)recipe->random_words, key);
-    } else if (recipe->random_words && !random->key) {
+    if (prepared->random_words && random->generator) {
+        if (prepared->checks)
+            refuse_fault(job, run->executable, compute_numbers(prepared, slots, numbers), "");
+        generator_reserve(random->generator, (uint64_t)prepared->random_words, key);
+    } else if (prepared->random_words && !random->key) {
         fail(job, BZ_INVALID, "the program draws random numbers, but the call gives no generator, key or state");
     }
     memcpy(&slots[SEED_SLOT], random->key ? random->key : key, sizeof key);
-    refuse_fault(job, run->executable, compute_numbers(recipe, slots, numbers), "");
+    refuse_fault(job, run->executable, compute_numbers(prepared, slots, numbers), "");
     return numbers;
 }
 
@@ -212,20 +212,20 @@ static FaultReport *device_fault_report(Job *job, const Run *run)
     return atomic_compare_exchange_strong(&run->executable->fault, &report, fresh) ? fresh : report;
 }
 
-static void launch_stages(Job *job, const Run *run, void *const *addresses, const Number *numbers)
+static void launch_steps(Job *job, const Run *run, void *const *addresses, const Number *numbers)
 {
-    const Recipe *recipe = run->recipe;
+    const Prepared *prepared = run->prepared;
     const Target *target = run->signature.target;
-    FaultReport own = {0}, *fault = recipe->faults && target->shared_report ? device_fault_report(job, run) : &own;
-    uint64_t *arguments = NEW(job, uint64_t, recipe->most_arguments);
-    for (const Stage *stage = recipe->stages.items; stage < END_OF(recipe->stages); stage++) {
-        memcpy(arguments, stage->arguments, (size_t)stage->argument_count * sizeof *arguments);
-        for (const Patch *patch = stage->patches.items; patch < END_OF(stage->patches); patch++)
+    FaultReport own = {0}, *fault = prepared->faults && target->shared_report ? device_fault_report(job, run) : &own;
+    uint64_t *arguments = NEW(job, uint64_t, prepared->most_arguments);
+    for (const PreparedStep *step = prepared->steps.items; step < END_OF(prepared->steps); step++) {
+        memcpy(arguments, step->arguments, (size_t)step->launch.argument_count * sizeof *arguments);
+        for (const Patch *patch = step->patches.items; patch < END_OF(step->patches); patch++)
             arguments[patch->place] =
-                patch->kind == ARGUMENT_NODE
+                patch->kind == ARGUMENT_HOST
                     ? number_encode(numbers[patch->source], patch->dtype)
                     : (uintptr_t)(patch->kind == ARGUMENT_BUFFER ? addresses[patch->source] : fault);
-        if (target->launch(&run->queue, &stage->launch, arguments, &job->error))
+        if (target->launch(&run->queue, &step->launch, arguments, &job->error))
             fail_again(job);
         refuse_fault(job, run->executable, own, "");
     }
@@ -235,7 +235,7 @@ static void launch_stages(Job *job, const Run *run, void *const *addresses, cons
 static void interpret(Job *job, const Run *run, void *const *addresses)
 {
     const Target *target = run->signature.target;
-    const Graph *graph = design_start(job, run->executable, &run->signature, NULL)->bound.graph;
+    const Graph *graph = compilation_start(job, run->executable, &run->signature, NULL)->bound.graph;
     bool away = run->signature.device.type != BZ_CPU, *written = NEW(job, bool, graph->buffers.count);
     void **copies = NEW(job, void *, graph->buffers.count);
     for (int i = 0; i < graph->buffers.count; i++)
@@ -262,26 +262,26 @@ static void perform(Job *job, void *context)
     Run *run = context;
     Signature signature = sign_call(job, run->executable, run->call, run->aim != LAUNCH);
     if (run->aim == INFER) {
-        run->recipe = bare_recipe(job, run->executable, &signature);
+        run->prepared = bare_prepared(job, run->executable, &signature);
         run->signature = signature;
-        start_results(job, run, NEW(job, void *, run->recipe->buffer_count));
-        give_scalars(run, run->recipe->numbers.items);
+        start_results(job, run, NEW(job, void *, run->prepared->buffer_count));
+        give_scalars(run, run->prepared->numbers.items);
         return;
     }
     run->queue = (Queue){signature.device.index, run->call->stream};
     if (signature.target->enter(&run->queue, &job->error))
         fail_again(job);
     run->signature = signature;
-    run->recipe = take_recipe(job, run->executable, run->call, &signature, &run->queue);
+    run->prepared = take_prepared(job, run->executable, run->call, &signature, &run->queue);
     if (run->aim == PREPARE)
         return;
     void **addresses = take_memory(job, run);
     const Number *numbers = take_numbers(job, run);
     give_scalars(run, numbers);
-    if (run->recipe->uncompiled)
+    if (run->prepared->uncompiled)
         interpret(job, run, addresses);
     else
-        launch_stages(job, run, addresses, numbers);
+        launch_steps(job, run, addresses, numbers);
 }
 
 static bz_status run_call(Run *run, bz_results **results, bz_error *error)
@@ -295,7 +295,7 @@ static bz_status run_call(Run *run, bz_results **results, bz_error *error)
         *results = &run->results->given;
     else if (run->results)
         bz_results_free(&run->results->given);
-    release_recipe(run->recipe);
+    release_prepared(run->prepared);
     if (run->signature.target)
         run->signature.target->leave(&run->queue);
     job_free(&job);

@@ -7,8 +7,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/integer.h"
-#include "kernel/lower.h"
 #include "runtime/disk.h"
 #include "runtime/executable.h"
 
@@ -22,13 +20,15 @@ static const double CLEAR_WIN = 0.98; /* of the heuristic's time; anything close
 
 typedef struct Trial {
     bz_executable *executable;
+    const Compilation *compilation;
     const Target *target;
     const Queue *queue;
     Plan *plan;
     int group;
-    Schedule schedules[NEIGHBOUR_COUNT + 1]; /* the first is the heuristic's */
+    int count;
+    Step steps[NEIGHBOUR_COUNT + 1]; /* the first is the heuristic's */
+    Schedule schedules[NEIGHBOUR_COUNT + 1];
     uint8_t numbers[NEIGHBOUR_COUNT + 1];
-    Design design; /* with a kernel for each of them */
     void **memory; /* by buffer, and then for faults */
     int winner;
 } Trial;
@@ -37,18 +37,21 @@ static void lower_last(Job *job, void *context)
 {
     (void)job;
     Trial *trial = context;
-    Design *design = &trial->design;
-    design->kernels[design->kernel_count] =
-        lower_group(trial->plan, trial->group, &trial->schedules[design->kernel_count]);
-    design->kernel_count++;
+    Fusion *fusion = &trial->plan->fusion;
+    trial->steps[trial->count] = trial->steps[0];
+    trial->steps[trial->count].kernel =
+        lower_group(fusion, &fusion->groups.items[trial->group], &trial->schedules[trial->count],
+                    trial->plan->scheduled[trial->group].caching);
+    trial->count++;
 }
 
 /* A neighbour that needs more of the machine than it has is left out. */
 static void enter_neighbour(Job *job, Trial *trial, int number)
 {
-    Schedule *schedule = &trial->schedules[trial->design.kernel_count];
-    trial->numbers[trial->design.kernel_count] = (uint8_t)number;
-    if (schedule_neighbour(trial->plan, &trial->plan->groups.items[trial->group], number, schedule) &&
+    const Fusion *fusion = &trial->plan->fusion;
+    trial->numbers[trial->count] = (uint8_t)number;
+    if (schedule_neighbour(job, fusion->machine, &fusion->groups.items[trial->group].space, trial->schedules, number,
+                           &trial->schedules[trial->count]) &&
         job_run(job, lower_last, trial) == BZ_NO_MEMORY)
         fail_again(job);
     job->error.status = BZ_OK;
@@ -62,7 +65,7 @@ static void require(Job *job, bz_status status)
 
 static void *filled_memory(Job *job, Trial *trial, int buffer)
 {
-    const Graph *graph = trial->plan->graph;
+    const Graph *graph = trial->plan->fusion.graph;
     if (trial->memory[buffer])
         return trial->memory[buffer];
     int64_t bytes = buffer < graph->buffers.count ? graph->buffers.items[buffer].bytes : (int64_t)sizeof(FaultReport),
@@ -79,13 +82,13 @@ static void *filled_memory(Job *job, Trial *trial, int buffer)
 
 static const uint64_t *arguments_of(Job *job, Trial *trial, const Kernel *kernel)
 {
-    const Graph *graph = trial->plan->graph;
+    const Graph *graph = trial->plan->fusion.graph;
     uint64_t *arguments = NEW(job, uint64_t, kernel->arguments.count);
     for (int i = 0; i < kernel->arguments.count; i++) {
         Argument argument = kernel->arguments.items[i];
         int which = argument.kind == ARGUMENT_FAULT ? graph->buffers.count : (int)argument.value;
         arguments[i] = argument.kind == ARGUMENT_BITS ? (uint64_t)argument.value
-                       : argument.kind == ARGUMENT_NODE
+                       : argument.kind == ARGUMENT_HOST
                            ? number_encode(graph_note(graph, which)->value, DTYPES[graph_dtype(graph, which)].wide)
                            : (uintptr_t)filled_memory(job, trial, which);
     }
@@ -103,16 +106,13 @@ static double seconds_once_idle(Job *job, const Trial *trial)
 static void race(Job *job, void *context)
 {
     Trial *trial = context;
-    void **codes = find_codes(job, trial->executable, &trial->design, trial->target, trial->queue);
-    double time = group_time(trial->plan, &trial->plan->groups.items[trial->group]),
-           launch_time = trial->plan->machine->launch_time;
-    double best = INFINITY;
-    int launches = (int)ceil(BATCH_LAUNCHES * launch_time / (time + launch_time));
-    for (int turn = 0; codes && turn < ROUNDS * trial->design.kernel_count; turn++) {
-        int i = turn % trial->design.kernel_count;
-        const Kernel *kernel = trial->design.kernels[i];
-        const uint64_t *arguments = arguments_of(job, trial, kernel);
-        Launch launch = {codes[i], kernel->shape, kernel->blocks, kernel->scratch_bytes, time};
+    void **codes = find_codes(job, trial->executable, trial->compilation, trial->steps, trial->count, trial->queue);
+    double launch_time = trial->compilation->machine.launch_time, best = INFINITY;
+    int launches = (int)ceil(BATCH_LAUNCHES * launch_time / (trial->steps[0].time + launch_time));
+    for (int turn = 0; codes && turn < ROUNDS * trial->count; turn++) {
+        int i = turn % trial->count;
+        const uint64_t *arguments = arguments_of(job, trial, trial->steps[i].kernel);
+        Launch launch = step_launch(&trial->steps[i], codes[i]);
         double start = seconds_once_idle(job, trial);
         for (int k = 0; k < launches; k++)
             require(job, trial->target->launch(trial->queue, &launch, arguments, &job->error));
@@ -124,7 +124,7 @@ static void race(Job *job, void *context)
 
 static void hold_race(Job *job, Trial *trial, const char *key)
 {
-    int buffers = trial->plan->graph->buffers.count + 1;
+    int buffers = trial->plan->fusion.graph->buffers.count + 1;
     for (int number = 0; number < NEIGHBOUR_COUNT; number++)
         enter_neighbour(job, trial, number);
     trial->memory = NEW(job, void *, buffers);
@@ -136,34 +136,35 @@ static void hold_race(Job *job, Trial *trial, const char *key)
     disk_write(key, (Bytes){(char *)&trial->numbers[trial->winner], 1});
 }
 
-void tune_design(Job *job, bz_executable *executable, Design *design, const Target *target, const Queue *queue)
+void tune_plan(Job *job, bz_executable *executable, Compilation *compilation, const Queue *queue)
 {
-    Plan *plan = design->plan;
-    if (!executable->options.tune || executable->imported || plan->graph->directions.count)
+    Plan *plan = compilation->plan;
+    const Fusion *fusion = &plan->fusion;
+    if (!executable->options.tune || executable->imported || fusion->graph->directions.count)
         return;
-    for (int i = 0; i < plan->groups.count; i++) {
-        Group *group = &plan->groups.items[i];
-        if (plan->options.batch_invariant && group->space.kept != NONE)
+    for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
+        const Space *space = &fusion->groups.items[step->groups.items[0]].space;
+        Schedule *schedule = &plan->scheduled[step->groups.items[0]].schedule;
+        if (step->groups.count > 1 || (fusion->options.batch_invariant && space->kept != NONE))
             continue;
         Trial *trial = NEW(job, Trial, 1);
-        *trial = (Trial){executable, target, queue, plan, i, {group->schedule}, {NEIGHBOUR_COUNT}, *design};
-        trial->design.kernels = NEW(job, Kernel *, NEIGHBOUR_COUNT + 1);
-        trial->design.kernels[0] = design->kernels[i];
-        trial->design.kernel_count = 1;
-        const char *key = format(job, "tuned for %s, %d processors, sizes 2^%d and 2^%d\n%s", design->machine.name,
-                                 design->machine.processors, ceil_log2(group->space.count),
-                                 ceil_log2(group->schedule.extents[INNER]), design_source(design, target, i).text);
+        *trial = (Trial){executable, compilation, compilation->target, queue, plan, step->groups.items[0], 1,
+                         {*step},    {*schedule}, {NEIGHBOUR_COUNT}};
+        const char *key =
+            format(job, "tuned for %s, %d processors, sizes 2^%d and 2^%d\n%s", compilation->machine.name,
+                   compilation->machine.processors, ceil_log2(space->count), ceil_log2(schedule->extents[INNER]),
+                   compilation_source(compilation, step->kernel).text);
         Bytes known;
         if (disk_read(key, &known)) {
             int number = known.size ? (uint8_t)*known.data : NEIGHBOUR_COUNT;
             free(known.data);
             if (number < NEIGHBOUR_COUNT)
                 enter_neighbour(job, trial, number);
-            trial->winner = trial->design.kernel_count - 1;
+            trial->winner = trial->count - 1;
         } else if (queue) {
             hold_race(job, trial, key);
         }
-        group->schedule = trial->schedules[trial->winner];
-        design->kernels[i] = trial->design.kernels[trial->winner];
+        *schedule = trial->schedules[trial->winner];
+        *step = trial->steps[trial->winner];
     }
 }

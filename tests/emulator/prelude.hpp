@@ -4,6 +4,7 @@
 #define __CUDACC_RTC__
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __cluster_dims__(...)

@@ -1,0 +1,65 @@
+/* What fusion needs to know of a CPU. */
+#include "cpu/cpu.h"
+
+enum {
+    ROW_CHUNK = 1 << 15, /* long enough to hide a block's start */
+    COLUMN_CHUNK = 64,
+    FEW = 8,
+    VECTOR_RUN = 16,
+    SLAB = 1 << 19,      /* elements that wait in the cache */
+    SLAB_WIDTH = 2048,   /* from wider ones, the rows that are fetched ahead would not stay there */
+    MANY_COLUMNS = 2048, /* enough for all of the cores */
+    LONGEST_WHOLE_COLUMN = 1024,
+    TILE_ROWS = 32,
+    TILE_ELEMENTS = 1 << 16 /* two tiles of float32 fit in a core's own cache */
+};
+
+bool lies_in_slabs(const Map *kept, const Map *reduced)
+{
+    if (kept->rank < 2 || reduced->rank != 1)
+        return false;
+    int64_t width = kept->axes[kept->rank - 1].size;
+    return reduced->axes[0].stride == width && width % VECTOR_RUN == 0 && width <= SLAB_WIDTH &&
+           width * map_count(reduced) <= SLAB;
+}
+
+/* Whether the cache keeps up with a walk down whole columns. */
+static bool has_cached_columns(const Machine *machine, const Reduction *reduction)
+{
+    return reduction->length <= scaled(machine, COLUMN_CHUNK) ||
+           (reduction->results >= scaled(machine, MANY_COLUMNS) && reduction->length <= LONGEST_WHOLE_COLUMN &&
+            lies_in_slabs(reduction->kept, reduction->reduced));
+}
+
+static double efficiency(const Machine *machine, const Reduction *reduction, int64_t chunk)
+{
+    if (!reduction->by_rows)
+        return chunk || has_cached_columns(machine, reduction) ? 1 : reduction->revisited ? 0.2 : 0.3;
+    int64_t blocks = reduction->siblings * reduction->results * (chunk ? ceil_divide(reduction->length, chunk) : 1);
+    return blocks < machine->processors ? (double)blocks / machine->processors : 1;
+}
+
+static int64_t chunk_for(const Machine *machine, const Reduction *reduction)
+{
+    if (reduction->by_rows)
+        return reduction->results < machine->processors && reduction->length > scaled(machine, 2L * ROW_CHUNK)
+                   ? scaled(machine, ROW_CHUNK)
+                   : 0;
+    return reduction->length >= FEW && (reduction->beside_rows || !has_cached_columns(machine, reduction))
+               ? larger(scaled(machine, COLUMN_CHUNK), FEW)
+               : 0;
+}
+
+static int64_t tile_rows(const Machine *machine, int64_t length, int size)
+{
+    (void)machine, (void)size;
+    return length * TILE_ROWS <= TILE_ELEMENTS ? TILE_ROWS : 0;
+}
+
+const Costs CPU_COSTS = {efficiency,
+                         chunk_for,
+                         tile_rows,
+                         .uneven_run = 1024,
+                         .gathered_row = 8,
+                         .gathered_repeat = 16,
+                         .summed_row = INT64_MAX};

@@ -1,0 +1,66 @@
+/* How wide a thread's accesses are, and how many it has in flight. */
+#include <stdlib.h>
+
+#include "cuda/heuristics.h"
+
+enum {
+    GATHERED_BYTES = 8,     /* that a thread loads piecemeal, so that it can store a vector */
+    NARROW_PERIOD = 1 << 22 /* four of them fit in the room that 32-bit indices leave */
+};
+
+int full_lanes(const Profile *profile)
+{
+    int size = !profile->transfers.count                                                ? 4
+               : profile->random || profile->widest > 4 || profile->space->kept != NONE ? 2
+                                                                                        : 1;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        if (!transfer->random)
+            size = (int)larger(size, transfer->size / transfer->repeats);
+    return (int)larger(profile->machine->vector_bytes / size, profile->random ? BLOCK_WORDS : 1);
+}
+
+int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
+{
+    int64_t lanes = full_lanes(profile), digit = last_digit(profile);
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
+        Stride stride = transfer_stride_along(profile, transfer, schedule, axis);
+        int64_t step = llabs(stride.step);
+        if (transfer->random || transfer->repeats > 1 || (schedule->tiled && step > 2))
+            continue;
+        if (transfer->piece && stride.step == 1) /* its bounds may cut a vector */
+            stride.run = digit < map_count(&schedule->maps[axis]) ? digit : 0;
+        int64_t whole =
+            common_divisor(lanes, step > (profile->space->kept == NONE && !transfer->store ? 4 : 2) ? 1 : stride.run);
+        if (profile->space->kept != NONE)
+            lanes = step == 2 ? smaller(whole, full_lanes(profile) / 2) : whole;
+        else
+            lanes = transfer->store || schedule->extents[OUTER] > 1
+                        ? whole
+                        : clamped(GATHERED_BYTES / transfer->size, whole, lanes);
+        if (transfer->store && stride.step == 1)
+            lanes = common_divisor(lanes, !transfer->aligned ? 1 : schedule->phased ? 0 : stride.grain);
+    }
+    return (int)larger(lanes, profile->random ? BLOCK_WORDS : 1);
+}
+
+int64_t unroll_for(const Profile *profile, int lanes, int bytes)
+{
+    int64_t most = profile->work > 200 ? 1 : lanes > 1 ? 4 : 8;
+    return clamped(bytes / (lanes * (profile->load_bytes ? profile->load_bytes : 4)), 1, most);
+}
+
+int64_t draw_period(const Profile *profile)
+{
+    const Indices *indices = &profile->fusion->indices;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
+        const Affine *affine = affine_at(indices, transfer->index);
+        for (int i = 0; transfer->random && i < affine->count; i++) {
+            const Term *term = term_at(indices, affine->summands[i].term);
+            if (term->kind == TERM_DIGIT && term->detail == 1 && !affine_at(indices, term->base)->depth &&
+                term->extent % WIDE_BLOCK == 0 && term->extent < NARROW_PERIOD &&
+                affine->summands[i].coefficient % BLOCK_WORDS == 0)
+                return term->extent;
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,48 @@
+/* The estimate behind every choice to store, split or merge: each compares the time of two costs. */
+#pragma once
+
+#include "fusion/fusion.h"
+
+typedef struct Cost {
+    double bytes, instructions;
+    double kernels;
+    double efficiency; /* the share of the machine's speed that the work gets */
+} Cost;
+
+/* In that of moving one byte. */
+double cost_time(const Machine *machine, Cost cost);
+
+/* Rough instructions for one element. */
+int node_work(const Node *node);
+/* A view or a widening cast: its operand is the better thing to keep. */
+bool node_is_free(const Graph *graph, const Node *node);
+
+/* Of one element of a node, if everything back to the inputs, the reductions and the known members is inlined. */
+typedef struct Price {
+    double work, bytes;
+    bool ends_reduction; /* the kernel of a reduction could compute it from each result */
+} Price;
+
+/* By node. */
+const Price *price_nodes(const Fusion *fusion);
+
+/* With its maps and sizes, and whether it runs by rows. */
+Reduction describe_reduction(const Fusion *fusion, const Map *kept, const Map *reduced);
+double space_efficiency(const Fusion *fusion, const Space *space, double bytes, bool revisited);
+/* Of one kernel with the members of `count` lists. What several of them read counts once. */
+Cost members_cost(const Fusion *fusion, const IntList *lists, int count, const Space *space);
+
+/* Equal for groups that would be one kernel but for their sizes, and seldom for others. */
+typedef struct Likeness {
+    int64_t members, accesses, code, element_bytes;
+    int64_t reduces, chunk;
+} Likeness;
+
+enum { CROWD = 4 }; /* so many groups alike share a launch */
+
+Likeness members_likeness(const Fusion *fusion, const IntList *members, const Space *space);
+
+static inline Cost group_cost(const Fusion *fusion, const Group *group)
+{
+    return members_cost(fusion, &group->members, 1, &group->space);
+}

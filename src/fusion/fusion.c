@@ -1,0 +1,16 @@
+#include "fusion/passes.h"
+
+void fuse(Fusion *fusion)
+{
+    for (NodeId id = 0; id < graph_size(fusion->graph); id++)
+        PUSH(fusion->job, fusion->renamed, id);
+    if (!fusion->options.general && !fusion->options.batch_invariant) {
+        unroll_reductions(fusion);
+        store_transposes(fusion);
+        total_rows_first(fusion);
+        store_repeats(fusion);
+    }
+    split_reductions(fusion);
+    choose_members(fusion);
+    merge_members(fusion);
+}

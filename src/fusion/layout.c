@@ -1,0 +1,94 @@
+/* Views that a large kernel would gather element by element are stored first, in the order that it reads them. */
+#include <stdlib.h>
+
+#include "fusion/passes.h"
+
+enum {
+    FAR_STRIDE = 8,   /* from here on, each element takes a sector or a cache line of its own */
+    CUT_LAUNCHES = 2, /* elements that are worth one more launch, in its time */
+    MANY_REPEATS = 16 /* of what is stored, so that storing it costs next to nothing */
+};
+
+/* NULL for any other node. */
+static const Map *large_view(const Fusion *fusion, NodeId id)
+{
+    const Node *node = graph_node(fusion->graph, id);
+    bool large = node->kind == NODE_VIEW && (double)node->count >= CUT_LAUNCHES * fusion->machine->launch_time;
+    return large && !graph_note(fusion->graph, id)->steered ? graph_map(fusion->graph, node->map) : NULL;
+}
+
+/* Whether the view is transposed, and no tile of the rows that it is reduced in can hold it. */
+static bool needs_laying_out(const Fusion *fusion, NodeId id, const Node *reduction)
+{
+    const Graph *graph = fusion->graph;
+    const Node *node = graph_node(graph, id);
+    const Map *map = large_view(fusion, id), *row = graph_map(graph, reduction->other_map);
+    if (!map || node->count > graph_node(graph, node->operands[0])->count)
+        return false;
+    MapAxis last = map->axes[map->rank - 1];
+    int64_t within = last.size, across = 0; /* the elements from one step along the operand's memory to the next */
+    for (int64_t i = map->rank - 2; i >= 0; within *= map->axes[i--].size)
+        across = llabs(map->axes[i].stride) == 1 && map->axes[i].size >= FAR_STRIDE ? within : across;
+    bool tiles = map_is_identity(row) && across == map_count(row) &&
+                 fusion->costs->tile_rows(fusion->machine, across, DTYPES[node->dtype].size);
+    return across && !tiles && last.size > scaled(fusion->machine, fusion->costs->gathered_row) &&
+           llabs(last.stride) >= FAR_STRIDE;
+}
+
+void store_transposes(Fusion *fusion)
+{
+    const Graph *graph = fusion->graph;
+    const bool *live = graph_live(graph);
+    const Node **reduced_by = NEW(fusion->job, const Node *, graph_size(graph));
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
+        const Node *node = graph_node(graph, id);
+        if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id]) && !graph_note(graph, id)->placement)
+            graph_note(graph, id)->placement = LAID_OUT;
+        const Node *user = node->kind == NODE_REDUCE && live[id] ? node
+                           : node->kind == NODE_POINTWISE        ? reduced_by[id]
+                                                                 : NULL;
+        for (int i = 0; user && i < 3 && node->operands[i] != NONE; i++)
+            reduced_by[node->operands[i]] = user;
+    }
+}
+
+/* Whether the view's rows would be gathered, many times over. A CPU must gather even where each element repeats for
+ * less than whole vectors, as the statistics of a group norm do in channels-last order. */
+static int64_t is_gathered_repeatedly(const Fusion *fusion, NodeId id, const void *context)
+{
+    (void)context;
+    const Map *map = large_view(fusion, id);
+    if (!map)
+        return false;
+    MapAxis last = map->axes[map->rank - 1];
+    if (last.stride ? llabs(last.stride) <= 2 : last.size >= fusion->costs->gathered_repeat)
+        return false;
+    int64_t repeats = 1;
+    for (int i = 0; i < map->rank - 1; i++)
+        repeats *= map->axes[i].stride ? 1 : map->axes[i].size;
+    return repeats >= MANY_REPEATS;
+}
+
+static void add_stored(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *result)
+{
+    (void)fusion, (void)mark;
+    const Map *map = graph_map(graph, node.map);
+    Map once = {.offset = map->offset}, again = {0};
+    int64_t strides[MAX_AXES], count = 1;
+    for (int64_t i = map->rank - 1; i >= 0; i--) {
+        strides[i] = map->axes[i].stride || i == map->rank - 1 ? count : 0;
+        count *= strides[i] ? map->axes[i].size : 1;
+    }
+    for (int i = 0; i < map->rank; i++) {
+        map_append(&once, strides[i] ? map->axes[i].size : 1, map->axes[i].stride);
+        map_append(&again, map->axes[i].size, strides[i]);
+    }
+    NodeId stored = graph_view(graph, node.operands[0], &once);
+    graph_note(graph, stored)->placement = LAID_OUT;
+    *result = graph_view(graph, stored, &again);
+}
+
+void store_repeats(Fusion *fusion)
+{
+    rewrite_graph(fusion, is_gathered_repeatedly, NULL, add_stored);
+}

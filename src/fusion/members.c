@@ -1,0 +1,282 @@
+/* Chooses the members, in one sweep from the results back to the inputs.
+ *
+ * A demand says that a member needs a node at some affine index of its own. When the sweep reaches a node it has all of
+ * that node's demands, and either passes each on to the operands (the node is inlined) or makes the node a member,
+ * which leaves a single demand. No node passes on more than a few, so the sweep is linear. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "fusion/passes.h"
+
+enum {
+    MAX_DEMANDS = 16,
+    MAX_INDEX_DEPTH = 8,
+    CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
+    SHARED_LANES = 8   /* about how many elements share a value that is broadcast along a row */
+};
+
+typedef struct Demand {
+    int member;
+    AffineId index;
+    bool covers; /* every element */
+    int next;    /* of the same node, plus 1 */
+} Demand;
+
+typedef struct Sweep {
+    Fusion *fusion;
+    const Graph *graph;
+    LIST(Demand) demands;
+    int *first; /* by node: a demand, plus 1 */
+    Interner seen;
+    const Price *prices;
+} Sweep;
+
+/* Kernel arguments: an address and a span, and a coefficient and a division for each term. */
+static int arguments_for(const Sweep *sweep, NodeId id, AffineId affine)
+{
+    const NodeNote *note = graph_note(sweep->graph, id);
+    const Affine *at = affine_at(&sweep->fusion->indices, affine);
+    return note->tier != TIER_DEVICE ? note->tier != TIER_LITERAL : 3 + (at->depth ? 4 : 1) * at->count;
+}
+
+static void demand(Sweep *sweep, NodeId id, int member, AffineId affine, bool covers)
+{
+    Job *job = sweep->fusion->job;
+    if (graph_note(sweep->graph, id)->tier == TIER_LITERAL ||
+        intern(job, &sweep->seen, (int[]){id, member, affine}, 3 * sizeof(int)) < sweep->demands.count)
+        return;
+    PUSH(job, sweep->demands, (Demand){member, affine, covers, sweep->first[id]});
+    sweep->first[id] = sweep->demands.count;
+    sweep->fusion->members.items[member].bulk.arguments += arguments_for(sweep, id, affine);
+}
+
+static void note_node(Member *member, const Indices *indices, const Node *node, AffineId id)
+{
+    const Affine *affine = affine_at(indices, id);
+    for (int i = 0; i < affine->count; i++) {
+        const Term *term = term_at(indices, affine->summands[i].term);
+        if (term->kind == TERM_DIGIT)
+            member->grain = common_divisor(member->grain, term->detail > 1 ? term->detail : term->extent);
+    }
+    member->largest = larger(member->largest, node->count);
+    if (affine->variables && node->kind != NODE_VIEW && node->count * SHARED_LANES > member->domain)
+        member->widest = (int)larger(member->widest, DTYPES[node->dtype].size);
+}
+
+/* Inlines a node into a member. */
+static void expand(Sweep *sweep, NodeId id, int number, AffineId affine, bool covers)
+{
+    Fusion *fusion = sweep->fusion;
+    const Node *node = graph_node(sweep->graph, id);
+    Member *member = &fusion->members.items[number];
+    int statement = graph_note(sweep->graph, id)->statement;
+    if (statement != NONE &&
+        (!member->statements.count || member->statements.items[member->statements.count - 1] != statement))
+        PUSH(fusion->job, member->statements, statement);
+    if (graph_note(sweep->graph, id)->directed)
+        PUSH(fusion->job, member->directed, id);
+    note_node(member, &fusion->indices, node, affine);
+    member->bulk.code += (int)larger(node_work(node), 2);
+    member->work += node_work(node);
+    if (node->kind == NODE_LOAD || node->kind == NODE_RANDOM)
+        PUSH(fusion->job, member->accesses, (Access){id, affine, NONE});
+    else if (node->kind != NODE_OVERLAY)
+        member->bulk.arguments -= arguments_for(sweep, id, affine);
+    Reads reads;
+    node_reads(&fusion->indices, sweep->graph, id, affine, &reads);
+    if (node->kind == NODE_VIEW)
+        covers = covers && (node->flags & COVERING || map_covers(graph_map(sweep->graph, node->map),
+                                                                 graph_node(sweep->graph, node->operands[0])->count));
+    for (int i = 0; i < 3; i++)
+        if (reads.at[i] != NONE)
+            demand(sweep, node->operands[i], number, reads.at[i],
+                   covers && (node->kind == NODE_VIEW || node->kind == NODE_POINTWISE));
+}
+
+static bool is_reduction(const Node *node)
+{
+    return node->kind == NODE_REDUCE || node->kind == NODE_FIELD;
+}
+
+static int add_member(Sweep *sweep, NodeId id, int buffer, int map, bool home, const char *reason)
+{
+    Fusion *fusion = sweep->fusion;
+    const Node *node = graph_node(sweep->graph, id);
+    Member member = {
+        id,   buffer,          map, map_count(graph_map(sweep->graph, map)), home && is_reduction(node), NONE,
+        NONE, .reason = reason};
+    const Node *reduction = member_reduction(fusion, &member);
+    if (member.reduces)
+        member.domain = map_count(graph_map(sweep->graph, reduction->map)) *
+                        map_count(graph_map(sweep->graph, reduction->other_map));
+    member.largest = larger(member.domain,
+                            buffer == NONE ? 0 : sweep->graph->buffers.items[buffer].bytes / DTYPES[node->dtype].size);
+    member.widest = DTYPES[node->dtype].size;
+    member.bulk.arguments = 4 + 4 * (int)graph_map(sweep->graph, map)->rank;
+    PUSH(fusion->job, fusion->members, member);
+    if (home)
+        fusion->homes[id] = fusion->members.count - 1;
+    else
+        demand(sweep, id, fusion->members.count - 1, affine_variable(&fusion->indices, MEMBER_VARIABLE, node->count),
+               true);
+    return fusion->members.count - 1;
+}
+
+static void add_temporary(Sweep *sweep, NodeId id, const char *reason)
+{
+    Map whole = map_line(graph_node(sweep->graph, id)->count, 1, 0);
+    add_member(sweep, id, NONE, graph_add_map(sweep->fusion->graph, &whole), true, reason);
+}
+
+static bool is_leaf(const Node *node)
+{
+    return node->kind == NODE_LOAD || node->kind == NODE_IOTA || node->kind == NODE_RANDOM;
+}
+
+/* Whether storing the node once is quicker than computing it for each demand. */
+static bool storing_pays(const Sweep *sweep, NodeId id)
+{
+    const Fusion *fusion = sweep->fusion;
+    const Node *node = graph_node(sweep->graph, id);
+    double count = (double)node->count, size = DTYPES[node->dtype].size, evaluated = 0, fetched = 0;
+    for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
+        const Demand *each = &sweep->demands.items[at - 1];
+        int64_t domain = fusion->members.items[each->member].domain,
+                distinct = smaller(domain, affine_spread(&fusion->indices, each->index));
+        bool shared = distinct < domain && !affine_stride(&fusion->indices, each->index, MEMBER_VARIABLE).step;
+        evaluated += (double)(shared ? larger(distinct, domain / SHARED_LANES) : domain);
+        fetched += (double)distinct;
+    }
+    const Price *price = &sweep->prices[id];
+    bool rides_along = price->ends_reduction && evaluated >= SHARED_LANES * count; /* in its reduction's kernel */
+    Cost again = {fmax(fetched - count, 0) * price->bytes, (evaluated - count) * price->work, 0, 1};
+    Cost stored = {(count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size, 0, rides_along ? 1.0 / 32 : 1, 1};
+    return cost_time(fusion->machine, stored) < cost_time(fusion->machine, again);
+}
+
+/* Why the node should be a member, or NULL. */
+static const char *reason_to_store(const Sweep *sweep, NodeId id)
+{
+    const Fusion *fusion = sweep->fusion;
+    const Node *node = graph_node(sweep->graph, id);
+    if (is_reduction(node))
+        return "a reduction";
+    Placement placement = graph_note(sweep->graph, id)->placement;
+    if (placement == CUT && node->kind != NODE_LOAD)
+        return "its schedule says so";
+    if (placement == LAID_OUT)
+        return "it is laid out for its user";
+    if (is_leaf(node))
+        return NULL;
+    if (fusion->options.unfused && graph_note(sweep->graph, id)->boundary)
+        return "the option unfused";
+    bool free = node_is_free(sweep->graph, node);
+    int count = 0;
+    for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next, count++) {
+        const Demand *each = &sweep->demands.items[at - 1];
+        const Bulk *bulk = &fusion->members.items[each->member].bulk;
+        if (affine_at(&fusion->indices, each->index)->depth > larger(MAX_INDEX_DEPTH - 2 * fusion->options.thrift, 0))
+            return "its index is too involved";
+        if (!free &&
+            (bulk->code > kernel_room(fusion).code / 2 || bulk->arguments > kernel_room(fusion).arguments * 3 / 4))
+            return "its user's kernel is full";
+    }
+    if (free || placement != ANYWHERE)
+        return NULL;
+    return count > MAX_DEMANDS                                   ? "it has many users"
+           : !fusion->options.general && storing_pays(sweep, id) ? "storing it is quicker than computing it again"
+                                                                 : NULL;
+}
+
+static void visit(Sweep *sweep, NodeId id)
+{
+    Fusion *fusion = sweep->fusion;
+    const Node *node = graph_node(sweep->graph, id);
+    const char *reason = fusion->homes[id] == NONE ? reason_to_store(sweep, id) : NULL;
+    if (reason)
+        add_temporary(sweep, id, reason);
+    int home = fusion->homes[id];
+    for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
+        Demand each = sweep->demands.items[at - 1];
+        if (home == NONE) {
+            expand(sweep, id, each.member, each.index, each.covers);
+        } else {
+            Member *user = &fusion->members.items[each.member];
+            PUSH(fusion->job, user->accesses, (Access){id, each.index, home, each.covers});
+            note_node(user, &fusion->indices, node, each.index);
+            if (fusion->members.items[home].buffer != NONE)
+                user->largest = larger(user->largest, fusion->members.items[home].largest);
+        }
+    }
+    if (home != NONE && node->kind == NODE_FIELD) { /* its reduction does the work */
+        if (fusion->homes[node->operands[0]] == NONE)
+            add_temporary(sweep, node->operands[0], "a reduction");
+    } else if (home != NONE) {
+        AffineId own = affine_variable(&fusion->indices, MEMBER_VARIABLE, fusion->members.items[home].domain);
+        fusion->members.items[home].bulk.arguments += arguments_for(sweep, id, own);
+        expand(sweep, id, home, own, true);
+    }
+}
+
+static void add_results(Sweep *sweep)
+{
+    const Graph *graph = sweep->graph;
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
+        const Node *node = graph_node(graph, store->node);
+        if (graph->buffers.items[store->buffer].kind == BUFFER_INPUT)
+            continue;
+        const NodeNote *note = graph_note(graph, store->node);
+        bool home =
+            note->tier == TIER_DEVICE && !is_leaf(node) && (node->kind != NODE_VIEW || note->placement == LAID_OUT) &&
+            sweep->fusion->homes[store->node] == NONE && node->count == map_count(graph_map(graph, store->map)) &&
+            (!is_reduction(node) || map_is_identity(graph_map(graph, store->map)));
+        add_member(sweep, store->node, store->buffer, store->map, home, "a result");
+    }
+}
+
+/* For each node, whether it reads an input that is written to, with no member between. */
+static const bool *find_overwritten_reads(const Sweep *sweep)
+{
+    const Graph *graph = sweep->graph;
+    bool *written = NEW(graph->job, bool, graph->buffers.count), *reads = NEW(graph->job, bool, graph_size(graph));
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++)
+        written[store->buffer] = true;
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        reads[id] = node->kind == NODE_LOAD && written[node->detail];
+        for (int i = 0; !is_reduction(node) && sweep->fusion->homes[id] == NONE && i < 3 && node->operands[i] != NONE;
+             i++)
+            reads[id] |= reads[node->operands[i]];
+    }
+    return reads;
+}
+
+/* A value that goes to an input is first a member of its own, since it may read what is overwritten. Merging joins the
+ * two again where that is safe. */
+static void add_writes(Sweep *sweep)
+{
+    const Graph *graph = sweep->graph;
+    const bool *reads_overwritten = find_overwritten_reads(sweep);
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
+        if (graph->buffers.items[store->buffer].kind != BUFFER_INPUT)
+            continue;
+        if (reads_overwritten[store->node] && sweep->fusion->homes[store->node] == NONE)
+            add_temporary(sweep, store->node, "it reads an input that is overwritten");
+        add_member(sweep, store->node, store->buffer, store->map, false, "a write to an input");
+    }
+}
+
+void choose_members(Fusion *fusion)
+{
+    const Graph *graph = fusion->graph;
+    Sweep sweep = {fusion, graph, .first = NEW(fusion->job, int, graph_size(graph))};
+    fusion->homes = NEW(fusion->job, int, graph_size(graph));
+    for (NodeId id = 0; id < graph_size(graph); id++)
+        fusion->homes[id] = NONE;
+    add_results(&sweep);
+    sweep.prices = price_nodes(fusion);
+    add_writes(&sweep);
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--)
+        if (graph_note(graph, id)->tier == TIER_DEVICE && (sweep.first[id] || fusion->homes[id] != NONE))
+            visit(&sweep, id);
+}

@@ -1,0 +1,107 @@
+/* Starts a group's kernel, and deals the numbers of its blocks and threads out to the loops. */
+#include "base/text.h"
+#include "fusion/profile.h"
+#include "lower/nest.h"
+
+enum {
+    NARROW_LIMIT = INT32_MAX - (1 << 25)
+}; /* indices of 32 bits leave this much room for the last block to overshoot */
+
+/* A kernel that only reduces, in one pass, what no other will read. Where it writes as much as it reads, the hint loses
+ * a little. */
+static bool is_streaming(const Fusion *fusion, const Group *group, Caching caching)
+{
+    bool streaming = group->space.kept != NONE && group->space.passes == 1 && !caching.is_reread;
+    for (int i = 0; i < group->members.count; i++)
+        streaming = streaming && member_is_by_row(member_of(fusion, group, i), &group->space);
+    return streaming;
+}
+
+static KernelShape shape_of(const Fusion *fusion, const Group *group, const Schedule *schedule, Caching caching)
+{
+    int64_t largest = 0;
+    for (int i = 0; i < group->members.count; i++)
+        largest = larger(largest, member_of(fusion, group, i)->largest);
+    bool threads = fusion->machine->has_threads;
+    return (KernelShape){(int32_t)schedule_product(schedule, NONE, VECTOR),
+                         threads ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
+                         threads ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
+                         largest > NARROW_LIMIT || fusion->options.general ? I64 : I32,
+                         fusion->graph->semantics.relaxed,
+                         threads && is_streaming(fusion, group, caching)};
+}
+
+/* Where a row's results go. Those of a split row's parts lie together. */
+static AffineId row_index(const Nest *nest)
+{
+    const Lowering *lowering = &nest->lowering;
+    const Schedule *schedule = lowering->schedule;
+    AffineId row = affine_constant(lowering->indices, 0);
+    int64_t place = 1;
+    for (int i = !lowering->group->space.chunk; i < schedule->axis_count - 1; i++) {
+        int axis = i == 0 ? PART : i == 1 ? OUTER : i + 1;
+        row = affine_add(lowering->indices, row, place,
+                         affine_variable(lowering->indices, axis, full_extent(nest, axis)));
+        place *= full_extent(nest, axis);
+    }
+    return row;
+}
+
+static Cursor open_block(Nest *nest)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    Cursor cursor = {.turn = index_constant(lowering, 0)};
+    for (int axis = 0; axis < MAX_LOOP_AXES; axis++)
+        cursor.blocks[axis] = cursor.local[axis] = cursor.turn;
+    Value block = deal_number(nest, kernel_open(kernel, OP_BLOCKS, NONE), CLUSTER, cursor.local);
+    if (lowering->schedule->reversed)
+        block = apply(nest, SUB, index_argument(lowering, FOR_BLOCKS, 0, 0, kernel->blocks / kernel->shape.cluster - 1),
+                      block);
+    deal_number(nest, block, BLOCK, cursor.blocks);
+    deal_number(nest, PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE), THREAD, cursor.local);
+    return cursor;
+}
+
+static Instance whole_space(Lowering *lowering)
+{
+    Value zero = index_constant(lowering, 0);
+    Instance whole = valid_if(kernel_integer(lowering->kernel, FLAG, 1));
+    whole.lanes = lowering->lanes;
+    whole.local[OUTER] = whole.local[INNER] = zero;
+    whole.slot = NONE;
+    for (int axis = 0; axis < MAX_LOOP_AXES; axis++)
+        whole.axes[axis] = address_one(axis == PART ? zero : NONE, 1, whole.lanes);
+    renumber(lowering, &whole);
+    return whole;
+}
+
+Kernel *lower_group(Fusion *fusion, const Group *group, const Schedule *schedule, Caching caching)
+{
+    Job *job = fusion->job;
+    Kernel *kernel = NEW(job, Kernel, 1);
+    *kernel = (Kernel){job, format(job, "braze_%s", STYLE_NAMES[schedule->style]),
+                       shape_of(fusion, group, schedule, caching)};
+    kernel->blocks = schedule_product(schedule, NONE, BLOCK) * kernel->shape.cluster;
+    Nest nest = {{job, fusion, fusion->machine, fusion->graph, &fusion->indices, group, schedule, caching, kernel,
+                  kernel->shape.lanes},
+                 schedule_index(&fusion->indices, schedule),
+                 .reduces = group->space.kept != NONE,
+                 .lane_axis = schedule_lane_axis(schedule),
+                 .first = schedule->loops,
+                 .end = schedule->loops + schedule->loop_count,
+                 .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
+                 .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
+    list_body(&nest.lowering, nest.flat, row_index(&nest));
+    Instance whole = whole_space(&nest.lowering);
+    Cursor cursor = open_block(&nest);
+    if (nest.reduces)
+        lower_reductions(&nest, &cursor, &whole);
+    else
+        lower_elements(&nest, &cursor, &whole);
+    kernel_close(kernel);
+    if (kernel->arguments.count * 8 > ARGUMENT_BYTES || (fusion->machine->has_threads && kernel->blocks > INT32_MAX))
+        fail(job, BZ_UNSUPPORTED, "a kernel needs more %s than a launch can have",
+             kernel->blocks > INT32_MAX ? "blocks" : "arguments");
+    return kernel;
+}

@@ -1,0 +1,68 @@
+/* All that planning and the runtime know of a kind of device. Functions that hold a resource return a status and take
+ * no job. */
+#pragma once
+
+#include "base/file.h"
+#include "base/text.h"
+#include "fusion/profile.h"
+#include "kernel/kernel.h"
+#include "schedule/directions.h"
+
+typedef struct Heuristics {
+    const Costs *costs;
+    /* Each adds the loops. The first gets the axes of a tile, or else none; the second those of the reduction. */
+    void (*elements)(const Profile *profile, const Family *family, Schedule *schedule);
+    void (*reduction)(const Profile *profile, const Family *family, Schedule *schedule);
+} Heuristics;
+
+/* A kernel's source, and what is needed to compile and load it. */
+typedef struct Source {
+    const char *text, *name;
+    const Machine *machine;
+    KernelShape shape;
+} Source;
+
+typedef struct Launch {
+    void *code; /* as `load` gave it */
+    KernelShape shape;
+    int64_t blocks, scratch_bytes;
+    int argument_count;
+    double time; /* an estimate, in that of moving one byte */
+} Launch;
+
+/* Where a call's work goes. */
+typedef struct Queue {
+    int device;
+    void *stream;
+    bool entered; /* the target's own */
+} Queue;
+
+typedef struct Target {
+    int32_t type; /* BZ_CPU or BZ_CUDA */
+    const Heuristics *heuristics;
+    /* A device that is absent is described as a typical one. */
+    Machine (*describe)(int device);
+    /* False if the name is not one of this target's. */
+    bool (*describe_named)(const char *name, Machine *machine);
+    /* Of a kernel that has been through its passes. */
+    const char *(*print)(const Kernel *kernel, const Machine *machine);
+    /* The compiler and its options: with the text, the key of the disk cache. */
+    const char *(*toolchain)(Job *job, const Source *source);
+    /* BZ_UNSUPPORTED means that there is no compiler. May be called from any thread. */
+    bz_status (*compile)(const Source *source, Bytes *image, bz_error *error);
+    void (*diagnose)(Text *report);
+
+    /* The rest are called between these two. */
+    bz_status (*enter)(Queue *queue, bz_error *error);
+    void (*leave)(Queue *queue);
+    bz_status (*load)(const Queue *queue, const Source *source, Bytes image, void **code, bz_error *error);
+    void (*unload)(void *code); /* NULL if code stays for the life of the process */
+    bz_status (*launch)(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error);
+    void *(*allocate)(const Queue *queue, size_t bytes, bz_error *error);
+    void (*release)(const Queue *queue, void *memory);
+    bz_status (*copy)(const Queue *queue, void *to, const void *from, size_t bytes, bz_error *error);
+    bz_status (*synchronize)(const Queue *queue, bz_error *error);
+    /* An empty report that kernels can write and the host can read, for the life of the process. NULL if a launch has
+     * finished when it returns: any memory will do then. */
+    FaultReport *(*shared_report)(bz_error *error);
+} Target;

@@ -1,0 +1,86 @@
+/* From a signature to a plan, and from its kernels to their source. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cuda/cuda.h"
+#include "kernel/passes.h"
+#include "runtime/bundle.h"
+
+/* So that tests reach, at small sizes, the choices that are made for large ones. */
+static void pretend_smaller(Machine *machine)
+{
+    const char *factor = getenv("BRAZE_SHRINK");
+    machine->shrinkage = factor ? (int)clamped(strtol(factor, NULL, 10), 1, 1024) : 1;
+    machine->processors = (int)larger(machine->processors / machine->shrinkage, 2);
+    machine->cache_bytes /= (int64_t)machine->shrinkage * machine->shrinkage;
+    machine->launch_time /= (double)machine->shrinkage * machine->shrinkage;
+}
+
+Compilation *compilation_start(Job *job, const bz_executable *executable, const Signature *signature,
+                               const Machine *chosen)
+{
+    const Target *target = signature->target;
+    Machine machine = chosen ? *chosen : carried_machine(executable, target, target->describe(signature->device.index));
+    pretend_smaller(&machine);
+    Request request = signature->request;
+    if (request.random.torch_threads == BZ_THIS_GPU)
+        request.random.torch_threads = (target->type == BZ_CUDA ? machine : CUDA_TARGET.describe(0)).resident_threads;
+    Compilation *compilation = NEW(job, Compilation, 1);
+    *compilation = (Compilation){request, bind_program(job, &executable->resolved, &request), machine, target};
+    return compilation;
+}
+
+static void try_plan(Job *job, void *plan)
+{
+    (void)job;
+    plan_graph(plan);
+}
+
+static void dump_to_folder(Job *job, const Plan *plan, const char *folder)
+{
+    static atomic_int count;
+    Text text = {.job = job};
+    plan_dump(&text, plan);
+    const char *path = format(job, "%s/plan-%d-%d.txt", folder, (int)getpid(), count++);
+    FILE *file = fopen(path, "we");
+    bool written = file && fputs(text.bytes, file) >= 0;
+    if ((file && fclose(file)) || !written)
+        fail(job, BZ_INVALID, "BRAZE_DUMP: cannot write %s: %s", path, strerror(errno));
+}
+
+/* Fusion only estimates what a kernel needs. Where one does not fit, it starts again and makes smaller ones. */
+void compilation_plan(Job *job, const bz_executable *executable, Compilation *compilation, bool general)
+{
+    enum { MOST_THRIFT = 8 };
+    FusionOptions options = executable->options.fusion;
+    for (options.general = general;; options.thrift++) {
+        if (compilation->plan) /* which has changed the graph */
+            compilation->bound = bind_program(job, &executable->resolved, &compilation->request);
+        Plan *plan = compilation->plan = NEW(job, Plan, 1);
+        *plan = (Plan){{job, &compilation->machine, compilation->target->heuristics->costs, options,
+                        compilation->bound.graph, .indices.job = job},
+                       compilation->target,
+                       .blamed = NONE};
+        bz_status status = job_run(job, try_plan, plan);
+        if (!status)
+            break;
+        if (status == BZ_UNSUPPORTED && options.thrift < MOST_THRIFT)
+            continue;
+        const Statement *statement =
+            plan->blamed == NONE ? &(Statement){0} : &executable->resolved.program->statements.items[plan->blamed];
+        fail_at(job, statement->line, statement->column, statement->source);
+    }
+    const char *folder = getenv("BRAZE_DUMP");
+    if (folder && *folder)
+        dump_to_folder(job, compilation->plan, folder);
+}
+
+Source compilation_source(const Compilation *compilation, const Kernel *kernel)
+{
+    const Machine *machine = &compilation->machine;
+    return (Source){compilation->target->print(run_passes(kernel, machine, NULL), machine), kernel->name, machine,
+                    kernel->shape};
+}

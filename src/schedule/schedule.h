@@ -1,0 +1,100 @@
+/* A schedule says how a fusion group's index space is cut into axes, the axes into loops, and what runs each loop.
+ *
+ * Each axis is the sum of its loops' counters times their steps. Its outermost loop takes whatever extent is left, so a
+ * schedule holds for any size. Heuristics and users build the same value. */
+#pragma once
+
+#include "graph/map.h"
+#include "kernel/machine.h"
+
+/* The index space of a fusion group. With reductions it has rows: the elements of one result. */
+typedef struct Space {
+    int64_t count;
+    int kept, reduced; /* the graph's maps from a row, and a place in it, to the flat index; NONE with no reduction */
+    bool whole_rows;   /* some reduction along the rows is finished, and so can be used, in the kernel */
+    int64_t chunk;     /* of a row in each part, for reductions that are not */
+    int64_t column_chunk; /* rows in each part, for reductions down the columns */
+    int passes;           /* over each row: one more than the longest chain of reductions that elements wait for */
+} Space;
+
+typedef enum Style { POINTWISE, TILE, ROW, COLUMN, ROW_AND_COLUMN, STYLE_COUNT } Style;
+
+/*                 OUTER                    INNER                    PART
+ * pointwise       the rows, if any         the elements of a row    -
+ * tile            the fastest axes of the  the fastest axes of the  the other axes
+ *                 transposed operands      results
+ * reductions      the results              what is reduced          which part, if the reduction is split
+ *
+ * A reduction by column runs the other way: along OUTER, with a result for each INNER and PART. Any further axes lie
+ * outside OUTER and are of its kind: more rows, or more results. */
+enum { OUTER, INNER, PART, FURTHER, MAX_LOOP_AXES = 8 };
+
+typedef enum Binding { SERIAL, BLOCK, CLUSTER, THREAD, UNROLLED, VECTOR, BINDING_COUNT } Binding;
+
+enum { MAX_LOOPS = 16, MAX_THREADS = 1024, MAX_UNROLL = 32, WARP = 32 };
+
+typedef struct Loop {
+    int axis;
+    Binding binding;
+    int64_t extent; /* 0: the rest of the axis */
+    int64_t step;
+} Loop;
+
+typedef struct Schedule {
+    Style style;
+    int axis_count;                 /* FURTHER at least */
+    int64_t extents[MAX_LOOP_AXES]; /* that the loops cover: of one part, where a reduction is split */
+    Map maps[MAX_LOOP_AXES];        /* the flat index is the sum of each axis through its map */
+    Loop loops[MAX_LOOPS];          /* outermost first */
+    int loop_count;
+
+    bool phased;     /* each row starts its vectors early, at an aligned address */
+    bool staged;     /* later passes over a row take what earlier ones computed from scratch memory */
+    bool prefetched; /* the next tile, or row of several passes, is requested early; else what lies further along */
+    bool requested;  /* a thread requests all its share of a row before it loops over that */
+    bool tiled;      /* in a reduction, operands that lie along OUTER come through a tile of the block's rows */
+    bool reversed;   /* the last block starts first, and finds in the cache what the kernel before ended with */
+
+    bool overhangs;   /* the axes reach past the last element, and an axis that is all unrolled has constant places */
+    bool any_length;  /* the code allows for a ragged end of INNER even if there is none */
+    int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
+} Schedule;
+
+enum { FLAG_COUNT = 6 };
+
+extern const char *const STYLE_NAMES[STYLE_COUNT], *const BINDING_NAMES[BINDING_COUNT],
+                                                       *const AXIS_NAMES[MAX_LOOP_AXES], *const FLAG_NAMES[FLAG_COUNT];
+
+/* In the order of FLAG_NAMES. */
+bool *schedule_flag(Schedule *schedule, int flag);
+/* With no loops yet, and every axis of one element. */
+Schedule schedule_start(Style style);
+/* Sets an axis to all of this map. */
+void schedule_set_axis(Schedule *schedule, int axis, Map map);
+/* Adds a loop around all the others. A fixed extent of 1 adds nothing. */
+void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent);
+/* How often a loop runs. */
+int64_t schedule_trips(const Schedule *schedule, const Loop *loop);
+/* The product of the trips of the loops with this binding, on one axis or (NONE) on all. */
+int64_t schedule_product(const Schedule *schedule, int axis, Binding binding);
+/* The extent of one block along an axis. */
+int64_t schedule_tile(const Schedule *schedule, int axis);
+/* The axis that has lanes, or NONE. */
+int schedule_lane_axis(const Schedule *schedule);
+/* Whether its rows are contiguous and evenly spaced. */
+bool can_be_phased(const Schedule *schedule);
+/* "row: outer block 512, inner unroll 4, inner thread 128, inner vector 8" */
+const char *schedule_text(Job *job, const Schedule *schedule);
+
+/* ---- legality.c ---- */
+
+/* Checks a schedule, and brings it to the form that lowering takes. Gives the reason for a refusal, or NULL. */
+const char *schedule_settle(Job *job, const Machine *machine, const Space *space, Schedule *schedule);
+
+/* ---- neighbours.c ---- */
+
+enum { NEIGHBOUR_COUNT = 16 };
+
+/* For tuning. False if the schedule has no neighbour of this number. */
+bool schedule_neighbour(Job *job, const Machine *machine, const Space *space, const Schedule *from, int number,
+                        Schedule *neighbour);
