@@ -446,6 +446,33 @@ def mask_after_layout_change():
     return (lambda x: F.dropout(x.t().contiguous(), 0.3)), (normal(5, 8),)
 
 
+# ---- found in Braze itself
+
+
+@case("split", None)
+def shuffle_block():
+    def fn(x, w):
+        kept, mixed = x.chunk(2, 1)
+        joined = torch.cat([kept, F.conv2d(mixed, w).relu()], 1)
+        return joined.unflatten(1, (2, 3)).transpose(1, 2).flatten(1, 2)
+
+    return fn, (normal(2, 6, 4, 4), normal(3, 3, 1, 1, seed=1))
+
+
+@case("zero-tensor", None)
+def zeros_without_memory():
+    return (lambda x, zeros: (x[1:] + zeros[1:].exp(), zeros + 1)), (normal(7), torch._efficientzerotensor(7))
+
+
+@case("layout", None)
+def write_to_a_scatter_of_a_strided_column():
+    def fn(x):
+        column = x[:, 1].mul_(2)
+        return column.slice_scatter(column[:2], 0, 3).copy_(x[:, 0])
+
+    return fn, (normal(5, 3),)
+
+
 # ---- compile time
 
 

@@ -2,6 +2,8 @@
 
 import copy
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,6 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import braze
+from braze._torch.compiler import Options, compile_graph
+from braze._torch.draws import reserve
 from braze._torch.padding import pad_products
 
 
@@ -102,6 +106,83 @@ def test_pending_conjugation(device):
         torch.testing.assert_close(compiled(function)(z.conj()), function(z.conj()))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda z: z.mul_(2 + 1j) + 1, lambda z: z.imag.add_(1) * 2, lambda z: z.conj()[1:].add_(1j) * 2],
+)
+def test_writes_to_conjugate_and_negative_views(function, device):
+    for view in (lambda z: z, torch.conj):
+        ours, theirs = (torch.arange(5, device=device) * (1 + 2j) for _ in range(2))
+        torch._dynamo.reset()
+        torch.testing.assert_close((compiled(function)(view(ours)), ours), (function(view(theirs)), theirs))
+
+
+def test_default_dtype(device, request):
+    def function(x):
+        return x / 3, (x * 0.1).float(), x * 1.0 > 2**24, torch.full([2], 0.1, device=device)
+
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    fused, x = compiled(function, strict=True), torch.arange(3, device=device) + 2**24
+    for dtype in (torch.float32, torch.float64):
+        torch.set_default_dtype(dtype)
+        torch.testing.assert_close(fused(x), function(x))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_pieces_go_to_pytorch_and_to_regions(dynamic, device):
+    def function(x, w):
+        first, second, third = (x * 2).unbind()
+        low, high = (first @ w).tanh().split([3, 5], -1)
+        left, right = third.chunk(2, 0)
+        return second.exp() + (low @ w[:3]).sum(), high * 2, torch.cat([left, right @ w]).sin(), right
+
+    inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in ((3, 6, 8), (8, 8))]
+    got, expected = compiled(function, dynamic, strict=True)(*inputs), function(*inputs)
+    torch.testing.assert_close(got, expected)
+    gradients = [torch.autograd.grad(sum(map(torch.sum, each)), inputs) for each in (got, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_sizes_that_depend_on_data(device):
+    def function(x, labels):
+        chosen = x[labels >= 0]
+        return F.cross_entropy(chosen * 2, labels[labels >= 0], reduction="sum") + chosen.softmax(0).square().sum()
+
+    fused, x = (
+        torch.compile(function, backend="braze", fullgraph=True),
+        torch.randn(6, 4, device=device, requires_grad=True),
+    )
+    for labels in ([0, -1, 3, 2, -1, 1], [-1, 2, -1, -1, -1, -1], [-1] * 6):
+        got, expected = (each(x, torch.tensor(labels, device=device)) for each in (fused, function))
+        torch.testing.assert_close(*((each, torch.autograd.grad(each, x)) for each in (got, expected)))
+
+
+def test_long_chains_of_views():
+    """Longer than Python's stack is deep: within a region, from one to PyTorch, and from an input to a result."""
+
+    def turned(x):
+        for _ in range(sys.getrecursionlimit() + 1):
+            x = x.t()
+        return x
+
+    def function(x):
+        return turned(turned(x * 2) + 1) @ x.t(), turned(x)
+
+    x = torch.randn(3, 4)
+    module = make_fx(function, tracing_mode="fake")(x)
+    fused = compile_graph(Options(strict=True), torch.float32, "inference", module, [x])
+    torch.testing.assert_close(tuple(fused([x])), function(x))
+
+
+def test_a_copy_keeps_padded_strides(device):
+    def function(x):
+        padded = torch.empty_strided((3, 4), (1, 5), device=device).copy_(x + 1)
+        return padded, padded.as_strided((2, 2), (5, 1), 6) * 2
+
+    x = torch.randn(3, 4, device=device)
+    torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
+
+
 def test_channels_last(device):
     eager = torch.nn.Sequential(
         torch.nn.Conv2d(3, 24, 1), torch.nn.BatchNorm2d(24), torch.nn.SiLU(), torch.nn.GroupNorm(4, 24)
@@ -155,6 +236,51 @@ def test_manual_seed_governs_draws(device):
     assert torch.equal(draws[0], draws[1])
     assert not torch.equal(draws[0], draws[2])
     assert not torch.equal(draws[2], fused(x))
+
+
+def test_threads_reserve_different_words():
+    class Unhurried:
+        """A generator of the older PyTorch, which lets other threads run after each read."""
+
+        offset = 0
+
+        def initial_seed(self):
+            return 7
+
+        def get_offset(self):
+            offset = self.offset
+            time.sleep(0.001)
+            return offset
+
+        def set_offset(self, offset):
+            self.offset = offset
+
+    generator = Unhurried()
+    with ThreadPoolExecutor(4) as pool:
+        keys = list(pool.map(lambda _: reserve(generator, 8), range(40)))
+    assert sorted(keys) == [[7, offset] for offset in range(0, 320, 8)]
+
+
+def test_threads_get_the_draws_that_one_would(device):
+    fused, x = compiled(lambda x: torch.rand_like(x), strict=True), torch.ones(8, device=device)
+    torch.manual_seed(1)
+    expected = sorted(fused(x).tolist() for _ in range(400))
+    torch.manual_seed(1)
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(each.tolist() for each in pool.map(fused, [x] * 400)) == expected
+
+
+@pytest.mark.gpu
+def test_the_offset_follows_the_sizes():
+    def function(x):
+        return F.dropout(x, 0.5) + torch.rand_like(x)
+
+    fused, results = compiled(function, dynamic=True, strict=True), []
+    for each in (fused, function):
+        torch.manual_seed(5)
+        drawn = [each(torch.ones(size, device="cuda")) for size in (64, 5_000_000, 64, 3_000_001)]
+        results.append((drawn, torch.cuda.get_rng_state()))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_checkpointed_draws_repeat_in_backward(device):

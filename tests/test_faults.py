@@ -21,6 +21,8 @@ def moved(inputs, device):
     storages = {}
 
     def move(tensor):
+        if tensor._is_zerotensor():
+            return torch._efficientzerotensor(tensor.shape, dtype=tensor.dtype, device=device)
         storage = storages.setdefault(tensor.untyped_storage().data_ptr(), tensor.untyped_storage().to(device=device))
         return torch.empty(0, dtype=tensor.dtype, device=device).set_(
             storage, tensor.storage_offset(), tensor.shape, tensor.stride()

@@ -1,5 +1,8 @@
 """The Python front end, and hand-written schedules."""
 
+import dataclasses
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -79,6 +82,194 @@ def test_writes_views_and_outputs():
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         function(x)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["f8", "i8", "f2", "<i4", "u1", "?", "c8", "double", float, int, bool, complex, np.dtype("h")]
+)
+def test_astype_is_numpy_s(dtype):
+    x = np.array([0, 1.5, 200.25], np.float32)
+    np.testing.assert_array_equal(braze.jit(lambda x: x.astype(dtype))(x), x.astype(dtype), strict=True)
+
+
+def test_astype_copies_and_knows_the_short_names():
+    x = torch.ones(3)
+    results = braze.jit(lambda x: (x.astype("f32").add_(1), x.astype("bf16"), x.astype("f16"), x.to("i8")))(x)
+    assert [each.dtype for each in results] == [torch.float32, torch.bfloat16, torch.float16, torch.int8]
+    assert (x.tolist(), results[0].tolist()) == ([1, 1, 1], [2, 2, 2])
+    for dtype, cause in (("flot32", "no dtype 'flot32'"), ("u8", "uint64"), (">f4", ">f4"), (str, "lacks")):
+        with pytest.raises(TypeError, match=cause):
+            braze.jit(lambda x, dtype: x.astype(dtype))(x, dtype)
+
+
+@pytest.mark.parametrize("shapes", [[(3, 3), (3,)], [(3,), (3,)], [(2, 3), (3, 4)], [(2, 5, 3), (2, 3, 4)]])
+def test_numpy_s_dot(shapes):
+    def function(a, b):
+        return np.dot(np.dot(a, b), 2.0)
+
+    a, b = (np.random.default_rng(0).random(shape) for shape in shapes)
+    np.testing.assert_allclose(braze.jit(function)(a, b), np.asarray(function(a, b)), strict=True)
+
+
+def test_other_numpy_functions_work_or_are_refused():
+    def function(x):
+        return np.squeeze(np.swapaxes(np.real(x) - np.imag(x), 0, 2), 1) * np.ndim(x) + np.shape(x)[2]
+
+    x = np.arange(6).reshape(2, 1, 3) * (3 + 1j)
+    np.testing.assert_array_equal(braze.jit(function)(x), function(x))
+    for name in ("argmax", "copy", "ravel", "cumsum", "iscomplexobj"):
+        with pytest.raises(TypeError, match=f"numpy.{name} cannot take a traced value"):
+            braze.jit(lambda x, name: getattr(np, name)(x))(x, name)
+    for swallowing in (lambda x: np.asarray(x) * 2, lambda x: np.sum([x, x]), lambda x: np.ones(3).dot(x)):
+        with pytest.raises(TypeError, match="cannot become a NumPy array"):
+            braze.jit(swallowing)(x)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "r = x[::-1]; r += y",
+        "x[::-1] = y",
+        "x[:, ::-1] += x",
+        "x[::-1][0] = 7; r = x * 2",
+        "r = x[::-1].T[1:]; r *= 3",
+        "r = x[::-1]; x[0] = -1",
+        "r = x[1:, ::-1][::-1][0]; x += y; r -= 5; x *= 2",
+        "r, s = x[::-1], x[:, ::-1]; r[0] = 1; s[:, 0] = 2; r += s",
+        "a, b, c = x[::-1]; a += c; r = x[2] + a",
+        "r = x[::-1].ravel(); r += 1; x *= 2",
+        "r = x[::-1].astype(x.dtype); r += 1",
+        "r = x[::-1].reshape(-1); y += 1",
+        "r = (x * 2)[::-1]; r[::-1][0] += 1",
+    ],
+)
+def test_reversed_views_are_numpy_s(statements):
+    def function(x, y):
+        exec(statements, {}, names := {"x": x, "y": y, "r": x})
+        return names["r"]
+
+    ours, theirs = ([np.arange(12.0).reshape(3, 4), np.arange(12.0).reshape(3, 4) ** 2] for _ in range(2))
+    np.testing.assert_array_equal(braze.jit(function)(*ours), function(*theirs))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_reversed_view_that_may_be_a_copy_is_refused():
+    with pytest.raises(TypeError, match=r"reshape .* cannot be written to"):
+        braze.jit(lambda x: x[::-1].reshape(2, 2).add_(1))(np.ones(4))
+    with pytest.raises(TypeError, match=r"reshape .* cannot be read after"):
+        braze.jit(lambda x: x[::-1].reshape(2, 2) + x.add_(1)[:2])(np.ones(4))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: z.mul_(2 + 1j),
+        lambda z: z.imag.add_(1),
+        lambda z: z.conj()[1:].add_(1j),
+        lambda z: z.conj() + z.mul_(3j),
+        lambda z: z.conj().clone().add_(1j) * z.conj().imag.mul_(2),
+    ],
+)
+def test_writes_to_conjugate_views(function, device):
+    for view in (lambda z: z, torch.conj):
+        ours, theirs = (torch.arange(5, device=device) * (1 + 2j) for _ in range(2))
+        expected = function(view(theirs))
+        torch.testing.assert_close((braze.jit(function)(view(ours)), ours), (expected, theirs))
+
+
+def test_writes_to_negative_views(device):
+    z = torch.arange(4, device=device) * (1 + 2j)
+    negative = z.conj().imag
+    assert braze.jit(lambda x: x.add_(1))(negative) is negative
+    assert z.imag.tolist() == [-1, 1, 3, 5]
+    braze.jit(lambda x: x * 2)(torch.ones(4, device=device), out=negative)
+    assert z.imag.tolist() == [-2] * 4
+    with pytest.raises(ValueError, match="input 0, which overlaps input 1"):
+        braze.jit(lambda x, y: x.add_(1j) + y)(z, z.conj())
+
+
+def test_numpy_s_conjugate_is_a_copy():
+    z = np.array([1 + 2j])
+    assert (braze.jit(lambda z: z.conj().add_(1))(z).tolist(), z.tolist()) == ([2 - 2j], [1 + 2j])
+
+
+def test_an_object_s_attributes_are_followed():
+    @dataclasses.dataclass
+    class Inner:
+        shifts: list
+
+    class Settings:
+        power = 1
+
+        def __init__(self):
+            self.scale, self.inner, self.table, self.gain = 2.0, Inner([0]), np.ones(2), torch.tensor(1.0)
+
+    def function(x, settings, more):
+        traces.append(type(x))
+        gain = float(settings.table[1]) * settings.gain.item() * more["gain"].value
+        return (x * settings.scale + settings.inner.shifts[0]) ** settings.power * gain
+
+    traces, jitted, x = [], braze.jit(function), np.arange(3.0)
+    settings, more = Settings(), {"gain": types.SimpleNamespace(value=1)}
+    changes = [
+        lambda: None,
+        lambda: setattr(settings, "scale", 3.0),
+        lambda: settings.inner.shifts.insert(0, 5),
+        lambda: setattr(Settings, "power", 2),
+        lambda: settings.table.fill(4),
+        lambda: settings.gain.mul_(0.5),
+        lambda: setattr(more["gain"], "value", -1),
+    ]
+    for change in changes:
+        change()
+        for _ in range(2):
+            np.testing.assert_array_equal(jitted(x, settings, more), function(x, settings, more))
+    assert traces.count(braze.Value) == len(changes)
+    compiled, settings.unread = jitted.kernel_count, 1
+    jitted(x, settings, more)
+    assert jitted.kernel_count == compiled
+
+
+def test_the_default_dtype_is_pytorch_s(device, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+
+    def function(x):
+        return x / 3, x.sin(), x * 0.1, x * 1j, x * 1.0 > 2**24
+
+    x, jitted = torch.arange(3, device=device) + 2**24, braze.jit(function)
+    ones = braze.jit(lambda n: braze.ones([n]))
+    for dtype in (torch.float32, torch.float64, torch.float64, torch.float32):
+        torch.set_default_dtype(dtype)
+        torch.testing.assert_close(jitted(x), function(x))
+        assert (ones(2, like=x).dtype, ones(2).dtype) == (dtype, np.float32)
+    torch.set_default_dtype(torch.bfloat16)
+    for refused in (lambda x: x / 3, lambda x: (x / 3).float()):
+        with pytest.raises(braze.Error, match=r"default dtype, which is torch\.bfloat16"):
+            braze.jit(refused)(x)
+    y = torch.arange(3.0, device=device)
+    torch.testing.assert_close(braze.jit(lambda y: y.exp() * 0.5)(y), y.exp() * 0.5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.split(9),
+        lambda x: x.split([1]),
+        lambda x: x.chunk(1),
+        lambda x: x.unbind(),
+        lambda x: x.unbind(1)[:1],
+        lambda x: x[0].shape,
+        lambda x: x[0].stride(),
+        lambda x: x.shape[1:] + x.shape[:0],
+    ],
+)
+def test_a_list_of_one_is_a_tuple(function):
+    x = torch.randn(1, 4)
+    jitted = braze.jit(function)
+    for _ in range(2):
+        got = jitted(x)
+        assert type(got) is tuple
+        torch.testing.assert_close(got, tuple(function(x)))
 
 
 def test_unaligned_array():

@@ -9,9 +9,10 @@ from . import _arrays, _core, _ops, _random, _tracing
 from ._arrays import Spec
 from ._errors import Error
 from ._function import Function, Plan, load, parse
+from ._jit import jit
 from ._random import Generator, Random, Shard, manual_seed
 from ._report import Report, reports
-from ._tracing import Value, jit
+from ._tracing import Value
 
 __all__ = [
     "Error", "Function", "Generator", "Plan", "Random", "Report", "Shard", "Spec", "Value", "cache", "doctor", "jit",

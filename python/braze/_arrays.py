@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from . import _core
+from ._errors import UNSUPPORTED, Error
 
 CPU, CUDA = 1, 2
+LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0
+PYTHON_TYPES: dict[type, str] = {float: "float64", int: "int64", complex: "complex128"}
 Sizes = tuple[int, ...]
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -32,6 +35,7 @@ class Lazy(dict[Key, Item]):
 class Place(NamedTuple):
     """One library on one device. The extension reads the fields by position."""
 
+    library: str
     device_type: int
     device_index: int
     dtypes: Mapping[int, Any]
@@ -39,19 +43,34 @@ class Place(NamedTuple):
     address: Callable[[Any], Any]  # of such an array: an int, or a DLPack capsule
     view: Callable[[Any, Sizes, Sizes, Any, int], Any]  # a base first, and last the bytes from its first element
     stream: Callable[[], int] = int
-    changed: Callable[[Any], None] | None = None  # told of each array that a call wrote to
+    functional: bool = False  # its programs write last of all, and their caller keeps the arrays' versions
+    capturing: Callable[[], bool] = bool
+
+    def wait_for(self, array: Any, hand_over: Callable[[Any, int], object]) -> None:
+        """For another library's array. A stream that is being captured cannot wait for work outside the capture."""
+        if not self.capturing():
+            hand_over(array, self.stream() or LEGACY_STREAM)
 
 
 class Library(NamedTuple):
+    """The extension reads the fields by position."""
+
+    name: str
     places: Mapping[int, Place]  # by GPU; -1 is the CPU
-    exchange: object  # DLPack's table of C functions, or None
-    vet: Callable[[Any], Any]  # gives an array for that table, a DLPack capsule, or a description
+    export: Callable[[Any], Any]  # gives a DLPack capsule, or a description of memory that may be written to
+    exchange: object = None  # DLPack's table of C functions, which then serves in place of `export`
     doubts: tuple[Callable[[Any], bool], ...] = ()  # with a table, only complex arrays and those in doubt are vetted
+    vet: Callable[[Any], Any] | None = None  # raises, or gives the array, or a copy for the call to use
+    vet_writes: Callable[[list[Any], bytes], None] | None = None  # with a copy: the inputs, and which are written to
+    changed: Callable[..., None] | None = None  # told of each array that a call wrote to, and of its copy if it has one
+    hand_over: Callable[[Any, int], object] | None = None  # makes that stream wait for the array
+    default_dtype: Callable[[], Any] | None = None  # of floats, where it is not always float32
 
 
 def dtype_code(dtype: object) -> int:
-    """From a name, or from a dtype of any library; 0 for anything else."""
-    return _core.dtype_named(str(dtype.__name__ if isinstance(dtype, type) else dtype).removeprefix("torch."))
+    """From a name, from a dtype of any library, or from one of Python's types of number; 0 for anything else."""
+    name = PYTHON_TYPES.get(dtype, dtype.__name__) if isinstance(dtype, type) else str(dtype)
+    return _core.dtype_named(name.removeprefix("torch."))
 
 
 def device_number(device: object) -> int:
@@ -79,13 +98,21 @@ class Spec:
         return dtype, CPU if number < 0 else CUDA, max(number, 0), self.byte_offset, tuple(self.shape), tuple(strides)
 
 
+def nvrtc_files() -> list[Path]:
+    """NVRTC and its built-ins in pip's CUDA packages. Of two with one name, that which is first on the path counts."""
+    found: dict[str, Path] = {}
+    for folder in sys.path:
+        for path in sorted(Path(folder).absolute().glob("nvidia/*/lib/libnvrtc*.so.*")):
+            if ".alt." not in path.name:
+                found.setdefault(path.name, path)
+    return [*found.values()]
+
+
 @functools.cache
 def load_nvrtc() -> None:
-    """Loads the NVRTC of pip's CUDA packages, if they are installed, so that the library finds it by name."""
-    for folder in sys.path:
-        for path in sorted(Path(folder).glob("nvidia/*/lib/libnvrtc*.so.*")):
-            if ".alt." not in path.name:
-                ctypes.CDLL(str(path))
+    """Each major version has a name of its own, and the library then opens the newest that the driver can use."""
+    for path in nvrtc_files():
+        ctypes.CDLL(str(path))
 
 
 def gpu_or_cpu(number: int) -> tuple[int, int]:
@@ -119,7 +146,7 @@ def _numpy_place(number: int) -> Place:
         interface["strides"] = tuple(_in_bytes(strides, dtype))
         return np.asarray(type("View", (), {"__array_interface__": interface, "base": base})())
 
-    return Place(CPU, 0, _dtypes_of(np), empty, np.ndarray.__dlpack__, view)
+    return Place("numpy", CPU, 0, _dtypes_of(np), empty, np.ndarray.__dlpack__, view)
 
 
 def _cupy_place(number: int) -> Place:
@@ -138,28 +165,72 @@ def _cupy_place(number: int) -> Place:
     def stream() -> int:
         return int(cupy.cuda.get_current_stream(number).ptr)
 
-    return Place(*gpu_or_cpu(number), _dtypes_of(cupy), empty, operator.attrgetter("data.ptr"), view, stream)
+    def capturing() -> bool:
+        return stream() != 0 and bool(cupy.cuda.get_current_stream(number).is_capturing())
+
+    address = operator.attrgetter("data.ptr")
+    return Place("cupy", *gpu_or_cpu(number), _dtypes_of(cupy), empty, address, view, stream, capturing=capturing)
 
 
 def _spec_place(number: int) -> Place:
     return NUMPY.places[-1]._replace(device_type=CPU if number < 0 else CUDA, device_index=max(number, 0))
 
 
-def _vet_numpy_scalar(scalar: Any) -> Any:
-    return sys.modules["numpy"].array(scalar).__dlpack__()
+def export_any(array: Any) -> Any:
+    try:
+        return array.__dlpack__(max_version=(1, 0))
+    except TypeError:  # the protocol's way to learn that a producer is older than its version 1
+        return array.__dlpack__()
 
 
-def _vet_cupy(array: Any) -> Any:
-    """CuPy's capsule has negative strides divided as if they were unsigned, so such an array is described instead."""
-    if min(array.strides, default=0) >= 0:
-        return array.__dlpack__(stream=-1)
-    strides = tuple(stride // array.itemsize for stride in array.strides)
-    return dtype_code(array.dtype), CUDA, array.device.id, 0, array.shape, strides, array.data.ptr
+def _export_numpy(array: Any) -> Any:
+    try:
+        return array.__dlpack__(max_version=(1, 0))
+    except BufferError as error:
+        cause = error if array.dtype.isnative else "its byte order is not this machine's; convert it with astype"
+        raise Error(f"Braze cannot take this array of {array.dtype}: {cause}", UNSUPPORTED) from None
 
 
-NUMPY = Library(Lazy(_numpy_place), None, lambda array: array.__dlpack__(max_version=(1, 0)))
-_CUPY = Library(Lazy(_cupy_place), None, _vet_cupy)
-_SPECS = Library(Lazy(_spec_place), None, Spec._description)
+_CODES: Mapping[Any, int] = Lazy(dtype_code)
+
+
+def _describe_cupy(array: Any) -> Any:
+    """CuPy's capsule divides negative strides as if they were unsigned, and names no GPU for managed memory."""
+    dtype, size, memory, strides = _CODES[array.dtype], array.itemsize, array.data, array.strides
+    if not dtype or math.gcd(size, *strides) != size:
+        cause = "its strides are not whole elements" if dtype else "the dtype is unsupported"
+        raise Error(f"Braze cannot take this array of {array.dtype}: {cause}", UNSUPPORTED)
+    return dtype, CUDA, memory.device_id, 0, array.shape, tuple([stride // size for stride in strides]), memory.ptr
+
+
+def _hand_over(array: Any, stream: int) -> object:
+    return array.__dlpack__(stream=stream)
+
+
+def _hand_over_cupy(array: Any, stream: int) -> object:
+    with array.device:
+        return _hand_over(array, stream)
+
+
+def _refuse_subclass(array: Any) -> None:
+    raise TypeError(
+        f"a {type(array).__name__} has an arithmetic of its own, which Braze would ignore; "
+        "pass np.asarray of it if its plain values are meant"
+    )
+
+
+NUMPY = Library("numpy", Lazy(_numpy_place), _export_numpy)
+_OTHER = Library("other", NUMPY.places, export_any, hand_over=_hand_over)
+_CUPY = Library("cupy", Lazy(_cupy_place), _describe_cupy, hand_over=_hand_over_cupy)
+_SPECS = Library("specs", Lazy(_spec_place), Spec._description)
+
+
+def _numpy_library(np: Any, kind: type) -> Library | None:
+    if issubclass(kind, np.generic):
+        return None if issubclass(kind, float | complex | str) else NUMPY._replace(vet=np.array)
+    # Masks, matrices and units replace one of these two.
+    plain = all(getattr(kind, name) is getattr(np.ndarray, name) for name in ("__mul__", "__array_ufunc__"))
+    return NUMPY if plain else NUMPY._replace(vet=_refuse_subclass)
 
 
 def _library_of(kind: type | None) -> Library | None:
@@ -167,25 +238,26 @@ def _library_of(kind: type | None) -> Library | None:
     if kind is None or kind is Spec:
         return _SPECS if kind else NUMPY
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if "numpy" in packages and issubclass(kind, (np := sys.modules["numpy"]).ndarray | np.generic):
+        return _numpy_library(np, kind)
     if not hasattr(kind, "__dlpack__"):
-        is_scalar = "numpy" in packages and hasattr(kind, "dtype") and not issubclass(kind, float | complex | str)
-        return NUMPY._replace(vet=_vet_numpy_scalar) if is_scalar else None
+        return None
     if "torch" in packages:
         from ._torch.tensors import LIBRARY
 
         return LIBRARY
-    return _CUPY if "cupy" in packages else NUMPY
+    return _CUPY if "cupy" in packages else _OTHER
 
 
 LIBRARIES: Mapping[type | None, Library | None] = Lazy(_library_of)
 
 
-def place_like(like: object) -> Place:
+def place_like(like: Any) -> Place:
     """Where results go when the call has no array to follow."""
     library = LIBRARIES[type(like)]
     if library is None:
         raise TypeError(f"`like` must be an array, not {type(like).__name__}")
     if isinstance(like, Spec):
         return library.places[device_number(like.device)]
-    kind, index = like.__dlpack_device__()  # type: ignore[attr-defined]
+    kind, index = (CUDA, like.device.id) if library is _CUPY else like.__dlpack_device__()
     return library.places[index if kind == CUDA else -1]

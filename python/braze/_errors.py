@@ -1,6 +1,7 @@
 """The exception for everything that the library refuses."""
 
 _STATUSES = ("ok", "invalid", "unsupported", "memory", "compiler", "device")
+UNSUPPORTED = _STATUSES.index("unsupported")
 
 
 class Error(RuntimeError):

@@ -1,5 +1,6 @@
 """Compiled functions."""
 
+import functools
 import json
 import os
 import subprocess
@@ -8,15 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _core
-from ._arrays import load_nvrtc, place_like
+from ._arrays import Place, load_nvrtc, place_like
 from ._errors import Error
 from ._random import DEFAULT, Generator, Random
 
-PREPARE, INFER, EXPLAIN, JSON, DOT, SOURCE = -1, -2, 0, 1, 2, 3
+PREPARE, INFER, WORDS, EXPLAIN, JSON, DOT, SOURCE = -1, -2, -3, 0, 1, 2, 3
+DEFAULT_FLOAT64 = "default_float64"
 
 
 class Plan:
-    """What a call would do. It prints as text, and a notebook shows it as a picture."""
+    """What a call would do. It prints as text, and a notebook shows it as a picture.
+
+    `kernels` has a dict for each launch, as `braze explain --json` prints it, and `dot` is the source for Graphviz.
+    """
 
     def __init__(self, ask: Callable[[int], str]) -> None:
         self._text = ask(EXPLAIN)
@@ -35,11 +40,22 @@ class Plan:
 
 
 class Compiled(NamedTuple):
-    """The extension reads the first two fields by position."""
+    """The extension reads the first four fields by position."""
 
     executable: _core.Handle
     container: type | None = None  # of the results; with none, a single result stands alone
+    default_dtype: object = None  # it holds only while the next field, if there is one, gives this
+    get_default_dtype: Callable[[], Any] | None = None
     places: Sequence[str] = ()  # in the user's source, by line of the program from 1
+
+    def is_current(self) -> bool:
+        return not self.get_default_dtype or self.get_default_dtype() is self.default_dtype
+
+    def ask(self, inputs: tuple[Any, ...], place: Place | None, draws: Any, question: int) -> Any:
+        try:
+            return _core.ask(self.executable, inputs, place, draws, question)
+        except Error as error:
+            raise self.locate(error) from None
 
     def locate(self, error: Error) -> Error:
         if 0 < error.line <= len(self.places):
@@ -52,14 +68,22 @@ class Function(_core.Caller):
     """A program that runs on arrays of NumPy, CuPy or PyTorch, and returns the same kind.
 
     Beside the program's arguments, a call takes `random` (a Generator or a Random), `out` (an array for each result)
-    and `like` (an array whose library and device the results take).
+    and `like` (an array whose library and device the results take). `jit`, `parse` and `load` make functions.
+
+    Any other array with DLPack is read too, and on the CPU gives NumPy's results. It can be written to only if its
+    capsule has a version and allows that, which JAX's does not. Pinned memory counts as the CPU's. Managed memory is
+    used on the device of the other arrays, and CuPy's on its own GPU. A call runs on the current stream of the results'
+    library, after the work that other libraries have queued on its arrays. Masked arrays, matrices and arrays with
+    units or with another byte order are refused.
     """
 
     def __init__(self, compiled: Compiled | None) -> None:
         self._compiled = [compiled] if compiled else []
         self._plain: dict[tuple[type, ...], Compiled] = {}  # for calls whose arguments are the inputs as they stand
 
-    def _choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Compiled, tuple[Any, ...]]:
+    def _choose(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], like: Any = None
+    ) -> tuple[Compiled, tuple[Any, ...]]:
         """The program for these arguments, and its inputs."""
         if keywords:
             raise TypeError(f"a parsed program takes no argument {next(iter(keywords))!r}")
@@ -69,7 +93,7 @@ class Function(_core.Caller):
     def _call(
         self, *arguments: Any, random: Generator | Random = DEFAULT, out: Any = None, like: Any = None, **keywords: Any
     ) -> Any:
-        compiled, inputs = self._choose(arguments, keywords)
+        compiled, inputs = self._choose(arguments, keywords, like)
         outputs = out if out is None or isinstance(out, tuple) else (*out,) if isinstance(out, list) else (out,)
         try:
             results = _core.run(
@@ -81,17 +105,8 @@ class Function(_core.Caller):
 
     def _asker(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[int], Any]:
         random, like = keywords.pop("random", DEFAULT), keywords.pop("like", None)
-        compiled, inputs = self._choose(arguments, keywords)
-
-        def ask(question: int) -> Any:
-            try:
-                return _core.ask(
-                    compiled.executable, inputs, like if like is None else place_like(like), random._draws, question
-                )
-            except Error as error:
-                raise compiled.locate(error) from None
-
-        return ask
+        compiled, inputs = self._choose(arguments, keywords, like)
+        return functools.partial(compiled.ask, inputs, like if like is None else place_like(like), random._draws)
 
     def explain(self, *arguments: Any, **keywords: Any) -> Plan:
         """The kernels that this call would launch. A Spec may stand for an array, here and in the next three."""
@@ -112,9 +127,10 @@ class Function(_core.Caller):
         targets: Iterable[str] | None = None,
         random: Generator | Random = DEFAULT,
     ) -> None:
-        """Saves the program with the kernels that each example's arguments need."""
+        """Saves the program with the kernels that each example's arguments need, for the examples' devices or else for
+        `targets` (docs/deployment.md)."""
         chosen = [self._choose(tuple(example), {}) for example in examples]
-        if len({id(compiled) for compiled, _ in chosen}) != 1:
+        if len({compiled.executable for compiled, _ in chosen}) != 1:
             raise ValueError("export needs examples, and they must all be of one program")
         load_nvrtc()
         names = targets if targets is None or isinstance(targets, str) else " ".join(targets)
@@ -138,7 +154,8 @@ def parse(
 ) -> Function:
     """Compiles TorchScript IR.
 
-    options: any of "relaxed", "batch_invariant", "tune", "unfused" and "interpret", separated by spaces.
+    options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret" and "default_float64", separated by
+        spaces (docs/numerics.md).
     bind: names of values that the text lacks; each becomes one more input.
     schedules: directions for values, by name (docs/schedules.md).
     """

@@ -41,6 +41,12 @@ def forms() -> dict[str, list[Form]]:
     return table
 
 
+def is_in_place(name: str) -> bool:
+    if name.startswith("__i"):
+        return f"__{name[3:]}" in forms()
+    return name.endswith("_") and not name.endswith("__")
+
+
 def forms_of(name: str) -> list[Form]:
     """An in-place or foreach op has the forms of the plain one."""
     name = name.removeprefix("aten::").removeprefix("_foreach_")

@@ -93,6 +93,6 @@ class Random:
         source, threads = self.source, {"portable": 0, "torch": THIS_GPU}.get(str(self.layout), self.layout)
         if not isinstance(threads, int):
             raise ValueError(f"the layout must be 'portable', 'torch' or a thread count, not {self.layout!r}")
-        if isinstance(source, tuple | list):
+        if isinstance(source, tuple):
             source = [*source]
         return source._handle if isinstance(source, Generator) else source, threads, self.shard

@@ -1,40 +1,75 @@
-"""`@braze.jit`: runs a Python function once on stand-ins, and records its ops."""
+"""Runs a Python function once on stand-ins, and records its ops."""
 
 import dis
 import functools
-import inspect
 import linecache
+import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn
 
 from . import _core, _ops
-from ._arrays import LIBRARIES, dtype_code
-from ._function import Compiled, Function
+from ._arrays import dtype_code
+from ._memory import COPIES, MAY_COPY, Memory, Writes
 
 TENSOR = 1
 SCALAR_KINDS = {bool: 2, int: 3, float: 4, complex: 5}
 
+SPLITS = {"chunk", "unsafe_chunk", "split", "unsafe_split", "split_with_sizes", "unbind"}
+GIVE_LISTS = {*SPLITS, "broadcast_tensors", "meshgrid"}
+EXTENTS = {"size", "sym_size", "prim::shape", "stride", "sym_stride"}  # a list, unless they are given an axis
+KEEP_LISTS = {"add", "add_", "mul", "slice", "list", "copy", "sorted", "append", "insert", "_set_item"}
+UPDATE_STATISTICS = {"batch_norm", "instance_norm", "native_batch_norm", "_native_batch_norm_legit"}
+MIRRORS = {"conj": "conj", "_conj": "conj", "_neg_view": "_neg_view"}
 
-class _Trace:
-    def __init__(self) -> None:
+
+def _values_in(operands: Sequence[Any]) -> list["Value"]:
+    items = [item for each in operands for item in (each if isinstance(each, list | tuple) else [each])]
+    return [item for item in items if isinstance(item, Value)]
+
+
+def _is_list(operand: Any) -> bool:
+    return isinstance(operand, list | tuple) or (isinstance(operand, Value) and operand._is_list)
+
+
+def _gives_list(name: str, operands: Sequence[Any]) -> bool:
+    if name in EXTENTS:
+        return all(operand is None for operand in operands[1:])
+    if name in KEEP_LISTS:
+        return any(map(_is_list, operands[:2]))
+    return name in GIVE_LISTS or (name.startswith("_foreach_") and not _ops.is_in_place(name))
+
+
+@functools.cache
+def _is_view(name: str) -> bool:
+    return any(form.family == "Views" for form in _ops.forms_of(name))
+
+
+class Trace:
+    def __init__(self, conjugates_are_views: bool) -> None:
         self.program = _core.create(None)
         self.places: list[str] = []
+        self.mirrored: Collection[str] = MIRRORS if conjugates_are_views else ()  # PyTorch's are, and NumPy's are not
+        self.writes = Writes(self.add)
 
     def line(self) -> int:
         """Notes the user's line that is running."""
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals is globals():
+        while frame.f_back and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
         path, line = frame.f_code.co_filename, frame.f_lineno
         self.places.append(f'  File "{path}", line {line}\n    {linecache.getline(path, line).strip()}')
         return len(self.places)
 
+    def input(self, name: str | None, kind: int) -> "Value":
+        return Value(self, _core.add_input(self.program, name, kind))
+
     def number_of(self, operand: Any) -> int:
         if isinstance(operand, Value):
             if operand._trace is not self:
                 raise ValueError("this value belongs to another trace")
+            self.writes.before_read(operand._memory)
             return operand._number
         if isinstance(operand, list | tuple):
             return _core.add_op(self.program, None, [self.number_of(item) for item in operand], 0)
@@ -46,13 +81,47 @@ class _Trace:
             )
         return _core.constant(self.program, operand)
 
+    def add(self, name: str, operands: list[int]) -> int:
+        return _core.add_op(self.program, name, operands, self.line())
+
+    def mirror(self, name: str, base: "Value", *operands: Any) -> "Value":
+        numbers = [self.number_of(operand) for operand in operands]
+        return Value(self, *self.writes.mirror(name, numbers, self.number_of(base), base._memory))
+
     def op(self, name: str, *operands: Any) -> "Value":
-        return Value(
-            self, _core.add_op(self.program, name, [self.number_of(operand) for operand in operands], self.line())
-        )
+        name = name.removeprefix("aten::")
+        if name in self.mirrored and len(operands) == 1 and isinstance(operands[0], Value):
+            return self.mirror(MIRRORS[name], operands[0])
+        number, is_list = self.add(name, [self.number_of(each) for each in operands]), _gives_list(name, operands)
+        for statistic in _values_in(operands[3:5]) if name in UPDATE_STATISTICS else ():
+            self.writes.after_write(statistic._memory)
+        in_place = _ops.is_in_place(name)
+        if name in KEEP_LISTS and is_list:
+            sources = [value._memory for value in _values_in(operands)]
+        elif in_place or _is_view(name) or name in MAY_COPY or name in ("__getitem__", "braze::unpack"):
+            sources = [value._memory for value in _values_in(operands[:1])]
+        else:
+            return Value(self, number, is_list=is_list)
+        if any(name in COPIES[mirror.op] for source in sources for mirror in source.mirrors):
+            return Value(self, self.add("clone", [number]))
+        memory = self.writes.join(name, sources)
+        if in_place and not _is_view(name):
+            self.writes.after_write(memory)
+        return Value(self, number, memory, is_list)
+
+    def run(self, function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> type | None:
+        """Records the function and its results. Gives the type that holds these, or None for one that stands alone."""
+        token = _CURRENT.set(self)
+        try:
+            returned = function(*arguments, **keywords)
+        finally:
+            _CURRENT.reset(token)
+        for result in returned if isinstance(returned, list | tuple) else [returned]:
+            _core.add_output(self.program, self.number_of(result))
+        return list if isinstance(returned, list) else tuple if _is_list(returned) else None
 
 
-_CURRENT: ContextVar[_Trace | None] = ContextVar("braze_trace", default=None)
+_CURRENT: ContextVar[Trace | None] = ContextVar("braze_trace", default=None)
 
 
 def _misplaces_a_dtype(form: _ops.Form, arguments: tuple[Any, ...]) -> bool:
@@ -121,20 +190,76 @@ def _cast(dtype: str) -> Callable[["Value"], "Value"]:
     return lambda self: self._trace.op("to", self, dtype)
 
 
+def _numpy_dtype(dtype: Any) -> Any:
+    """NumPy counts bytes where Braze counts bits, so "i8" and "u8" have two meanings. Here they have NumPy's."""
+    if isinstance(dtype, Value) or (dtype_code(dtype) and not (isinstance(dtype, str) and dtype in ("i8", "u8"))):
+        return dtype
+    import numpy as np
+
+    try:
+        known = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise TypeError(f"astype: there is no dtype {dtype!r}") from None
+    if not dtype_code(known):
+        raise TypeError(f"astype: {dtype!r} is NumPy's {known}, which Braze lacks")
+    return known
+
+
+def _dot(a: Any, b: Any) -> Any:
+    """NumPy's: over the last axis of `a`, and the last but one of `b`, or its only one."""
+    if not (isinstance(a, Value) and isinstance(b, Value)):
+        return a * b
+    trace = a._trace
+    b = b.movedim(trace.op("prim::max", b.ndim - 2, 0), 0)
+    return (a @ b.unsqueeze(-1).flatten(1)).reshape(a.shape[:-1] + b.shape[1:])
+
+
+NUMPY_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
+    "numpy.dot": _dot,
+    "numpy.swapaxes": lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
+    "numpy.squeeze": lambda a, axis=None: a.squeeze(axis),
+    **{f"numpy.{name}": operator.attrgetter(name) for name in ("shape", "ndim", "real", "imag")},
+}
+
+
 class Value:
-    """An array or a number inside a traced function. It has Python's operators, and every op as a method."""
+    """An array or a number inside a traced function. It has Python's operators, and every op as a method.
+
+    A method means what PyTorch's does, for NumPy's arrays too: `var` is unbiased, `repeat` tiles, and `transpose` swaps
+    two axes. `axis` and `keepdims` may stand for `dim` and `keepdim`. The attributes are `shape`, `ndim`, `dtype`, `T`,
+    `mT`, `real` and `imag`. Of NumPy's functions it takes `dot`, `swapaxes`, `squeeze`, `shape`, `ndim`, `real` and
+    `imag`, and refuses the others.
+
+    Ints, slices, None and an ellipsis index a view, and one array of indices gathers. `x[::-1]` is a view too, as
+    `x.conj()` is with PyTorch's tensors, but as a result either is a copy. Lists among several results are flattened.
+    """
 
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operator
 
-    def __init__(self, trace: _Trace, number: int) -> None:
-        self._trace, self._number = trace, number
+    def __init__(self, trace: Trace, number: int, memory: Memory | None = None, is_list: bool = False) -> None:
+        self._trace, self._number, self._is_list = trace, number, is_list
+        self._memory = memory or Memory(frozenset([number]))
+
+    def __array_function__(self, function: Any, _types: Any, arguments: Any, keywords: Any) -> Any:
+        if (name := f"{function.__module__}.{function.__name__}") not in NUMPY_FUNCTIONS:
+            raise TypeError(f"{name} cannot take a traced value; use the value's methods or braze's functions")
+        return NUMPY_FUNCTIONS[name](*arguments, **keywords)
+
+    def __array__(self, *_arguments: Any, **_keywords: Any) -> NoReturn:
+        raise TypeError("a traced value cannot become a NumPy array; use its methods or braze's functions")
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype":
             return _DType(self._trace, self._trace.op("prim::dtype", self)._number)
         if name in ("real", "imag", "mT", "T", "ndim", "shape"):
             return self._trace.op({"T": "numpy_T", "ndim": "dim", "shape": "size"}.get(name, name), self)
-        return functools.partial(op_function("to" if name == "astype" else name), self)
+        return functools.partial(op_function(name), self)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> "Value":
+        """NumPy's cast, to a dtype of any library, a Python type or a name. "i8" is NumPy's int64 here alone; elsewhere
+        it is Braze's int8."""
+        cast = self._trace.op("to", self, _numpy_dtype(dtype))
+        return self._trace.op("clone", cast) if copy else cast
 
     def where(self, condition: "Value", other: Any) -> "Value":
         """As in PyTorch, this array is the function's second operand, not its first."""
@@ -142,11 +267,12 @@ class Value:
 
     def schedule(self, directions: str) -> "Value":
         """Directs how this array is computed (docs/schedules.md), and returns it."""
-        _core.schedule(self._trace.program, self._number, directions, self._trace.line())
+        _core.schedule(self._trace.program, self._trace.number_of(self), directions, self._trace.line())
         return self
 
     def __getitem__(self, index: Any) -> "Value":
-        """Ints, slices, None and an ellipsis give a view; one array of indices gathers."""
+        if self._is_list and isinstance(index, slice):
+            return self._trace.op("slice", self, index.start, index.stop, 1 if index.step is None else index.step)
         if isinstance(index, int | Value) and not isinstance(index, bool):  # of a list too
             return self._trace.op("__getitem__", self, index)
         items = index if isinstance(index, tuple) else (index,)
@@ -171,13 +297,12 @@ class Value:
         if not isinstance(item, slice):
             raise TypeError(f"an index cannot be a {type(item).__name__}")
         if item.start is None and item.stop is None and isinstance(item.step, int) and item.step == -1:
-            return self._trace.op("flip", self, [axis])
+            return self._trace.mirror("flip", self, [axis])
         return self._trace.op("slice", self, axis, item.start, item.stop, 1 if item.step is None else item.step)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        for item in index if isinstance(index, tuple) else (index,):
-            if isinstance(item, Value) or (isinstance(item, slice) and isinstance(item.step, int) and item.step < 0):
-                raise TypeError("only ints, forward slices, None and an ellipsis can index what is assigned to")
+        if any(isinstance(item, Value) for item in (index if isinstance(index, tuple) else (index,))):
+            raise TypeError("only ints, slices, None and an ellipsis can index what is assigned to")
         self._trace.op("copy_", self[index], value)
 
     def __iter__(self) -> Iterator["Value"]:
@@ -233,81 +358,3 @@ class Value:
 
 class _DType(Value):
     """An array's dtype."""
-
-
-def _is_static(argument: Any) -> bool:
-    """Bools, strings, None and dtypes are part of the program."""
-    return LIBRARIES[type(argument)] is None and (
-        isinstance(argument, bool) or not isinstance(argument, int | float | complex)
-    )
-
-
-def _flatten(argument: Any, inputs: list[Any]) -> Any:
-    """Collects what is passed at each call, and returns what tells one trace from another."""
-    if isinstance(argument, list | tuple):
-        return (type(argument) is list, *(_flatten(item, inputs) for item in argument))
-    if _is_static(argument):
-        return type(argument), argument
-    inputs.append(argument)
-    return type(argument)
-
-
-class _Traced(Function):
-    def __init__(self, function: Callable[..., Any], options: str) -> None:
-        super().__init__(None)
-        functools.update_wrapper(self, function)
-        self._function, self._options, self._signature = function, options, inspect.signature(function)
-        self._traces: dict[Any, Compiled] = {}
-        if reserved := {"random", "out", "like"} & self._signature.parameters.keys():
-            raise TypeError(f"a function under @braze.jit cannot have a parameter called {reserved.pop()!r}")
-
-    def _choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Compiled, tuple[Any, ...]]:
-        types = (*map(type, arguments),)
-        if not keywords and (compiled := self._plain.get(types)):
-            return compiled, arguments
-        inputs: list[Any] = []
-        key = _flatten(arguments, inputs), *((name, _flatten(value, inputs)) for name, value in keywords.items())
-        if key not in self._traces:
-            self._traces[key] = self._trace(arguments, keywords)
-            self._compiled.append(self._traces[key])
-        if key == ((False, *types),):
-            self._plain[types] = self._traces[key]
-        return self._traces[key], tuple(inputs)
-
-    def _trace(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Compiled:
-        trace = _Trace()
-
-        def stand_in(name: str | None, argument: Any) -> Any:
-            if isinstance(argument, list | tuple):
-                items = [stand_in(name, item) for item in argument]
-                return items if isinstance(argument, list) else tuple(items)
-            if _is_static(argument):
-                return argument
-            kind = (
-                TENSOR
-                if LIBRARIES[type(argument)]
-                else next(code for kind, code in SCALAR_KINDS.items() if isinstance(argument, kind))
-            )
-            return Value(trace, _core.add_input(trace.program, name, kind))
-
-        names = [*self._signature.parameters, *[None] * len(arguments)]
-        stand_ins = [stand_in(name, argument) for name, argument in zip(names, arguments, strict=False)]
-        token = _CURRENT.set(trace)
-        try:
-            returned = self._function(*stand_ins, **{name: stand_in(name, value) for name, value in keywords.items()})
-        finally:
-            _CURRENT.reset(token)
-        several = isinstance(returned, list | tuple)
-        for result in returned if several else [returned]:
-            _core.add_output(trace.program, trace.number_of(result))
-        compiled = Compiled(_core.compile(trace.program, self._options), places=trace.places)
-        return compiled._replace(container=list if isinstance(returned, list) else tuple) if several else compiled
-
-
-@overload
-def jit(function: Callable[..., Any], /, *, options: str = "") -> Function: ...
-@overload
-def jit(*, options: str = "") -> Callable[[Callable[..., Any]], Function]: ...
-def jit(function: Callable[..., Any] | None = None, /, *, options: str = "") -> Any:
-    """Fuses a function of arrays and numbers. It is traced once for all sizes and dtypes. `parse` has the options."""
-    return functools.partial(jit, options=options) if function is None else _Traced(function, options)

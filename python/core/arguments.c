@@ -19,6 +19,7 @@ typedef struct Managed {
 } Managed;
 
 enum { READ_ONLY = 1, COPIED = 2, COMPLEX_CODE = BZ_COMPLEX64 & 0xff };
+enum { PINNED = 3, MANAGED = 13 }; /* kDLCUDAHost and kDLCUDAManaged */
 
 static const Exchange *exchange_of(PyObject *library)
 {
@@ -27,14 +28,16 @@ static const Exchange *exchange_of(PyObject *library)
     return exchange && exchange->major == 1 && exchange->borrow ? exchange : NULL;
 }
 
-/* The capsule is left unconsumed, so its own destructor releases the array. */
+/* The capsule is left unconsumed, so its own destructor releases the array. One with no version cannot say whether
+ * its memory may be written to, and JAX gives such capsules for arrays that must never change. */
 static bool from_capsule(Holder *holder, bz_tensor *tensor)
 {
-    if (PyCapsule_IsValid(holder->capsule, "dltensor")) {
-        *tensor = *(const bz_tensor *)PyCapsule_GetPointer(holder->capsule, "dltensor");
+    if (PyCapsule_IsValid(holder->export, "dltensor")) {
+        *tensor = *(const bz_tensor *)PyCapsule_GetPointer(holder->export, "dltensor");
+        holder->read_only = true;
         return true;
     }
-    const Managed *managed = PyCapsule_GetPointer(holder->capsule, "dltensor_versioned");
+    const Managed *managed = PyCapsule_GetPointer(holder->export, "dltensor_versioned");
     if (managed && managed->major != 1)
         PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", managed->major);
     if (!managed || managed->major != 1)
@@ -100,24 +103,24 @@ static bool borrow_plain(PyObject *library, const Exchange *exchange, PyObject *
     return plain && !exchange->borrow(array, tensor) && (tensor->dtype & 0xff) != COMPLEX_CODE;
 }
 
-/* The library's `vet` gives what to read: the array again, a DLPack capsule, or a description. */
-static bool read_array(PyObject *library, Holder *holder, bz_tensor *tensor)
+static bool read_array(Holder *holder, bz_tensor *tensor)
 {
-    const Exchange *exchange = exchange_of(library);
-    if (exchange && borrow_plain(library, exchange, holder->object, tensor)) {
-        holder->capsule = Py_NewRef(holder->object);
+    const Exchange *exchange = exchange_of(holder->library);
+    if (exchange && borrow_plain(holder->library, exchange, holder->object, tensor))
         return true;
-    }
-    PyObject *vet = PyTuple_GetItem(library, LIBRARY_VET);
-    holder->capsule = PyErr_Occurred() ? NULL : PyObject_CallFunctionObjArgs(vet, holder->object, NULL);
-    if (!holder->capsule)
+    PyObject *vet = PyTuple_GetItem(holder->library, LIBRARY_VET);
+    if (vet != Py_None && !PyErr_Occurred())
+        holder->copy = PyObject_CallFunctionObjArgs(vet, holder->object, NULL);
+    if (PyErr_Occurred())
         return false;
-    if (PyTuple_Check(holder->capsule)                       ? !from_description(holder->capsule, holder, tensor)
-        : exchange && !PyCapsule_CheckExact(holder->capsule) ? exchange->borrow(holder->capsule, tensor)
-                                                             : !from_capsule(holder, tensor))
-        return false;
-    holder->read_only = holder->read_only || (exchange && holder->capsule != holder->object);
-    return true;
+    if (holder->copy == holder->object)
+        Py_CLEAR(holder->copy);
+    PyObject *array = holder->copy ? holder->copy : holder->object;
+    if (exchange)
+        return !exchange->borrow(array, tensor);
+    holder->export = PyObject_CallFunctionObjArgs(PyTuple_GetItem(holder->library, LIBRARY_EXPORT), array, NULL);
+    return holder->export && (PyTuple_Check(holder->export) ? from_description(holder->export, holder, tensor)
+                                                            : from_capsule(holder, tensor));
 }
 
 PyObject *lazy_item(PyObject *lazy, PyObject *key)
@@ -166,9 +169,16 @@ static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *ar
         return !nested && (PyList_Check(object) || PyTuple_Check(object)) ? take_list(frame, holder, argument)
                                                                           : take_scalar(object, argument);
     argument->kind = BZ_TENSOR;
-    if (!read_array(library, holder, &argument->as.tensor))
+    holder->library = library;
+    if (!read_array(holder, &argument->as.tensor))
         return false;
+    holder->managed = argument->as.tensor.device.type == MANAGED;
+    if (holder->managed || argument->as.tensor.device.type == PINNED)
+        argument->as.tensor.device = (bz_device){BZ_CPU, 0};
     frame->read_only = frame->read_only || holder->read_only;
+    frame->managed = frame->managed || holder->managed;
+    if (holder->copy && PyTuple_GetItem(library, LIBRARY_VET_WRITES) != Py_None)
+        frame->copier = library;
     if (!frame->leader || (frame->call.device.type == BZ_CPU && argument->as.tensor.device.type != BZ_CPU)) {
         frame->leader = library;
         frame->call.device = argument->as.tensor.device;
@@ -181,7 +191,8 @@ static void let_go(Holder *holder)
     for (size_t i = 0; i < holder->item_count; i++)
         let_go((Holder *)holder->memory + i);
     Py_XDECREF(holder->object);
-    Py_XDECREF(holder->capsule);
+    Py_XDECREF(holder->copy);
+    Py_XDECREF(holder->export);
     if (holder->memory)
         PyMem_Free(holder->memory);
 }
@@ -242,6 +253,18 @@ static bool find_place(Frame *frame, PyObject *given)
     return !PyErr_Occurred();
 }
 
+/* Every device can reach managed memory, so it counts as the CPU's until the call's device is known. */
+static void adopt_managed(const Holder *holders, bz_argument *arguments, size_t count, bz_device device)
+{
+    for (size_t i = 0; i < count; i++) {
+        Holder *items = holders[i].memory;
+        if (holders[i].item_count)
+            adopt_managed(items, (bz_argument *)(items + holders[i].item_count), holders[i].item_count, device);
+        if (holders[i].managed)
+            arguments[i].as.tensor.device = device;
+    }
+}
+
 bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs)
 {
     memset(frame, 0, offsetof(Frame, inline_arguments));
@@ -261,12 +284,16 @@ bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws
     for (Py_ssize_t i = 0; i < input_count; i++)
         if (!take(frame, PyTuple_GetItem(inputs, i), &frame->holders[i], &frame->arguments[i], false))
             return false;
-    for (Py_ssize_t i = 0; i < output_count; i++) {
+    for (Py_ssize_t i = 0; i < output_count; i++)
         if (!take_tensor(frame, PyTuple_GetItem(outputs, i), (size_t)(input_count + i)))
             return false;
+    if ((draws != Py_None && !take_draws(frame, draws)) || !find_place(frame, place))
+        return false;
+    if (frame->managed)
+        adopt_managed(frame->holders, frame->arguments, count, frame->call.device);
+    for (Py_ssize_t i = 0; i < output_count; i++)
         tensors[i] = frame->arguments[input_count + i].as.tensor;
-    }
-    return (draws == Py_None || take_draws(frame, draws)) && find_place(frame, place);
+    return true;
 }
 
 void frame_close(Frame *frame)

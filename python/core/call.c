@@ -133,8 +133,8 @@ static PyObject *input_result(const Frame *frame, const bz_result *result)
         !offset && tensor->dtype == input->dtype && tensor->rank == input->rank && (input->strides || !input->rank);
     for (int i = 0; same && i < tensor->rank; i++)
         same = tensor->sizes[i] == input->sizes[i] && tensor->strides[i] == input->strides[i];
-    PyObject *base = PyCapsule_CheckExact(holder->capsule) ? holder->object : holder->capsule;
-    return same ? Py_NewRef(base) : view_of(frame->place, base, tensor, offset);
+    return same ? Py_NewRef(holder->object)
+                : view_of(frame->place, holder->copy ? holder->copy : holder->object, tensor, offset);
 }
 
 static PyObject *result_at(const Frame *frame, const bz_results *results, size_t index, const Allocations *allocations)
@@ -168,45 +168,16 @@ static PyObject *results_of(const Frame *frame, const bz_results *results, const
     return tuple;
 }
 
-static bool is_read_only(const Holder *holder)
+/* Tells the libraries of each write, and passes on a warning. */
+static bool announce(Frame *frame, const bz_results *results)
 {
-    bool read_only = holder->read_only;
-    for (size_t i = 0; i < holder->item_count; i++)
-        read_only = read_only || ((const Holder *)holder->memory)[i].read_only;
-    return read_only;
+    return frame_announce(frame, results->changed) &&
+           !(results->warning && PyErr_WarnEx(PyExc_RuntimeWarning, results->warning, 2));
 }
 
-static bool check_writes(bz_executable *executable, const Frame *frame)
+static PyObject *run_frame(bz_executable *executable, Frame *frame)
 {
-    bz_error error;
-    bz_results *results;
-    if (bz_infer(executable, &frame->call, &results, &error))
-        return raise_error(&error);
-    for (size_t i = 0; i < frame->call.input_count && !PyErr_Occurred(); i++)
-        if (results->changed[i] && is_read_only(&frame->holders[i]))
-            PyErr_Format(PyExc_ValueError, "the program writes to input %zu, which is read-only", i);
-    bz_results_free(results);
-    return !PyErr_Occurred();
-}
-
-/* Tells the library of each write, moves a key on, and passes on a warning. */
-static bool announce(const Frame *frame, const bz_results *results, PyObject *draws)
-{
-    PyObject *changed = PyTuple_GetItem(frame->place, PLACE_CHANGED);
-    for (size_t i = 0; changed != Py_None && i + 1 < frame->count && !PyErr_Occurred(); i++)
-        if (i >= frame->call.input_count || results->changed[i])
-            Py_XDECREF(PyObject_CallFunctionObjArgs(changed, frame->holders[i].object, NULL));
-    if (frame->call.random.key && !PyErr_Occurred()) {
-        PyObject *offset = PyLong_FromUnsignedLongLong(frame->key[1] + results->random_words);
-        if (offset)
-            PyList_SetItem(PyTuple_GetItem(draws, 0), 1, offset);
-    }
-    return !PyErr_Occurred() && !(results->warning && PyErr_WarnEx(PyExc_RuntimeWarning, results->warning, 2));
-}
-
-static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *draws)
-{
-    if (frame->read_only && !check_writes(executable, frame))
+    if (!frame_may_write(frame, executable) || !frame_await(frame))
         return NULL;
     Allocations allocations = {frame->place};
     bz_error error;
@@ -216,9 +187,9 @@ static PyObject *run_frame(bz_executable *executable, Frame *frame, PyObject *dr
     bz_status status = bz_run(executable, &frame->call, &results, &error);
     PyEval_RestoreThread(allocations.thread);
     frame->call.allocator = NULL;
-    PyObject *tuple = status || PyErr_Occurred()        ? raise_error(&error)
-                      : announce(frame, results, draws) ? results_of(frame, results, &allocations)
-                                                        : NULL;
+    PyObject *tuple = status || PyErr_Occurred() ? raise_error(&error)
+                      : announce(frame, results) ? results_of(frame, results, &allocations)
+                                                 : NULL;
     bz_results_free(results);
     for (size_t i = 0; i < allocations.count; i++)
         Py_XDECREF(allocations.made[i].array);
@@ -232,7 +203,7 @@ PyObject *run_executable(PyObject *capsule, PyObject *inputs, PyObject *place, P
     if (!executable)
         return NULL;
     Frame frame;
-    PyObject *results = frame_open(&frame, inputs, place, draws, outputs) ? run_frame(executable, &frame, draws) : NULL;
+    PyObject *results = frame_open(&frame, inputs, place, draws, outputs) ? run_frame(executable, &frame) : NULL;
     frame_close(&frame);
     return results;
 }
@@ -243,7 +214,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssi
                       : PyErr_Format(PyExc_TypeError, "run takes 5 arguments");
 }
 
-enum { PREPARE = -1, INFER = -2 };
+enum { PREPARE = -1, INFER = -2, WORDS = -3 };
 
 static PyObject *ask_frame(bz_executable *executable, const Frame *frame, int question)
 {
@@ -253,19 +224,20 @@ static PyObject *ask_frame(bz_executable *executable, const Frame *frame, int qu
     PyThreadState *thread = PyEval_SaveThread();
     if (question == PREPARE)
         bz_prepare(executable, &frame->call, &error);
-    else if (question == INFER)
+    else if (question == INFER || question == WORDS)
         bz_infer(executable, &frame->call, &results, &error);
     else
         text = bz_describe(executable, &frame->call, (bz_report)question, &error);
     PyEval_RestoreThread(thread);
-    PyObject *answer = results ? results_of(frame, results, NULL)
-                       : text  ? take_text(text, &error)
-                               : none_or_error(&error);
+    PyObject *answer = results && question == WORDS ? PyLong_FromUnsignedLongLong(results->random_words)
+                       : results                    ? results_of(frame, results, NULL)
+                       : text                       ? take_text(text, &error)
+                                                    : none_or_error(&error);
     bz_results_free(results);
     return answer;
 }
 
-/* The question is PREPARE, INFER or a bz_report. */
+/* The question is PREPARE, INFER, WORDS (how far the draws move an offset) or a bz_report. */
 static PyObject *ask(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *capsule, *inputs, *place, *draws;

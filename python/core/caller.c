@@ -3,9 +3,20 @@
 #include "core.h"
 
 /* The fields of Compiled. */
-enum { COMPILED_EXECUTABLE, COMPILED_CONTAINER };
+enum { COMPILED_EXECUTABLE, COMPILED_CONTAINER, COMPILED_DEFAULT_DTYPE, COMPILED_GET_DEFAULT_DTYPE };
 
 static PyObject *plain_name;
+
+static bool has_current_default(PyObject *compiled)
+{
+    PyObject *get = PyTuple_GetItem(compiled, COMPILED_GET_DEFAULT_DTYPE);
+    if (get == Py_None)
+        return true;
+    PyObject *dtype = PyObject_CallNoArgs(get);
+    bool same = dtype == PyTuple_GetItem(compiled, COMPILED_DEFAULT_DTYPE);
+    Py_XDECREF(dtype);
+    return same;
+}
 
 /* NULL if there is none. */
 static PyObject *compiled_for(PyObject *self, PyObject *arguments)
@@ -17,6 +28,8 @@ static PyObject *compiled_for(PyObject *self, PyObject *arguments)
     PyObject *compiled = types ? Py_XNewRef(PyDict_GetItemWithError(plain, types)) : NULL;
     Py_XDECREF(types);
     Py_XDECREF(plain);
+    if (compiled && !has_current_default(compiled))
+        Py_CLEAR(compiled);
     return compiled;
 }
 

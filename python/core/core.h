@@ -17,8 +17,28 @@ extern PyObject *libraries;   /* maps the type of an array to its Library (_arra
 extern PyObject *default_draws;
 
 /* The fields of _arrays.py's tuples. */
-enum { LIBRARY_PLACES, LIBRARY_EXCHANGE, LIBRARY_VET, LIBRARY_DOUBTS };
-enum { PLACE_TYPE, PLACE_INDEX, PLACE_DTYPES, PLACE_EMPTY, PLACE_ADDRESS, PLACE_VIEW, PLACE_STREAM, PLACE_CHANGED };
+enum {
+    LIBRARY_NAME,
+    LIBRARY_PLACES,
+    LIBRARY_EXPORT,
+    LIBRARY_EXCHANGE,
+    LIBRARY_DOUBTS,
+    LIBRARY_VET,
+    LIBRARY_VET_WRITES,
+    LIBRARY_CHANGED,
+    LIBRARY_HAND_OVER
+};
+enum {
+    PLACE_LIBRARY,
+    PLACE_TYPE,
+    PLACE_INDEX,
+    PLACE_DTYPES,
+    PLACE_EMPTY,
+    PLACE_ADDRESS,
+    PLACE_VIEW,
+    PLACE_STREAM,
+    PLACE_FUNCTIONAL
+};
 
 /* Returns NULL. An exception that a callback raised stays. */
 PyObject *raise_error(const bz_error *error);
@@ -32,10 +52,13 @@ enum { INLINE_ARGUMENTS = 8 };
 
 /* What keeps one argument's memory alive. */
 typedef struct Holder {
-    PyObject *object, *capsule; /* owned; NULL if there is none */
-    void *memory;               /* from PyMem_Malloc: a description's sizes, or a list's holders and items */
+    PyObject *object;  /* owned */
+    PyObject *library; /* borrowed; NULL for what is no array */
+    PyObject *copy;    /* owned: what the call uses in the array's place, or NULL */
+    PyObject *export;  /* owned: a DLPack capsule or a description, or NULL */
+    void *memory;      /* from PyMem_Malloc: a description's sizes, or a list's holders and items */
     size_t item_count;
-    bool read_only;
+    bool read_only, managed;
 } Holder;
 
 /* A call, converted from Python. */
@@ -46,8 +69,9 @@ typedef struct Frame {
     Holder *holders;
     size_t count;
     uint64_t key[2];
-    bool read_only;
-    PyObject *leader; /* the Library of the first array on the call's device */
+    bool read_only, managed; /* some array is */
+    PyObject *leader;        /* the Library of the first array on the call's device */
+    PyObject *copier;        /* the Library of an array that was copied, if it vets writes */
     bz_argument inline_arguments[INLINE_ARGUMENTS];
     Holder inline_holders[INLINE_ARGUMENTS];
 } Frame;
@@ -58,6 +82,15 @@ bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws
 void frame_close(Frame *frame);
 /* Of a Lazy (_arrays.py). Borrowed, since that keeps it. */
 PyObject *lazy_item(PyObject *lazy, PyObject *key);
+
+/* ---- sharing.c ---- */
+
+/* Makes the call wait for the work that other libraries have queued on its arrays. */
+bool frame_await(const Frame *frame);
+/* Whether the call writes only to inputs that may be written to. */
+bool frame_may_write(const Frame *frame, bz_executable *executable);
+/* Tells the library of each array that was written to. `changed` has a flag for each input. */
+bool frame_announce(Frame *frame, const bool *changed);
 
 /* ---- call.c ---- */
 

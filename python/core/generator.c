@@ -71,22 +71,24 @@ static PyObject *load_state(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     bz_generator *generator;
-    PyObject *outputs, *inputs;
+    PyObject *inputs, *outputs;
     int distribution;
     double a, b;
     if (!PyArg_ParseTuple(arguments, "O&OOidd", to_generator, &generator, &inputs, &outputs, &distribution, &a, &b))
         return NULL;
     Frame frame;
     bz_error error = {BZ_OK};
-    bool opened = frame_open(&frame, inputs, Py_None, Py_None, outputs) && frame.call.output_count == 1;
+    bool opened =
+        frame_open(&frame, inputs, Py_None, Py_None, outputs) && frame.call.output_count == 1 && frame_await(&frame);
     if (opened) {
         PyThreadState *thread = PyEval_SaveThread();
         bz_generator_fill(generator, frame.call.outputs, (bz_distribution)distribution, a, b, frame.call.stream,
                           &error);
         PyEval_RestoreThread(thread);
     }
+    bool done = opened && (error.status || frame_announce(&frame, (bool[]){false}));
     frame_close(&frame);
-    return opened ? none_or_error(&error) : NULL;
+    return done ? none_or_error(&error) : NULL;
 }
 
 PyMethodDef GENERATOR_METHODS[] = {

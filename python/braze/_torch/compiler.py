@@ -12,11 +12,11 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from .. import _core
-from .._errors import Error
-from .._function import PREPARE
+from .._errors import UNSUPPORTED, Error
+from .._function import DEFAULT_FLOAT64, PREPARE
 from .._random import NO_SHARD
 from .._report import RECENT, Report
-from .draws import layout_of, run_drawing
+from .draws import drawing_region, layout_of
 from .nodes import (
     FOREIGN,
     aten,
@@ -35,9 +35,8 @@ from .padding import pad_products
 from .regions import Region, cut_graph
 from .saving import VISIBLE
 from .tensors import place_of
-from .views import shortcut, watched_views
+from .views import shortcut, view_chains, watched_views
 
-UNSUPPORTED = 2
 LEFT_ON_REQUEST = 'the option random="eager"'
 # Wrappers that run a draw under a saved state, with the position of the op among their arguments.
 STATEFUL = {"run_and_save_rng_state": 0, "run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
@@ -66,13 +65,15 @@ class Options:
 
 
 class _Compiler:
-    def __init__(self, options: Options, kind: str) -> None:
+    def __init__(self, options: Options, default_dtype: torch.dtype, kind: str) -> None:
         self.options, self.report = options, Report(kind)
+        self.promotion = DEFAULT_FLOAT64 if default_dtype == torch.float64 else ""
         self.executables: dict[str, _core.Handle] = {}  # identical regions share one
         self.first_calls: dict[Any, tuple[Any, ...]] = {}
 
     def takes(self, node: Node, name: str) -> bool:
-        reason = LEFT_ON_REQUEST if is_random(node) and self.options.random == "eager" else refusal(node)
+        on_request = is_random(node) and self.options.random == "eager"
+        reason = LEFT_ON_REQUEST if on_request else refusal(node, self.promotion)
         if is_view(node) or not tensors_of(node):
             return reason is None
         if reason is None:
@@ -90,9 +91,9 @@ class _Compiler:
         text = _core.program_text(program)
         if text not in self.executables:
             words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(self.options, word)]
-            self.executables[text] = _core.compile(program, " ".join(words))
+            self.executables[text] = _core.compile(program, " ".join([*words, self.promotion]))
         executable, device, run = self.executables[text], region.device, _core.run
-        place = place_of(device)._replace(changed=None)  # AOTAutograd keeps the versions
+        place = place_of(device)._replace(functional=True)
         draws = any(map(is_random, region.nodes))
         layout = layout_of(self.options.random, device) if draws else 0
         examples = tuple(example_of(value_of(node)) for node in region.inputs)
@@ -100,13 +101,9 @@ class _Compiler:
         self.report.regions += 1
 
         def braze_region(*inputs: Any) -> tuple[Any, ...]:
-            return (
-                run_drawing(executable, inputs, place, device, layout)
-                if draws
-                else run(executable, inputs, place, None, None)
-            )
+            return run(executable, inputs, place, None, None)
 
-        return braze_region
+        return drawing_region(executable, place, device, layout) if draws else braze_region
 
     def fuse_wrapped_draw(self, node: Node, wrapper: str) -> None:
         """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with the state restored."""
@@ -171,8 +168,10 @@ def _copy_node(flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
     return copy
 
 
-def compile_graph(options: Options, kind: str, module: GraphModule, _examples: Any) -> Callable[[list[Any]], Any]:
-    compiler = _Compiler(options, kind)
+def compile_graph(
+    options: Options, default_dtype: torch.dtype, kind: str, module: GraphModule, _examples: Any
+) -> Callable[[list[Any]], Any]:
+    compiler = _Compiler(options, default_dtype, kind)
     source, flat = Graph(), Graph()
     source.output(source.graph_copy(module.graph, {}))
     pad_products(source)
@@ -184,7 +183,7 @@ def compile_graph(options: Options, kind: str, module: GraphModule, _examples: A
         for index, node in enumerate(source.find_nodes(op="placeholder"))
     }
     flat.call_method("clear", (boxed,))
-    left = {step for step in steps if isinstance(step, Node)}
+    chains = view_chains(step for step in steps if isinstance(step, Node))
     watched = watched_views(source, module.meta.get(VISIBLE))
     for step in steps:
         if isinstance(step, Region):
@@ -192,7 +191,7 @@ def compile_graph(options: Options, kind: str, module: GraphModule, _examples: A
             copies |= {
                 node: flat.call_function(operator.getitem, (results, index)) for index, node in enumerate(step.outputs)
             }
-        elif step not in watched and (short := shortcut(step, left)):
+        elif step not in watched and (short := shortcut(step, chains)):
             copies[step] = flat.call_function(short[0], (copies[short[1]],))
         elif step.op != "placeholder":
             copies[step] = _copy_node(flat, step, copies)

@@ -157,11 +157,11 @@ def _placement_problem(node: Node) -> str | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _infer(text: str, examples: tuple[Any, ...], device: torch.device) -> Any:
-    return _core.ask(_core.compile(_core.create(text), ""), examples, place_of(device), None, INFER)
+def _infer(text: str, options: str, examples: tuple[Any, ...], device: torch.device) -> Any:
+    return _core.ask(_core.compile(_core.create(text), options), examples, place_of(device), None, INFER)
 
 
-def refusal(node: Node) -> str | None:
+def refusal(node: Node, options: str) -> str | None:
     """Why Braze cannot take the node. On the example's sizes, it must agree with PyTorch about the result."""
     if not schema_of(node):
         return "it is not an ATen op"
@@ -170,7 +170,7 @@ def refusal(node: Node) -> str | None:
     sources = node.all_input_nodes
     try:
         text = _core.program_text(build_program([node], sources, [node]))
-        found = _infer(text, tuple(example_of(value_of(source)) for source in sources), device_of(node))
+        found = _infer(text, options, tuple(example_of(value_of(source)) for source in sources), device_of(node))
     except (Error, TypeError, OverflowError) as error:
         return re.sub(r"^(line \d+, column \d+: )?\w+::\w+: ", "", str(error).splitlines()[0])
     expected = example_of(value_of(node))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .nodes import aten, insert, value_of
 
@@ -31,12 +32,14 @@ class _Padder:
         """By so many elements along each axis. An operand and its transpose share one copy."""
         if not any(extra):
             return node
-        if _is_transposed(node):
-            return insert(self.graph, aten.t.default, self.pad(node.all_input_nodes[0], *extra[::-1]))
+        transposed = False
+        while _is_transposed(node):
+            node, extra, transposed = node.all_input_nodes[0], extra[::-1], not transposed
         if (node, extra) not in self.padded:
             ends = [end for more in reversed(extra) for end in (0, more)]
             self.padded[node, extra] = insert(self.graph, aten.constant_pad_nd.default, node, ends)
-        return self.padded[node, extra]
+        padded = self.padded[node, extra]
+        return insert(self.graph, aten.t.default, padded) if transposed else padded
 
     def replace(self, node: Node) -> None:
         operands: Any = node.args
@@ -44,7 +47,9 @@ class _Padder:
         (rows, depth), columns = value_of(left).shape, value_of(right).shape[1]
         more_rows, more_depth, more_columns = _excess(rows) * _is_transposed(left), _excess(depth), _excess(columns)
         small = any(isinstance(size, int) and size < SMALLEST for size in (rows, depth, columns))
-        odd_bias = any(value_of(each).dim() != 1 or value_of(each).shape[0] != columns for each in bias)
+        odd_bias = any(
+            value_of(each).dim() != 1 or not statically_known_true(value_of(each).shape[0] == columns) for each in bias
+        )
         if not (more_rows or more_depth or more_columns) or small or odd_bias:
             return
         with self.graph.inserting_before(node):

@@ -87,8 +87,13 @@ class _Cutter:
         return found
 
     def readers(self, node: Node) -> Iterable[Node]:
-        for user in node.users:
-            yield from self.readers(user) if user in self.repeated else [user]
+        """Its users, seen through the nodes that are repeated."""
+        stack = [*reversed(node.users)]
+        while stack:
+            if (user := stack.pop()) in self.repeated:
+                stack += reversed(user.users)
+            else:
+                yield user
 
     def grow(self, members: set[Node], device: torch.device) -> None:
         """Adds the nodes that read a member's result, or the same large operand, if they can run now."""
@@ -124,13 +129,12 @@ class _Cutter:
         nodes = sorted(members, key=self.position.__getitem__)
         inputs = {source: None for node in nodes for source in node.all_input_nodes if source not in members}
         owned = {node for node in nodes if node not in self.repeated or node in wanted or self.crosses(node, device)}
-
-        def escapes(node: Node) -> bool:
-            """Whether something outside reads it, perhaps through nodes that will be repeated there."""
-            return any(user not in members or (user not in owned and escapes(user)) for user in node.users)
-
+        escaping: set[Node] = set()  # something outside reads them, perhaps through nodes that will be repeated there
+        for node in reversed(nodes):
+            if any(user not in members or (user not in owned and user in escaping) for user in node.users):
+                escaping.add(node)
         outputs = [
-            node for node in nodes if node in owned and isinstance(value_of(node), torch.Tensor) and escapes(node)
+            node for node in nodes if node in owned and node in escaping and isinstance(value_of(node), torch.Tensor)
         ]
         self.done |= owned
         self.steps.append(Region(nodes, list(inputs), outputs, device))
@@ -144,7 +148,7 @@ class _Cutter:
         while stack:
             node = stack.pop()
             if node not in self.done and is_view(node) and not self.only_viewed(node):
-                views.add(node)
+                views.update([node, *filter(is_item, node.users)])  # a region can read a piece, but not their list
                 stack += node.all_input_nodes
             else:
                 bases.append(node)
@@ -154,12 +158,13 @@ class _Cutter:
 
     def only_viewed(self, node: Node) -> bool:
         """Whether a region can return this view in place of its base, which is new and has no other use."""
-        if is_item(node) or not isinstance(value_of(node), torch.Tensor):
-            return False
-        base = node.all_input_nodes[0]
-        if base in self.done or len(base.users) > 1:
-            return False
-        return self.only_viewed(base) if is_view(base) else base not in self.repeated
+        while is_view(node):
+            if is_item(node) or not isinstance(value_of(node), torch.Tensor):
+                return False
+            node = node.all_input_nodes[0]
+            if node in self.done or len(node.users) > 1:
+                return False
+        return node not in self.repeated
 
     def waiting(self, end: int) -> list[Node]:
         return [node for node in self.order[:end] if node not in self.done and node not in self.repeated]

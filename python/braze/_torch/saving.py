@@ -9,6 +9,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import _ops
 from .nodes import aten, example_of, operands_of, value_of
@@ -22,7 +23,7 @@ def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
 
     def decomposition(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
         wide = half_to_float or x.dtype == torch.float32
-        return decompose(x, dim, half_to_float) if wide and x.numel() else NotImplemented
+        return decompose(x, dim, half_to_float) if wide and statically_known_true(x.numel() > 0) else NotImplemented
 
     return decomposition
 

@@ -1,22 +1,62 @@
 """PyTorch as one of the array libraries."""
 
 import functools
+import itertools
 import operator
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.utils import _pytree as pytree
 
 from .. import _core
-from .._arrays import Lazy, Library, Place, Sizes, gpu_or_cpu
+from .._arrays import LEGACY_STREAM, Lazy, Library, Place, Sizes, export_any, gpu_or_cpu
 
 
 def _vet(tensor: torch.Tensor) -> torch.Tensor:
-    """DLPack shows neither a pending conjugation nor that a gradient is wanted."""
+    """DLPack shows neither a pending conjugation, nor zeros that have no memory, nor that a gradient is wanted."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
             "a tensor requires a gradient; use torch.compile for that, or else detach it or use torch.no_grad()"
         )
-    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+    if tensor._is_zerotensor():
+        return torch.zeros_like(tensor)
+    return tensor.resolve_conj().resolve_neg() if _is_pending(tensor) else tensor
+
+
+def _is_pending(tensor: torch.Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg()
+
+
+def _end(tensor: torch.Tensor) -> int:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr() + (last + 1) * tensor.itemsize if tensor.numel() else 0
+
+
+def _vet_writes(inputs: list[Any], changed: bytes) -> None:
+    """A conjugate or negative view is copied for the call, and the copy would miss a write to the same memory."""
+    leaves = [(i, leaf) for i, each in enumerate(inputs) for leaf in pytree.tree_leaves(each) if torch.is_tensor(leaf)]
+    for (i, written), (k, other) in itertools.permutations(leaves, 2):
+        pending = _is_pending(written) or _is_pending(other)
+        if changed[i] and pending and written.data_ptr() < _end(other) and other.data_ptr() < _end(written):
+            raise ValueError(
+                f"the program writes to input {i}, which overlaps input {k}, and one of them is a conjugate or "
+                "negative view; pass the tensor once and take the view inside, or pass a clone"
+            )
+
+
+def _changed(tensor: torch.Tensor, copy: torch.Tensor | None = None) -> None:
+    if copy is None:
+        torch.autograd.graph.increment_version(tensor)
+    else:
+        tensor.copy_(copy)
+
+
+def _hand_over(tensor: torch.Tensor, stream: int) -> None:
+    """What `__dlpack__` does with a stream; that refuses parameters, conjugate views and other than the current GPU."""
+    device, cuda = tensor.device, cast(Any, torch.cuda)
+    waiting = cuda.default_stream(device) if stream == LEGACY_STREAM else cuda.ExternalStream(stream, device)
+    if waiting.cuda_stream != (own := cuda.current_stream(device)).cuda_stream:
+        waiting.wait_stream(own)
 
 
 def _view(base: torch.Tensor, sizes: Sizes, strides: Sizes, dtype: torch.dtype, offset: int) -> torch.Tensor:
@@ -43,13 +83,22 @@ def _place(number: int) -> Place:
         else empty
     )
     stream = int if number < 0 else functools.partial(torch._C._cuda_getCurrentRawStream, number)
-    return Place(
-        *gpu_or_cpu(number), dtypes, quick, torch.Tensor.data_ptr, _view, stream, torch.autograd.graph.increment_version
-    )
+    capturing = torch.cuda.is_current_stream_capturing
+    return Place("torch", *gpu_or_cpu(number), dtypes, quick, torch.Tensor.data_ptr, _view, stream, capturing=capturing)
 
 
-_DOUBTS = (operator.attrgetter("requires_grad"), torch.Tensor.is_neg)
-LIBRARY = Library(Lazy(_place), torch.Tensor.__dlpack_c_exchange_api__, _vet, _DOUBTS)
+LIBRARY = Library(
+    "torch",
+    Lazy(_place),
+    export_any,
+    exchange=torch.Tensor.__dlpack_c_exchange_api__,
+    doubts=(operator.attrgetter("requires_grad"), torch.Tensor.is_neg, torch.Tensor._is_zerotensor),
+    vet=_vet,
+    vet_writes=_vet_writes,
+    changed=_changed,
+    hand_over=_hand_over,
+    default_dtype=torch.get_default_dtype,
+)
 
 
 def place_of(device: torch.device) -> Place:

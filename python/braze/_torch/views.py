@@ -1,6 +1,6 @@
 """Views between regions. PyTorch's dispatcher takes microseconds for each, so a chain becomes one call past it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -22,7 +22,9 @@ def _layout(node: Node) -> tuple[Any, ...] | None:
 
 
 def _memory_of(node: Node) -> Node:
-    return _memory_of(node.all_input_nodes[0]) if is_view(node) else node
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
 
 
 def watched_views(graph: Graph, visible: int | None) -> set[Node]:
@@ -39,15 +41,24 @@ def watched_views(graph: Graph, visible: int | None) -> set[Node]:
     return watched
 
 
-def shortcut(node: Node, left: Collection[Node]) -> tuple[Callable[[torch.Tensor], torch.Tensor], Node] | None:
-    """A function that makes this view from its base, and that base. `left` has the nodes that PyTorch runs."""
-    chain: list[Node] = []
-    base = node
-    while base in left and is_view(base) and len(base.all_input_nodes) == 1:
-        chain.insert(0, base)
-        base = base.all_input_nodes[0]
+def view_chains(left: Iterable[Node]) -> dict[Node, list[Node]]:
+    """For each view among the nodes that PyTorch runs, in order: the views that lead to it, with itself the last."""
+    chains: dict[Node, list[Node]] = {}
+    for node in left:
+        if is_view(node) and len(node.all_input_nodes) == 1:
+            chains[node] = [*chains.get(node.all_input_nodes[0], []), node]
+    return chains
+
+
+def shortcut(
+    node: Node, chains: Mapping[Node, list[Node]]
+) -> tuple[Callable[[torch.Tensor], torch.Tensor], Node] | None:
+    """A function that makes this view from its base, and that base."""
+    if not (chain := chains.get(node)):
+        return None
+    base = chain[0].all_input_nodes[0]
     before, after = _layout(base), _layout(node)
-    if not (chain and before and after) or value_of(base).dtype != value_of(node).dtype:
+    if not (before and after) or value_of(base).dtype != value_of(node).dtype:
         return None
     steps: list[Any] = [(each.target, each.args[1:], each.kwargs) for each in chain]
     sizes, strides, layout = *before[:2], (*after[:2], after[2] - before[2])

@@ -1,0 +1,134 @@
+"""`@braze.jit`: chooses the trace that fits a call's arguments, or makes it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, overload
+
+from . import _core
+from ._arrays import LIBRARIES, dtype_code, place_like
+from ._errors import UNSUPPORTED, Error
+from ._function import DEFAULT_FLOAT64, INFER, SOURCE, Compiled, Function
+from ._random import DEFAULT
+from ._snapshot import snapshot
+from ._tracing import SCALAR_KINDS, TENSOR, Trace
+
+DEFAULT_OPTIONS = {dtype_code("float32"): "", dtype_code("float64"): DEFAULT_FLOAT64}
+
+
+def _is_static(argument: Any) -> bool:
+    """All but arrays and numbers are part of the program, and so are bools."""
+    return LIBRARIES[type(argument)] is None and (
+        isinstance(argument, bool) or not isinstance(argument, int | float | complex)
+    )
+
+
+def _flatten(argument: Any, inputs: list[Any], objects: list[Any]) -> Any:
+    """Collects what is passed at each call and the objects that can change, and returns what tells traces apart."""
+    if isinstance(argument, list | tuple):
+        return (type(argument) is list, *(_flatten(item, inputs, objects) for item in argument))
+    if not _is_static(argument):
+        inputs.append(argument)
+        return type(argument)
+    if type(argument) not in (bool, str, type(None)):
+        objects.append(argument)
+    return type(argument), argument if isinstance(argument, Hashable) else None
+
+
+def _default_dtype_getter(arrays: list[Any]) -> Callable[[], Any] | None:
+    libraries = (LIBRARIES[type(array)] for array in arrays)
+    return next((library.default_dtype for library in libraries if library and library.default_dtype), None)
+
+
+class _Traced(Function):
+    def __init__(self, function: Callable[..., Any], options: str) -> None:
+        super().__init__(None)
+        functools.update_wrapper(self, function)
+        self._function, self._options, self._signature = function, options, inspect.signature(function)
+        self._traces: dict[Any, tuple[list[Any], Compiled]] = {}  # each with the snapshot that it holds for
+        self._executables: dict[tuple[str, str], _core.Handle] = {}  # by text and options
+        self._without_default: set[Any] = set()  # calls that are known not to use the default dtype
+        if reserved := {"random", "out", "like"} & self._signature.parameters.keys():
+            raise TypeError(f"a function under @braze.jit cannot have a parameter called {reserved.pop()!r}")
+
+    def _choose(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], like: Any = None
+    ) -> tuple[Compiled, tuple[Any, ...]]:
+        types = (*map(type, arguments),)
+        if not keywords and like is None and (compiled := self._plain.get(types)) and compiled.is_current():
+            return compiled, arguments
+        inputs: list[Any] = []
+        objects: list[Any] = []
+        key = _flatten(arguments, inputs, objects), *((n, _flatten(v, inputs, objects)) for n, v in keywords.items())
+        get_default = _default_dtype_getter([*inputs, like])
+        default, state = get_default() if get_default else "float32", snapshot(objects)
+
+        def traced(option: str) -> Compiled:
+            known = self._traces.get(place := (key, get_default, option))
+            if not known or known[0] != state:
+                known = self._traces[place] = state, self._trace(arguments, keywords, option, bool(get_default))
+            return known[1]
+
+        if (option := DEFAULT_OPTIONS.get(dtype_code(default))) is None:
+            self._refuse_use_of(default, traced(""), traced(DEFAULT_FLOAT64), tuple(inputs), like)
+        elif key == ((False, *types),) and like is None:
+            self._plain[types] = traced(option)._replace(default_dtype=default, get_default_dtype=get_default)
+        return traced(option or ""), tuple(inputs)
+
+    def _refuse_use_of(
+        self, default: Any, narrow: Compiled, wide: Compiled, inputs: tuple[Any, ...], like: Any
+    ) -> None:
+        """A call that is the same under both of the defaults that Braze has does not use the default."""
+        call = narrow.executable, *((getattr(each, "dtype", None), len(getattr(each, "shape", ()))) for each in inputs)
+        if call in self._without_default:
+            return
+        place = like if like is None else place_like(like)
+        for question in (INFER, SOURCE):
+            if narrow.ask(inputs, place, DEFAULT._draws, question) != wide.ask(inputs, place, DEFAULT._draws, question):
+                raise Error(
+                    f"this call makes floats of the default dtype, which is {default}, and Braze follows only "
+                    "float32 and float64; name the dtype in the function",
+                    UNSUPPORTED,
+                )
+        self._without_default.add(call)
+
+    def _trace(self, arguments: tuple[Any, ...], keywords: dict[str, Any], option: str, of_torch: bool) -> Compiled:
+        trace = Trace(conjugates_are_views=of_torch)
+
+        def stand_in(name: str | None, argument: Any) -> Any:
+            if isinstance(argument, list | tuple):
+                items = [stand_in(name, item) for item in argument]
+                return items if isinstance(argument, list) else tuple(items)
+            if _is_static(argument):
+                return argument
+            if LIBRARIES[type(argument)]:
+                return trace.input(name, TENSOR)
+            return trace.input(name, next(code for kind, code in SCALAR_KINDS.items() if isinstance(argument, kind)))
+
+        names = [*self._signature.parameters, *[None] * len(arguments)]
+        stand_ins = [stand_in(name, argument) for name, argument in zip(names, arguments, strict=False)]
+        container = trace.run(
+            self._function, stand_ins, {name: stand_in(name, each) for name, each in keywords.items()}
+        )
+        if (key := (_core.program_text(trace.program), option)) not in self._executables:
+            self._executables[key] = _core.compile(trace.program, f"{self._options} {option}".strip())
+            self._compiled.append(Compiled(self._executables[key]))
+        return Compiled(self._executables[key], container, places=trace.places)
+
+
+@overload
+def jit(function: Callable[..., Any], /, *, options: str = "") -> Function: ...
+@overload
+def jit(*, options: str = "") -> Callable[[Callable[..., Any]], Function]: ...
+def jit(function: Callable[..., Any] | None = None, /, *, options: str = "") -> Any:
+    """Fuses a function of arrays and numbers. It is traced once for all sizes and dtypes. `parse` has the options.
+
+    Arrays and numbers, alone or in lists and tuples, are passed at each call. Any other argument is part of the trace:
+    the function is traced again for another bool, string or dtype, and when anything that an object holds has changed.
+    Of an array inside an object, only the first 4,096 elements of NumPy's and the version of PyTorch's are watched.
+    Global variables, and those of the function's own closure, are read once.
+
+    With PyTorch's tensors, its default dtype applies if that is float32 or float64. Under another, a call that would
+    use it is refused.
+    """
+    return functools.partial(jit, options=options) if function is None else _Traced(function, options)
