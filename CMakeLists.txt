@@ -39,6 +39,8 @@ add_library(objects OBJECT ${sources} embedded.c)
 target_include_directories(objects PUBLIC include PRIVATE src)
 target_link_libraries(objects PUBLIC OpenMP::OpenMP_C ${system_libraries})
 
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+
 if(SKBUILD)
   add_subdirectory(python)
   return()
@@ -67,7 +69,6 @@ endforeach()
 
 # ---- The command ----
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(braze ${command_sources})
 target_link_libraries(braze PRIVATE braze_static)
 
@@ -88,4 +89,5 @@ install(EXPORT braze NAMESPACE braze:: FILE braze-config.cmake DESTINATION ${CMA
 install(FILES ${PROJECT_BINARY_DIR}/braze-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/braze)
 install(FILES ${PROJECT_BINARY_DIR}/braze.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(FILES include/braze.h TYPE INCLUDE)
+install(FILES LICENSE NOTICE TYPE DOC)
 install(FILES docs/braze.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

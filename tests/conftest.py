@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -54,6 +55,10 @@ def run(*words, status=0, env=None, **more):
     )
     assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-4000:]}"
     return done
+
+
+def examples_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def command(*words, **more):

@@ -1,6 +1,5 @@
 """Exported files, the disk cache, broken surroundings, and installing."""
 
-import os
 import re
 import shutil
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import BUILD, DATA, ROOT, command, emulated, run
+from conftest import BUILD, DATA, ROOT, command, emulated, examples_in, run
 
 import braze
 
@@ -203,10 +202,14 @@ def test_installed_tree_can_be_moved(tmp_path):
         line.split()[-1].startswith("bz_") for line in run("nm", "-D", "--defined-only", library).stdout.splitlines()
     )
     assert (prefix / "share/man/man1/braze.1").read_text().startswith(".TH")
+    check_licences(prefix / "share/doc/braze")
 
 
-def examples_in(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def check_licences(folder):
+    assert (folder / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+    comment = (ROOT / "src/runtime/mtgp_parameters.c").read_text().partition("*/")[0]
+    notice = comment[comment.index("Copyright") :].replace("*", "").split()
+    assert (folder / "NOTICE").read_text().replace("*", "").split()[-len(notice) :] == notice
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -226,40 +229,27 @@ def test_pip_install(way, tmp_path):
         cwd=tmp_path,
         env={"PYTHONPATH": ""},
     ).stdout
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    check_licences(next(packages.glob("braze*.dist-info/licenses")))
+    (packages / "nvidia").symlink_to(Path(torch.__file__).parents[1] / "nvidia")  # as the extra `cuda` would
+    for words in ([tmp_path / "venv/bin/braze"], [tmp_path / "venv/bin/python", "-m", "braze"]):
+        settings = {"cwd": tmp_path, "env": {"PYTHONPATH": "", "CUDA_HOME": "/nonexistent"}}
+        assert "NVRTC: version" in run(*words, "doctor", **settings).stdout
+        assert "no command 'fly'" in run(*words, "fly", status=2, **settings).stderr
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        page
-        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-        if re.search("```(python|c|sh)\n", page.read_text())
-    ],
-    ids=lambda page: page.name,
-)
-def test_examples_in_the_docs(page, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "page.py").write_text("\n".join(examples_in(page, "python")))
-    run(sys.executable, "page.py", cwd=tmp_path)
-    for source in examples_in(page, "c"):
-        run(
-            "cc",
-            "-xc",
-            "-",
-            f"-I{ROOT}/include",
-            f"-L{BUILD}",
-            f"-Wl,-rpath,{BUILD}",
-            "-lbraze",
-            "-o",
-            tmp_path / "example",
-            input=source,
-        )
-        run(tmp_path / "example")
-    run(
-        "sh",
-        "-e",
-        "-c",
-        "\n".join(examples_in(page, "sh")),
-        cwd=tmp_path,
-        env={"PATH": f"{BUILD}:{Path(sys.executable).parent}:{os.environ['PATH']}"},
-    )
+def test_nvrtc_follows_the_driver(tmp_path):
+    """With pip's packages for both CUDA 12 and 13, as the extra `cuda` installs them. These only tell their version."""
+    names = re.findall(r"\bnvrtc[A-Z]\w+", (ROOT / "tests/emulator/nvrtc.c").read_text())
+    others = "".join(f"void {name}(void) {{}}\n" for name in {*names} - {"nvrtcVersion"})
+    for major, folder in ((12, "cuda_nvrtc"), (13, "cu13")):
+        (library := tmp_path / f"nvidia/{folder}/lib/libnvrtc.so.{major}").parent.mkdir(parents=True)
+        source = f"{others}int nvrtcVersion(int *major, int *minor) {{ *major = {major}; *minor = 77; return 0; }}"
+        run("cc", "-xc", "-", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library, input=source)
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import braze; print(braze.doctor())"
+    for major in (12, 13):
+        source = f"int cuDriverGetVersion(int *version) {{ *version = {major}000; return 0; }}"
+        emulator, driver = emulated()["BRAZE_CUDA_DRIVER"], tmp_path / f"driver{major}.so"
+        run("cc", "-shared", "-fPIC", "-Wl,--no-as-needed", emulator, "-xc", "-", "-o", driver, input=source)
+        report = run(sys.executable, "-c", script, env={"BRAZE_CUDA_DRIVER": str(driver)}).stdout
+        assert f"NVRTC: version {major}.77" in report
