@@ -111,10 +111,69 @@ def errors(dtype, device, count=1 << 18, rounded=False):
     }
 
 
+# What an op means where it is not ATen's op of that name: names, then the meaning.
+MEANINGS = {
+    "prim::abs prim::min prim::max": "Python's functions; `min` and `max` take two numbers or a list",
+    "prim::NumToTensor": "a number as a tensor of rank 0: bool, int64, float64 or complex128",
+    "prim::shape": "the same as `size`",
+    "prim::dtype": "the dtype, as the int that other ops take",
+    "prim::device prim::is_cuda prim::is_cpu": 'where the call runs; the device is the string "cpu" or "cuda"',
+    "prim::requires_grad": "always false",
+    "prim::data": "the tensor itself, as `detach` gives it",
+    "prim::TupleIndex": "an item of a tuple or a list",
+    "prim::ConstantChunk": "`chunk`, with `chunks` and `dim` as attributes in the text",
+    "prims::fma": "`a * b + c`, rounded once",
+    "prims::convert_element_type": "a cast, as by `to`",
+    "braze::unpack": "`(a, count)` gives the list or tensor `a`, and fails unless it has that many items or rows",
+    "braze::from_words": "the last step of `bz_generator_fill`: turns int32 `words` into values of a `bz_distribution`",
+    "Int IntImplicit Float FloatImplicit Bool": "Python's `int`, `float` and `bool`, of a number or one element",
+    "item ScalarImplicit _local_scalar_dense": "the one element: an operand, but no size, condition or result",
+    "__range_length __derive_index": "the length of `range(start, end, step)`, and its item `start + index * step`",
+    "__is__ __isnot__": "Python's `is` and `is not`, with equal numbers or strings taken for the same",
+    "__getitem__": "Python's `a[index]`: an item of a list, or the rows of a tensor that `index` picks",
+    "_set_item Delete": "Python's `a[index] = item` and `del a[index]`",
+    "conj _conj _neg_view": "a new tensor, where ATen gives a view; but see [`Value`](python.md#value)",
+    "resolve_conj resolve_neg": "the tensor itself, since none has a flag",
+    "mm bmm mv dot": "`matmul`, for any ranks that it takes",
+    "addmm addmv baddbmm": "`beta * self + alpha * matmul(mat1, mat2)`, for any ranks",
+    "copy": "a tensor like `self` with the values of `src`, which may be a number",
+    "zero": "a tensor like `self`, filled with `value`",
+    "prod aminmax": "as ATen's, but over any list of axes",
+    "dropout feature_dropout": "as ATen's, with `train` true by default",
+    "to _to_copy": "casts, but never moves a tensor: a call has one device",
+    "one_hot": "as ATen's, but `num_classes` must be given",
+}
+OTHERS = """
+## Where an op is not ATen's
+
+An op means what ATen's op of that name does, with these differences.
+
+- An `Operand` may be a number in any position, where ATen allows one only in some.
+- `layout` must be strided, and `device` and `pin_memory` have no effect.
+- `generator` must be `None`: draws come from the [call's source](random.md).
+- The ops under Scalars that take a `Scalar` are Python's operators and `math` functions, on int64 and float64. `div`,
+  `pow` and `round` give a float, and `floor` and `ceil` an int. `log(a, b)` has the base `b`.
+- The ops under Lists are Python's functions and methods of those names. `add` joins and `mul` repeats.
+- Text may also have TorchScript's statements, such as `prim::Constant`, `prim::If` and `prim::Loop`, and
+  `braze::schedule`, whose attribute `value` has [directions](schedules.md) for its operand.
+
+| op | means |
+|---|---|
+"""
+
+
+def meanings():
+    explained = {name for names in MEANINGS for name in names.split()}
+    foreign = {name for name in _ops.forms() if "::" in name}
+    assert foreign <= explained <= _ops.forms().keys(), "MEANINGS must have each op outside ATen, and only ops"
+    rows = (f"| {', '.join(f'`{name}`' for name in names.split())} | {text} |\n" for names, text in MEANINGS.items())
+    return OTHERS + "".join(rows)
+
+
 def op_tables():
     forms = list({id(form): form for forms in _ops.forms().values() for form in forms}.values())
     families = dict.fromkeys(form.family for form in forms)
-    text = ""
+    text = meanings()
     for family in sorted(families):
         text += f"\n## {family}\n\n| op | operands | dtypes |\n|---|---|---|\n"
         text += "".join(

@@ -82,7 +82,13 @@ def device_number(device: object) -> int:
 
 @dataclass(frozen=True)
 class Spec:
-    """An array without its data, for `explain` and `export`. Strides count elements, and default to row-major."""
+    """An array without its data, for `explain` and `export`.
+
+    dtype: of any library, or its name, or a short name that counts bits, such as "bf16" or "i8".
+    device: "cpu", "cuda" or "cuda:N".
+    strides: in elements; row-major by default.
+    byte_offset: from an aligned address.
+    """
 
     dtype: object
     shape: Sequence[int]

@@ -25,11 +25,12 @@ class Generator:
 
     @property
     def seed(self) -> int:
+        """With none given, it came from the system's entropy."""
         return _core.get_key(self._handle)[0]
 
     @property
     def offset(self) -> int:
-        """In 32-bit words; a multiple of 4."""
+        """In 32-bit words; a multiple of 4. It may be set."""
         return _core.get_key(self._handle)[1]
 
     @offset.setter
@@ -37,16 +38,16 @@ class Generator:
         _core.set_key(self._handle, self.seed, offset)
 
     def get_state(self) -> bytes:
+        """For Philox, PyTorch's 16 bytes. A generator can be pickled too."""
         return _core.save_state(self._handle)
 
     def set_state(self, state: Any) -> None:
-        """Takes bytes, or PyTorch's tensor of them."""
+        """Takes what `get_state` gave, or PyTorch's tensor of bytes."""
         _core.load_state(self._handle, bytes(state))
 
     def fill(self, array: Any, distribution: str = "uniform", a: float = 0.0, b: float = 1.0) -> None:
-        """Fills the array from MTGP32: uniform in [a, b), normal or cauchy at a with scale b, or exponential of rate
-        a.
-        """
+        """Fills the array from MTGP32: "uniform" in [a, b), "normal" or "cauchy" at a with scale b, or "exponential" of
+        rate a."""
         names = ("uniform", "normal", "exponential", "cauchy")
         if distribution not in names:
             raise ValueError(f"the distribution must be one of {', '.join(names)}, not {distribution!r}")
@@ -78,10 +79,11 @@ def manual_seed(seed: int) -> None:
 
 @dataclass(frozen=True)
 class Random:
-    """How a call draws.
+    """How a call draws (docs/random.md).
 
     source: a Generator; a (seed, offset) pair; or an array of those two int64 on the call's device, which moves on.
     layout: "portable"; "torch", for eager CUDA PyTorch's on this card; or the thread count of another card.
+    shard: the part of a larger draw that this call makes.
     """
 
     source: Any = DEFAULT

@@ -8,9 +8,15 @@ from . import _core
 
 @dataclass
 class Report:
-    """One graph: `fused` counts its ops by name, and `left` those that stayed with PyTorch, by name and reason."""
+    """What the torch.compile backend did with one graph. It prints as text.
 
-    kind: str  # "inference", "forward" or "backward"
+    kind: "inference", "forward" or "backward".
+    regions: how many native calls the graph became.
+    fused: a Counter of its ops, by name.
+    left: a Counter of those that stayed with PyTorch, by name and reason.
+    """
+
+    kind: str
     regions: int = 0
     fused: Counter[str] = field(default_factory=Counter)
     left: Counter[tuple[str, str]] = field(default_factory=Counter)

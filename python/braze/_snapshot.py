@@ -46,7 +46,7 @@ def _array_state(array: Any) -> tuple[Any, ...]:
 
 def _look_at(item: Any) -> tuple[Any, Iterable[Any]]:
     """What tells this object from others, and the objects in it."""
-    kind = type(item)
+    kind: Any = type(item)
     if isinstance(item, type):
         return item, [*item.__bases__, *_data_in(item)] if item.__flags__ & HEAP_TYPE else ()
     if isinstance(item, types.ModuleType):

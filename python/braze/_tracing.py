@@ -262,7 +262,7 @@ class Value:
         return self._trace.op("clone", cast) if copy else cast
 
     def where(self, condition: "Value", other: Any) -> "Value":
-        """As in PyTorch, this array is the function's second operand, not its first."""
+        """This array where the condition holds, and else `other`. In `braze.where` the condition comes first."""
         return self._trace.op("where", condition, self, other)
 
     def schedule(self, directions: str) -> "Value":
