@@ -130,7 +130,7 @@ MEANINGS = {
     "item ScalarImplicit _local_scalar_dense": "the one element: an operand, but no size, condition or result",
     "__range_length __derive_index": "the length of `range(start, end, step)`, and its item `start + index * step`",
     "__is__ __isnot__": "Python's `is` and `is not`, with equal numbers or strings taken for the same",
-    "__getitem__": "Python's `a[index]`: an item of a list, or the rows of a tensor that `index` picks",
+    "__getitem__": "Python's `a[index]`: an item of a list or a dict, or a tensor's rows at `index`",
     "_set_item Delete": "Python's `a[index] = item` and `del a[index]`",
     "conj _conj _neg_view": "a new tensor, where ATen gives a view; but see [`Value`](python.md#value)",
     "resolve_conj resolve_neg": "the tensor itself, since none has a flag",
@@ -153,7 +153,7 @@ An op means what ATen's op of that name does, with these differences.
 - `generator` must be `None`: draws come from the [call's source](random.md).
 - The ops under Scalars that take a `Scalar` are Python's operators and `math` functions, on int64 and float64. `div`,
   `pow` and `round` give a float, and `floor` and `ceil` an int. `log(a, b)` has the base `b`.
-- The ops under Lists are Python's functions and methods of those names. `add` joins and `mul` repeats.
+- The ops under Lists and Dicts are Python's functions and methods of those names. `add` joins and `mul` repeats.
 - Text may also have TorchScript's statements, such as `prim::Constant`, `prim::If` and `prim::Loop`, and
   `braze::schedule`, whose attribute `value` has [directions](schedules.md) for its operand.
 

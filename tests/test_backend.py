@@ -170,8 +170,16 @@ def test_long_chains_of_views():
 
     x = torch.randn(3, 4)
     module = make_fx(function, tracing_mode="fake")(x)
-    fused = compile_graph(Options(strict=True), torch.float32, "inference", module, [x])
+    fused = compile_graph(Options(strict=True), "", "inference", module, [x])
     torch.testing.assert_close(tuple(fused([x])), function(x))
+
+
+def test_float8_overflows_as_the_installed_pytorch_s_does(device):
+    def function(x):
+        return (x * 2).to(torch.float8_e4m3fn).float()
+
+    x = torch.tensor([1.0, 224, 240, -1e6, torch.inf], device=device)
+    torch.testing.assert_close(compiled(function, strict=True)(x), function(x), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_copy_keeps_padded_strides(device):

@@ -256,6 +256,7 @@ def test_the_default_dtype_is_pytorch_s(device, request):
         lambda x: x.split(9),
         lambda x: x.split([1]),
         lambda x: x.chunk(1),
+        lambda x: x.tensor_split(1),
         lambda x: x.unbind(),
         lambda x: x.unbind(1)[:1],
         lambda x: x[0].shape,

@@ -154,8 +154,8 @@ def parse(
 ) -> Function:
     """Compiles TorchScript IR.
 
-    options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret" and "default_float64", separated by
-        spaces (docs/numerics.md).
+    options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret", "default_float64" and "float8_nan",
+        separated by spaces (docs/numerics.md).
     bind: names of values that the text lacks; each becomes one more input.
     schedules: directions for values, by name (docs/schedules.md).
     """

@@ -16,7 +16,7 @@ from ._memory import COPIES, MAY_COPY, Memory, Writes
 TENSOR = 1
 SCALAR_KINDS = {bool: 2, int: 3, float: 4, complex: 5}
 
-SPLITS = {"chunk", "unsafe_chunk", "split", "unsafe_split", "split_with_sizes", "unbind"}
+SPLITS = {"chunk", "unsafe_chunk", "split", "unsafe_split", "split_with_sizes", "tensor_split", "unbind"}
 GIVE_LISTS = {*SPLITS, "broadcast_tensors", "meshgrid"}
 EXTENTS = {"size", "sym_size", "prim::shape", "stride", "sym_stride"}  # a list, unless they are given an axis
 KEEP_LISTS = {"add", "add_", "mul", "slice", "list", "copy", "sorted", "append", "insert", "_set_item"}

@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .. import _core
 from .._errors import UNSUPPORTED, Error
-from .._function import DEFAULT_FLOAT64, PREPARE
+from .._function import PREPARE
 from .._random import NO_SHARD
 from .._report import RECENT, Report
 from .draws import drawing_region, layout_of
@@ -65,15 +65,15 @@ class Options:
 
 
 class _Compiler:
-    def __init__(self, options: Options, default_dtype: torch.dtype, kind: str) -> None:
+    def __init__(self, options: Options, dialect: str, kind: str) -> None:
         self.options, self.report = options, Report(kind)
-        self.promotion = DEFAULT_FLOAT64 if default_dtype == torch.float64 else ""
+        self.dialect = dialect  # the library's options that make its ops this PyTorch's
         self.executables: dict[str, _core.Handle] = {}  # identical regions share one
         self.first_calls: dict[Any, tuple[Any, ...]] = {}
 
     def takes(self, node: Node, name: str) -> bool:
         on_request = is_random(node) and self.options.random == "eager"
-        reason = LEFT_ON_REQUEST if on_request else refusal(node, self.promotion)
+        reason = LEFT_ON_REQUEST if on_request else refusal(node, self.dialect)
         if is_view(node) or not tensors_of(node):
             return reason is None
         if reason is None:
@@ -91,7 +91,7 @@ class _Compiler:
         text = _core.program_text(program)
         if text not in self.executables:
             words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(self.options, word)]
-            self.executables[text] = _core.compile(program, " ".join([*words, self.promotion]))
+            self.executables[text] = _core.compile(program, " ".join([*words, self.dialect]))
         executable, device, run = self.executables[text], region.device, _core.run
         place = place_of(device)._replace(functional=True)
         draws = any(map(is_random, region.nodes))
@@ -169,9 +169,9 @@ def _copy_node(flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
 
 
 def compile_graph(
-    options: Options, default_dtype: torch.dtype, kind: str, module: GraphModule, _examples: Any
+    options: Options, dialect: str, kind: str, module: GraphModule, _examples: Any
 ) -> Callable[[list[Any]], Any]:
-    compiler = _Compiler(options, default_dtype, kind)
+    compiler = _Compiler(options, dialect, kind)
     source, flat = Graph(), Graph()
     source.output(source.graph_copy(module.graph, {}))
     pad_products(source)
