@@ -2,18 +2,21 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from . import _core
-from ._arrays import LIBRARIES, dtype_code, place_like
+from ._arrays import LIBRARIES, Lazy, dtype_code, place_like
 from ._errors import UNSUPPORTED, Error
 from ._function import DEFAULT_FLOAT64, INFER, SOURCE, Compiled, Function
 from ._random import DEFAULT
 from ._snapshot import snapshot
 from ._tracing import SCALAR_KINDS, TENSOR, Trace
 
-DEFAULT_OPTIONS = {dtype_code("float32"): "", dtype_code("float64"): DEFAULT_FLOAT64}
+# The library's option for each default dtype; None for one that it lacks.
+DEFAULT_OPTIONS: Mapping[Any, str | None] = Lazy(
+    lambda dtype: {dtype_code("float32"): "", dtype_code("float64"): DEFAULT_FLOAT64}.get(dtype_code(dtype))
+)
 
 
 def _is_static(argument: Any) -> bool:
@@ -32,12 +35,14 @@ def _flatten(argument: Any, inputs: list[Any], objects: list[Any]) -> Any:
         return type(argument)
     if type(argument) not in (bool, str, type(None)):
         objects.append(argument)
-    return type(argument), argument if isinstance(argument, Hashable) else None
+    return type(argument), argument if type(argument).__hash__ is not None else None
 
 
 def _default_dtype_getter(arrays: list[Any]) -> Callable[[], Any] | None:
-    libraries = (LIBRARIES[type(array)] for array in arrays)
-    return next((library.default_dtype for library in libraries if library and library.default_dtype), None)
+    for array in arrays:
+        if (library := LIBRARIES[type(array)]) and library.default_dtype:
+            return library.default_dtype
+    return None
 
 
 class _Traced(Function):
@@ -69,7 +74,7 @@ class _Traced(Function):
                 known = self._traces[place] = state, self._trace(arguments, keywords, option, bool(get_default))
             return known[1]
 
-        if (option := DEFAULT_OPTIONS.get(dtype_code(default))) is None:
+        if (option := DEFAULT_OPTIONS[default]) is None:
             self._refuse_use_of(default, traced(""), traced(DEFAULT_FLOAT64), tuple(inputs), like)
         elif key == ((False, *types),) and like is None:
             self._plain[types] = traced(option)._replace(default_dtype=default, get_default_dtype=get_default)

@@ -33,7 +33,7 @@ def backend(
     ):
         raise ValueError(f"Braze has no option {unknown[0]}; it has {', '.join(known)}")
     chosen = Options(**options or {})
-    compiler = functools.partial(compile_graph, chosen, _dialect())
+    compiler = functools.partial(compile_graph, chosen, dialect=_dialect())
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
     through_autograd = aot_autograd(
         fw_compiler=functools.partial(compiler, "forward"),

@@ -169,7 +169,7 @@ def _copy_node(flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
 
 
 def compile_graph(
-    options: Options, dialect: str, kind: str, module: GraphModule, _examples: Any
+    options: Options, kind: str, module: GraphModule, _examples: Any, dialect: str = ""
 ) -> Callable[[list[Any]], Any]:
     compiler = _Compiler(options, dialect, kind)
     source, flat = Graph(), Graph()
