@@ -3,6 +3,7 @@
 import copy
 import sys
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -146,7 +147,7 @@ def test_pieces_go_to_pytorch_and_to_regions(dynamic, device):
 def test_sizes_that_depend_on_data(device):
     def function(x, labels):
         chosen = x[labels >= 0]
-        return F.cross_entropy(chosen * 2, labels[labels >= 0], reduction="sum") + chosen.softmax(0).square().sum()
+        return (chosen * 2).log_softmax(-1)[:, 0].sum() + chosen.softmax(0).square().sum()
 
     fused, x = (
         torch.compile(function, backend="braze", fullgraph=True),
@@ -267,6 +268,15 @@ def test_threads_reserve_different_words():
     with ThreadPoolExecutor(4) as pool:
         keys = list(pool.map(lambda _: reserve(generator, 8), range(40)))
     assert sorted(keys) == [[7, offset] for offset in range(0, 320, 8)]
+
+
+def test_a_newer_generator_reserves_in_one_step():
+    """It gives a seed of 64 bits as a negative int64."""
+    asked = []
+    generator = types.SimpleNamespace(philox_state=lambda n: asked.append(n) or torch.tensor([[-1], [12], [0]]))
+    noise = braze.jit(lambda n: braze.rand([n]))
+    got, expected = (noise(5, random=braze.Random(key)) for key in (reserve(generator, 8), (2**64 - 1, 12)))
+    assert (asked, got.tolist()) == ([8], expected.tolist())
 
 
 def test_threads_get_the_draws_that_one_would(device):
