@@ -3,17 +3,20 @@
 import functools
 import statistics
 from pathlib import Path
+from types import MappingProxyType
 
 import torch
+from contest import Contest, check
+from crew import rows_of
 from latency import text_of
-from timing import bytes_of, copy_of, on_gpu, on_host, race, tensors_in
+from report import timed
+from timing import bytes_of, copy_of, on_gpu, on_host, race
 from tqdm import tqdm
-from workloads import COMPUTE_BOUND, WORKLOADS, Maker
+from workloads import COMPUTE_BOUND, WORKLOADS, Maker, chosen
 
 import braze
 
 PEERS = ("eager", "inductor", "dynamic", "xla")
-INPUT_SEED, DRAW_SEED = 0, 1  # with one seed, a workload's noise would equal its input
 PHILOX = (Path(__file__).parents[1] / "src/device/philox.h").read_text()
 BARE_PHILOX = f"""
 typedef unsigned uint32_t; typedef unsigned long long uint64_t;
@@ -28,14 +31,6 @@ extern "C" __global__ void bare(uint32_t *sink, uint64_t seed, uint64_t counter)
     }}
     if (all == 1) *sink = all;
 }}"""
-
-
-def check(name, got, expected, same_bits):
-    """Results with other random numbers can only be compared by their size."""
-    for ours, theirs in zip(tensors_in(got), tensors_in(expected), strict=True):
-        ours, theirs = ours.double(), theirs.double()
-        error = (ours - theirs).norm() if same_bits else (ours.norm() - theirs.norm()).abs()
-        assert error <= 1e-2 * theirs.norm(), f"{name} is wrong by {error / theirs.norm():.2g}"
 
 
 def random_yardsticks(name, results):
@@ -53,64 +48,67 @@ def random_yardsticks(name, results):
     return {"philox": on_gpu(lambda: kernel((blocks,), (256,), (sink, cupy.uint64(1), cupy.uint64(2))), False)}
 
 
-def time_workload(name, device, scale, peers):
-    family, make = WORKLOADS[name]
-    torch.manual_seed(INPUT_SEED)
-    function, inputs = make(Maker(device, scale))
-    draws, gpu = family == "random", device == "cuda"
-    torch._dynamo.reset()
-    functions = {
-        "braze": torch.compile(function, backend="braze", dynamic=False, options={"strict": True}),
-        "eager": function,
-        "inductor": torch.compile(function, dynamic=False),
-        "dynamic": torch.compile(function, dynamic=True),
-    }
-    torch.manual_seed(DRAW_SEED)
-    expected = function(*inputs)
-    moved = bytes_of(inputs, expected)
-    clocks = {"copy": (on_gpu if gpu else on_host)(copy_of(device, moved))}
-    for peer in ("braze", *peers):
+class WorkloadContest(Contest):
+    """On a GPU, each call is replayed from a CUDA graph."""
+
+    braze_options = MappingProxyType({"strict": True})
+
+    @staticmethod
+    def labels_of(name, maker):
+        return {"workload": name, "family": WORKLOADS[name][0]}
+
+    def program(self, maker):
+        self.draws, self.gpu = self.labels["family"] == "random", self.device == "cuda"
+        return WORKLOADS[self.name][1](maker)
+
+    def has_eager_s_bits(self, peer):
+        return not self.draws or (self.gpu and peer == "braze")
+
+    def clock(self, call):
+        return (on_gpu if self.gpu else on_host)(call)
+
+    def clocks(self, peer, expected):
         if peer == "xla":
             import xla
 
-            call, wait, as_tensors = xla.prepare(name, draws, inputs)
-            check(f"{name} (xla)", as_tensors(wait(call())), expected, not draws)
-            clocks[peer] = on_host(call, wait, 30 if gpu else 1)
-            continue
-        call = lambda peer=peer: functions[peer](*inputs)  # noqa: E731
-        torch.manual_seed(DRAW_SEED)
-        check(f"{name} ({peer})", call(), expected, not draws or (gpu and peer == "braze"))
-        clocks[peer] = (on_gpu if gpu else on_host)(call)
-        if draws and gpu and peer == "braze":
-            clocks["eager bits"] = on_gpu(call, capture=False)
-    if gpu and name in ("rand", "monte_carlo_pi"):
-        clocks |= random_yardsticks(name, expected)
-    # On a GPU, whatever follows XLA's batch runs slower, so XLA comes after the others' last round.
-    last = {"xla": clocks.pop("xla")} if gpu and "xla" in clocks else {}
-    return {"workload": name, "family": family, "MB": moved / 1e6, **race(clocks, 15), **race(last, 9)}
+            call, wait, as_tensors = xla.prepare(self.name, self.draws, self.inputs)
+            check(f"{self.name} (xla)", as_tensors(wait(call())), expected, not self.draws)
+            return {peer: on_host(call, wait, 30 if self.gpu else 1)}
+        clocks = super().clocks(peer, expected)
+        if self.draws and self.gpu and peer == "braze":
+            clocks["eager bits"] = on_gpu(self.calls[peer], capture=False)
+            if self.name in ("rand", "monte_carlo_pi"):
+                clocks |= random_yardsticks(self.name, expected)
+        return clocks
+
+    def times(self, clocks):
+        """On a GPU, whatever follows XLA's batch runs slower, so XLA comes after the others' last round."""
+        last = {"xla": clocks.pop("xla")} if self.gpu and "xla" in clocks else {}
+        return super().times(clocks) | race(last, 9)
+
+    def row(self):
+        row = super().row()
+        if self.name in COMPUTE_BOUND:
+            del row["% of copy"]
+        return row
 
 
-def workloads(device, scale, peers, only):
-    rows = [time_workload(name, device, scale, peers) for name in tqdm(only or WORKLOADS, "workloads", disable=None)]
-    for row in rows:
-        if row["workload"] not in COMPUTE_BOUND:
-            row["% of copy"] = 100 * row["copy"] / row["braze"]
-        if peers:
-            row["x best peer"] = min(row[peer] for peer in peers) / row["braze"]
+def workloads(settings, only):
+    rows, peers = rows_of(WorkloadContest, chosen(WORKLOADS, only), settings), settings.peers
     moving = [row for row in rows if "% of copy" in row]
     notes = [
         f"{name}: {100 * statistics.geometric_mean(row['copy'] / row[name] for row in moving):.1f}% of copy speed"
         for name in ("braze", *peers)
         if moving
     ]
-    for label, chosen in (("all", rows), ("random", [row for row in rows if row["family"] == "random"])):
-        if peers and chosen:
+    for label, some in (("all", timed(rows)), ("random", [row for row in timed(rows) if row["family"] == "random"])):
+        if peers and some:
             notes.append(
-                f"{label}: {statistics.geometric_mean(row['x best peer'] for row in chosen):.2f}x the best peer of each"
+                f"{label}: {statistics.geometric_mean(row['x best peer'] for row in some):.2f}x the best peer of each"
             )
-        if "inductor" in peers and chosen:
+        if "inductor" in peers and some:
             notes.append(
-                f"{label}: {statistics.geometric_mean(row['inductor'] / row['braze'] for row in chosen):.2f}x Inductor"
+                f"{label}: {statistics.geometric_mean(row['inductor'] / row['braze'] for row in some):.2f}x Inductor"
             )
     return rows, notes
 
@@ -119,7 +117,7 @@ def threads(scale, only):
     """Each workload on the CPU with more and more threads."""
     before, rows = torch.get_num_threads(), []
     counts = [1 << power for power in range(before.bit_length())]
-    for name in tqdm(only or WORKLOADS, "threads", disable=None):
+    for name in tqdm(chosen(WORKLOADS, only), "threads", disable=None):
         function, inputs = WORKLOADS[name][1](Maker("cpu", scale))
         fused = braze.parse(text_of(function, inputs))
         results = fused(*inputs)

@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from timing import on_host, race
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
 from workloads import WORKLOADS, Maker
 
 import braze
@@ -21,7 +22,7 @@ from braze._torch.nodes import build_program
 
 def text_of(function, inputs):
     graph = make_fx(function, tracing_mode="fake")(*inputs).graph
-    results = graph.output_node().all_input_nodes
+    results = pytree.tree_leaves(graph.output_node().args)
     return _core.program_text(
         build_program(
             [node for node in graph.nodes if node.op == "call_function"], graph.find_nodes(op="placeholder"), results

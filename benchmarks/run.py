@@ -1,7 +1,7 @@
 """Checks each result, then times Braze beside its peers. Writes a table for each part, and a chart of the workloads."""
 
 import argparse
-import ctypes
+import importlib.util
 import os
 from pathlib import Path
 
@@ -10,91 +10,75 @@ import latency
 import models
 import planning
 import torch
+import wide
+from contest import Settings
+from heap import keep_freed_memory, release_freed_memory
+from report import chart, table, timed
+from workloads import Maker
 
-PARTS = ("workloads", "sweep", "threads", "models", "latency", "planning")
-
-
-def table(rows):
-    def cell(value):
-        return f"{value:.{2 if value < 20 else 1}f}" if isinstance(value, float) else str(value)
-
-    columns = list({column: None for row in rows for column in row})
-    lines = [columns, ["---"] * len(columns), *([cell(row.get(column, "")) for column in columns] for row in rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+PARTS = ("workloads", "survey", "layouts", "sweep", "threads", "models", "latency", "planning")
+# The default peers of the parts that run in worker processes.
+PEERS = {"workloads": fusions.PEERS, "survey": ("eager", "inductor"), "layouts": ("inductor",)}
 
 
-def chart(rows, names, title, path):
-    from matplotlib.figure import Figure
-
-    rows = [row for row in rows if "% of copy" in row]
-    figure = Figure((8, 0.27 * len(rows) + 1.2), layout="constrained")
-    axes = figure.subplots()
-    labels = {
-        "braze": "Braze",
-        "eager": "eager PyTorch",
-        "inductor": "Inductor",
-        "dynamic": "Inductor, dynamic sizes",
-        "xla": "XLA",
-    }
-    for name, marker in zip(names, "osD^v", strict=False):
-        axes.plot(
-            [100 * row["copy"] / row[name] for row in rows],
-            [row["workload"] for row in rows],
-            marker,
-            label=labels[name],
-            markersize=8 if name == "braze" else 4,
-        )
-    axes.set(xlabel="% of copy speed", title=title, xlim=0, ylim=(len(rows), -1))
-    axes.axvline(100, color="grey", linewidth=0.8)
-    axes.grid(axis="y", linewidth=0.3)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(path, dpi=110)
-
-
-def keep_freed_memory():
-    """Or every large CPU result would be timed on its page faults."""
-    for parameter in (-1, -3):  # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
-        ctypes.CDLL(None).mallopt(parameter, (1 << 31) - 1)
-    ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
-    ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX: XLA allocates in threads of its own
-    torch.ones(6 << 30, dtype=torch.uint8)  # aligned blocks are not always reused, so the heap needs touched room
-
-
-def main():
-    os.environ["CUDA_CACHE_DISABLE"] = "1"  # or NVRTC would remember kernels, and no first call would be one
+def options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--scale", type=int, help="divides the sizes; default: 1 on a GPU, 16 on a CPU")
-    parser.add_argument("--peers", nargs="*", default=fusions.PEERS, choices=fusions.PEERS)
+    parser.add_argument("--peers", nargs="*", choices=fusions.PEERS, help="with no name, none; xla has only workloads")
     parser.add_argument("--backends", nargs="+", default=("aot_eager", "inductor", "braze"), help="for the models")
-    parser.add_argument("--only", nargs="+", help="these workloads or models")
+    parser.add_argument("--only", nargs="+", help="these workloads, families, models or seeds of layouts")
+    parser.add_argument("--first", type=int, default=0, help="the first seed of the layouts")
+    parser.add_argument("--count", type=int, default=100, help="how many layouts")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
+    given.parts = given.parts or [part for part in PARTS if part != ("threads" if given.device == "cuda" else "models")]
+    if "layouts" in given.parts and not all(name.isdigit() for name in given.only or ()):
+        parser.error("for the layouts, --only takes seeds; name the parts that are meant")
+    return given
+
+
+def settings_of(part, given, scale):
+    peers = PEERS[part] if given.peers is None else given.peers
+    return Settings(Maker(given.device, scale), tuple(peer for peer in peers if peer != "xla" or part == "workloads"))
+
+
+def main():
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # or NVRTC would remember kernels, and no first call would be one
+    given = options()
     gpu = given.device == "cuda"
     scale = given.scale or (1 if gpu else 16)
     machine = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
     title = f"{machine}, PyTorch {torch.__version__}"
-    if not gpu:
-        keep_freed_memory()
     given.out.mkdir(parents=True, exist_ok=True)
+    settings = {part: settings_of(part, given, scale) for part in PEERS}
+    seeds = map(int, given.only or range(given.first, given.first + given.count))
     parts = {
-        "workloads": lambda: fusions.workloads(given.device, scale, given.peers, given.only),
+        "workloads": lambda: fusions.workloads(settings["workloads"], given.only),
+        "survey": lambda: wide.survey(settings["survey"], given.only),
+        "layouts": lambda: wide.random_layouts(settings["layouts"], seeds),
         "sweep": lambda: fusions.sweep(given.device, scale),
         "threads": lambda: fusions.threads(scale, given.only),
         "models": lambda: models.models(given.backends, given.only),
         "latency": lambda: latency.latency(given.device, scale),
         "planning": lambda: planning.planning(given.device),
     }
-    for part in given.parts or [part for part in PARTS if part != ("threads" if gpu else "models")]:
+    failures = 0
+    for part in given.parts:
+        if not gpu:
+            (release_freed_memory if part in PEERS else keep_freed_memory)()
         rows, notes = parts[part]()
+        failures += len(rows) - len(timed(rows))
         text = f"{part}: {title}\n\n{table(rows)}\n" + "".join(f"- {note}\n" for note in notes)
         print(text, flush=True)
         (given.out / f"{part}-{given.device}.md").write_text(text)
-        if part == "workloads":
-            chart(rows, ("braze", *given.peers), title, given.out / f"workloads-{given.device}.png")
+        if part == "workloads" and timed(rows) and importlib.util.find_spec("matplotlib"):
+            chart(rows, ("braze", *settings[part].peers), title, given.out / f"workloads-{given.device}.png")
+    if failures:
+        raise SystemExit(f"failed rows: {failures}")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,25 @@ import time
 
 import torch
 
+CYCLES_PER_MICROSECOND = 2000  # about a GPU's highest clock; a slower one only sleeps longer
+SPARE_SLEEP = 300  # for the host to queue the events and the clearing of the cache as well
+
 
 @functools.cache
 def _cache_flusher():
     return torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+
+
+def _between_events(call, flushes):
+    """Clears the L2 cache first."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    for _ in range(flushes):
+        _cache_flusher().zero_()
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1e3
 
 
 def on_gpu(call, capture=True):
@@ -20,16 +35,19 @@ def on_gpu(call, capture=True):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             call()
+    # Naming the call also keeps the graph's tensors alive.
+    return lambda: _between_events(graph.replay if capture else call, 1 if capture else 5)
+
+
+def behind_sleep(call):
+    """Times one call on the GPU, which sleeps while the host queues it. Suits calls that cannot be captured too."""
+    queueing = on_host(call)
+    cycles = int(CYCLES_PER_MICROSECOND * (2 * min(queueing(), queueing()) + SPARE_SLEEP))
+    torch.cuda.synchronize()
 
     def clock():
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        for _ in range(1 if capture else 5):
-            _cache_flusher().zero_()
-        start.record()
-        (graph.replay if capture else call)()  # naming the call also keeps the graph's tensors alive
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) * 1e3
+        torch.cuda._sleep(cycles)
+        return _between_events(call, 1)
 
     return clock
 
