@@ -59,7 +59,9 @@ class Library(NamedTuple):
     places: Mapping[int, Place]  # by GPU; -1 is the CPU
     export: Callable[[Any], Any]  # gives a DLPack capsule, or a description of memory that may be written to
     exchange: object = None  # DLPack's table of C functions, which then serves in place of `export`
-    doubts: tuple[Callable[[Any], bool], ...] = ()  # with a table, only complex arrays and those in doubt are vetted
+    # With a table, only complex arrays are vetted, and those for which one of these attributes or functions is true.
+    doubts: tuple[str | Callable[[Any], bool], ...] = ()
+    hollow: Callable[[Any], bool] | None = None  # one more doubt, for low addresses alone: that the array has no memory
     vet: Callable[[Any], Any] | None = None  # raises, or gives the array, or a copy for the call to use
     vet_writes: Callable[[list[Any], bytes], None] | None = None  # with a copy: the inputs, and which are written to
     changed: Callable[..., None] | None = None  # told of each array that a call wrote to, and of its copy if it has one

@@ -13,7 +13,7 @@ from ._arrays import Place, load_nvrtc, place_like
 from ._errors import Error
 from ._random import DEFAULT, Generator, Random
 
-PREPARE, INFER, WORDS, EXPLAIN, JSON, DOT, SOURCE = -1, -2, -3, 0, 1, 2, 3
+PREPARE, INFER, WORDS, EXPLAIN, JSON, DOT, SOURCE, PASSES = -1, -2, -3, 0, 1, 2, 3, 4
 DEFAULT_FLOAT64 = "default_float64"
 
 
@@ -59,7 +59,7 @@ class Compiled(NamedTuple):
 
     def locate(self, error: Error) -> Error:
         if 0 < error.line <= len(self.places):
-            error.args = (f"{error}\n{self.places[error.line - 1]}",)
+            error.args = (f"{error}\n{self.places[error.line - 1]}".rstrip(),)
             error.line = 0
         return error
 
@@ -109,12 +109,16 @@ class Function(_core.Caller):
         return functools.partial(compiled.ask, inputs, like if like is None else place_like(like), random._draws)
 
     def explain(self, *arguments: Any, **keywords: Any) -> Plan:
-        """The kernels that this call would launch. A Spec may stand for an array, here and in the next three."""
+        """The kernels that this call would launch. A Spec may stand for an array, here and in the next four."""
         return Plan(self._asker(arguments, keywords))
 
     def source(self, *arguments: Any, **keywords: Any) -> str:
         """The generated source of those kernels."""
         return str(self._asker(arguments, keywords)(SOURCE))
+
+    def passes(self, *arguments: Any, **keywords: Any) -> str:
+        """How they come about: the graph, the fusion groups, and each kernel's IR after each pass."""
+        return str(self._asker(arguments, keywords)(PASSES))
 
     def text(self, *arguments: Any, **keywords: Any) -> str:
         """The program, as TorchScript IR."""
@@ -141,7 +145,10 @@ class Function(_core.Caller):
     def check(self) -> None:
         """Raises if a finished GPU kernel met a fault, such as an index out of range. The next call does too."""
         for compiled in self._compiled:
-            _core.check(compiled.executable)
+            try:
+                _core.check(compiled.executable)
+            except Error as error:
+                raise compiled.locate(error) from None
 
     @property
     def kernel_count(self) -> int:
@@ -152,7 +159,7 @@ class Function(_core.Caller):
 def parse(
     text: str | bytes, *, options: str = "", bind: Iterable[str] = (), schedules: Mapping[str, str] | None = None
 ) -> Function:
-    """Compiles TorchScript IR.
+    """Compiles TorchScript IR. A call gives a list or a tuple for an input that is one, and a dict for a Dict.
 
     options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret", "default_float64" and "float8_nan",
         separated by spaces (docs/numerics.md).

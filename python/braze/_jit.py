@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
 
 from . import _core
@@ -17,6 +17,7 @@ from ._tracing import SCALAR_KINDS, TENSOR, Trace
 DEFAULT_OPTIONS: Mapping[Any, str | None] = Lazy(
     lambda dtype: {dtype_code("float32"): "", dtype_code("float64"): DEFAULT_FLOAT64}.get(dtype_code(dtype))
 )
+UNCHANGING = {bool, str, type(None)}
 
 
 def _is_static(argument: Any) -> bool:
@@ -26,16 +27,22 @@ def _is_static(argument: Any) -> bool:
     )
 
 
-def _flatten(argument: Any, inputs: list[Any], objects: list[Any]) -> Any:
+def _flatten(arguments: Iterable[Any], inputs: list[Any], objects: list[Any]) -> tuple[Any, ...]:
     """Collects what is passed at each call and the objects that can change, and returns what tells traces apart."""
-    if isinstance(argument, list | tuple):
-        return (type(argument) is list, *(_flatten(item, inputs, objects) for item in argument))
-    if not _is_static(argument):
-        inputs.append(argument)
-        return type(argument)
-    if type(argument) not in (bool, str, type(None)):
-        objects.append(argument)
-    return type(argument), argument if type(argument).__hash__ is not None else None
+    marks: list[Any] = []
+    for argument in arguments:
+        kind = type(argument)
+        if kind in UNCHANGING:
+            marks.append(argument)
+        elif isinstance(argument, (list, tuple)):
+            marks.append((list if kind is list else tuple, _flatten(argument, inputs, objects)))
+        elif LIBRARIES[kind] or not _is_static(argument):
+            inputs.append(argument)
+            marks.append(kind)
+        else:
+            objects.append(argument)
+            marks.append((object, kind, argument if kind.__hash__ is not None else None))
+    return tuple(marks)
 
 
 def _default_dtype_getter(arrays: list[Any]) -> Callable[[], Any] | None:
@@ -51,7 +58,8 @@ class _Traced(Function):
         functools.update_wrapper(self, function)
         self._function, self._options, self._signature = function, options, inspect.signature(function)
         self._traces: dict[Any, tuple[list[Any], Compiled]] = {}  # each with the snapshot that it holds for
-        self._executables: dict[tuple[str, str], _core.Handle] = {}  # by text and options
+        self._latest: dict[Any, Compiled] = {}  # for calls without objects, which need no snapshot
+        self._programs: dict[tuple[str, str], Compiled] = {}  # by text and options; with the first trace's places
         self._without_default: set[Any] = set()  # calls that are known not to use the default dtype
         if reserved := {"random", "out", "like"} & self._signature.parameters.keys():
             raise TypeError(f"a function under @braze.jit cannot have a parameter called {reserved.pop()!r}")
@@ -59,12 +67,11 @@ class _Traced(Function):
     def _choose(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], like: Any = None
     ) -> tuple[Compiled, tuple[Any, ...]]:
-        types = (*map(type, arguments),)
-        if not keywords and like is None and (compiled := self._plain.get(types)) and compiled.is_current():
-            return compiled, arguments
         inputs: list[Any] = []
         objects: list[Any] = []
-        key = _flatten(arguments, inputs, objects), *((n, _flatten(v, inputs, objects)) for n, v in keywords.items())
+        key = _flatten((*arguments, *keywords.values()), inputs, objects), *keywords
+        if like is None and (compiled := self._latest.get(key)) and compiled.is_current():
+            return compiled, tuple(inputs)
         get_default = _default_dtype_getter([*inputs, like])
         default, state = get_default() if get_default else "float32", snapshot(objects)
 
@@ -76,8 +83,10 @@ class _Traced(Function):
 
         if (option := DEFAULT_OPTIONS[default]) is None:
             self._refuse_use_of(default, traced(""), traced(DEFAULT_FLOAT64), tuple(inputs), like)
-        elif key == ((False, *types),) and like is None:
-            self._plain[types] = traced(option)._replace(default_dtype=default, get_default_dtype=get_default)
+        elif like is None and not objects:
+            self._latest[key] = traced(option)._replace(default_dtype=default, get_default_dtype=get_default)
+            if key == (types := (*map(type, arguments),),):
+                self._plain[types] = self._latest[key]
         return traced(option or ""), tuple(inputs)
 
     def _refuse_use_of(
@@ -115,10 +124,11 @@ class _Traced(Function):
         container = trace.run(
             self._function, stand_ins, {name: stand_in(name, each) for name, each in keywords.items()}
         )
-        if (key := (_core.program_text(trace.program), option)) not in self._executables:
-            self._executables[key] = _core.compile(trace.program, f"{self._options} {option}".strip())
-            self._compiled.append(Compiled(self._executables[key]))
-        return Compiled(self._executables[key], container, places=trace.places)
+        if (key := (_core.program_text(trace.program), option)) not in self._programs:
+            executable = _core.compile(trace.program, f"{self._options} {option}".strip())
+            self._programs[key] = Compiled(executable, places=trace.places)
+            self._compiled.append(self._programs[key])
+        return self._programs[key]._replace(container=container)
 
 
 @overload

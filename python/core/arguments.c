@@ -21,6 +21,9 @@ typedef struct Managed {
 enum { READ_ONLY = 1, COPIED = 2, COMPLEX_CODE = BZ_COMPLEX64 & 0xff };
 enum { PINNED = 3, MANAGED = 13 }; /* kDLCUDAHost and kDLCUDAManaged */
 
+/* An array without memory has its offset for an address. Most memory lies above these 16 TiB, and needs no question. */
+#define LOW_ADDRESSES (UINT64_C(1) << 44)
+
 static const Exchange *exchange_of(PyObject *library)
 {
     PyObject *capsule = PyTuple_GetItem(library, LIBRARY_EXCHANGE);
@@ -85,22 +88,31 @@ static bool take_scalar(PyObject *object, bz_argument *argument)
     else if (object == Py_None)
         *argument = (bz_argument){BZ_NONE};
     else
-        PyErr_Format(PyExc_TypeError, "Braze takes arrays, numbers, strings, None and lists of these, not %R",
+        PyErr_Format(PyExc_TypeError, "Braze takes arrays, numbers, strings, None, and lists or dicts of these, not %R",
                      Py_TYPE(object));
     return !PyErr_Occurred();
 }
 
-/* Reads an array through the table alone, if none of the library's doubts holds and it is not complex. */
+/* The doubt is the name of an attribute, or a function. */
+static bool is_ruled_out(PyObject *doubt, PyObject *array)
+{
+    PyObject *answer =
+        PyUnicode_CheckExact(doubt) ? PyObject_GetAttr(array, doubt) : PyObject_CallFunctionObjArgs(doubt, array, NULL);
+    bool ruled_out = answer == Py_False;
+    Py_XDECREF(answer);
+    return ruled_out;
+}
+
+/* Reads an array through the table alone, if none of the library's doubts holds, it is not complex, and it has memory.
+ */
 static bool borrow_plain(PyObject *library, const Exchange *exchange, PyObject *array, bz_tensor *tensor)
 {
     PyObject *doubts = PyTuple_GetItem(library, LIBRARY_DOUBTS);
-    bool plain = true;
-    for (Py_ssize_t i = 0; plain && i < PyTuple_Size(doubts); i++) {
-        PyObject *answer = PyObject_CallFunctionObjArgs(PyTuple_GetItem(doubts, i), array, NULL);
-        plain = answer == Py_False;
-        Py_XDECREF(answer);
-    }
-    return plain && !exchange->borrow(array, tensor) && (tensor->dtype & 0xff) != COMPLEX_CODE;
+    for (Py_ssize_t i = 0; i < Py_SIZE(doubts); i++)
+        if (!is_ruled_out(PyTuple_GetItem(doubts, i), array))
+            return false;
+    return !exchange->borrow(array, tensor) && (tensor->dtype & 0xff) != COMPLEX_CODE &&
+           ((uintptr_t)tensor->data >= LOW_ADDRESSES || is_ruled_out(PyTuple_GetItem(library, LIBRARY_HOLLOW), array));
 }
 
 static bool read_array(Holder *holder, bz_tensor *tensor)
@@ -160,11 +172,25 @@ static bool take_list(Frame *frame, Holder *holder, bz_argument *argument)
     return true;
 }
 
+/* Puts a list of the dict's keys and values, by turns, in its place. */
+static bool flatten_dict(Holder *holder)
+{
+    PyObject *pairs = PyMapping_Items(holder->object), *list = pairs ? PyList_New(0) : NULL;
+    for (Py_ssize_t i = 0; list && i < PyList_Size(pairs); i++)
+        if (PyList_SetSlice(list, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, PyList_GetItem(pairs, i)))
+            Py_CLEAR(list);
+    Py_XDECREF(pairs);
+    Py_DECREF(holder->object);
+    return (holder->object = list) != NULL;
+}
+
 static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *argument, bool nested)
 {
     PyObject *library = library_of(holder->object = Py_NewRef(object));
     if (!library)
         return false;
+    if (library == Py_None && !nested && PyDict_Check(object))
+        return flatten_dict(holder) && take_list(frame, holder, argument);
     if (library == Py_None)
         return !nested && (PyList_Check(object) || PyTuple_Check(object)) ? take_list(frame, holder, argument)
                                                                           : take_scalar(object, argument);

@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .. import _core
 from .._errors import UNSUPPORTED, Error
-from .._function import PREPARE
+from .._function import PREPARE, Compiled
 from .._random import NO_SHARD
 from .._report import RECENT, Report
 from .draws import drawing_region, layout_of
@@ -28,6 +28,7 @@ from .nodes import (
     is_random,
     is_view,
     refusal,
+    source_of,
     tensors_of,
     value_of,
 )
@@ -79,9 +80,7 @@ class _Compiler:
         if reason is None:
             self.report.fused[name] += 1
         elif self.options.strict and reason not in (*FOREIGN, LEFT_ON_REQUEST):
-            raise Error(
-                f"Braze cannot take {name}: {reason}\n{node.meta.get('stack_trace') or ''}".strip(), UNSUPPORTED
-            )
+            raise Error(f"Braze cannot take {name}: {reason}\n{source_of(node)}".strip(), UNSUPPORTED)
         else:
             self.report.left[name, reason] += 1
         return reason is None
@@ -93,6 +92,7 @@ class _Compiler:
             words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(self.options, word)]
             self.executables[text] = _core.compile(program, " ".join([*words, self.dialect]))
         executable, device, run = self.executables[text], region.device, _core.run
+        compiled = Compiled(executable, places=[*map(source_of, region.nodes)])
         place = place_of(device)._replace(functional=True)
         draws = any(map(is_random, region.nodes))
         layout = layout_of(self.options.random, device) if draws else 0
@@ -101,9 +101,12 @@ class _Compiler:
         self.report.regions += 1
 
         def braze_region(*inputs: Any) -> tuple[Any, ...]:
-            return run(executable, inputs, place, None, None)
+            try:
+                return run(executable, inputs, place, None, None)
+            except Error as error:
+                raise compiled.locate(error) from None
 
-        return drawing_region(executable, place, device, layout) if draws else braze_region
+        return drawing_region(compiled, place, device, layout) if draws else braze_region
 
     def fuse_wrapped_draw(self, node: Node, wrapper: str) -> None:
         """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with the state restored."""

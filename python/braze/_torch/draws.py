@@ -8,7 +8,8 @@ import torch
 
 from .. import _core
 from .._arrays import Place
-from .._function import WORDS
+from .._errors import Error
+from .._function import WORDS, Compiled
 from .._random import NO_SHARD, THIS_GPU
 
 KEYS = 1 << 62
@@ -42,7 +43,7 @@ def _layout_key(value: Any) -> Any:
 
 
 def drawing_region(
-    executable: _core.Handle, place: Place, device: torch.device, layout: int
+    compiled: Compiled, place: Place, device: torch.device, layout: int
 ) -> Callable[..., tuple[Any, ...]]:
     known: dict[tuple[Any, ...], int] = {}
 
@@ -51,7 +52,7 @@ def drawing_region(
         if (words := known.get(key)) is None:
             if len(known) >= MOST_LAYOUTS:
                 known.clear()
-            words = known[key] = _core.ask(executable, inputs, place, (None, layout, NO_SHARD), WORDS)
+            words = known[key] = compiled.ask(inputs, place, (None, layout, NO_SHARD), WORDS)
         return int(words)
 
     def braze_region(*inputs: Any) -> tuple[Any, ...]:
@@ -64,6 +65,9 @@ def drawing_region(
             source, threads = torch.randint(KEYS, (2,), device=device), 0
         else:
             source, threads = reserve(torch.cuda.default_generators[device.index], words_for(inputs)), layout
-        return _core.run(executable, inputs, place, (source, threads, NO_SHARD), None)
+        try:
+            return _core.run(compiled.executable, inputs, place, (source, threads, NO_SHARD), None)
+        except Error as error:
+            raise compiled.locate(error) from None
 
     return braze_region

@@ -41,6 +41,11 @@ def value_of(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def source_of(node: Node) -> str:
+    """The user's lines that made the node, as in a traceback; empty if PyTorch has not kept them."""
+    return node.meta.get("stack_trace") or ""
+
+
 def insert(graph: Graph, op: Any, *args: Any, **kwargs: Any) -> Node:
     """Adds a node, with the example of its result."""
     examples: Any = map_arg((args, kwargs), value_of)
@@ -108,6 +113,7 @@ def example_of(value: Any) -> Any:
 
 
 def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> _core.Handle:
+    """The nodes are its lines, from 1."""
     program = _core.create(None)
     numbers = {}
     for node in inputs:
@@ -127,9 +133,9 @@ def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequen
             return _core.constant(program, MEMORY_FORMATS.index(operand))
         return _core.constant(program, None if isinstance(operand, torch.layout | torch.device) else operand)
 
-    for node in nodes:
+    for line, node in enumerate(nodes, 1):
         name = "__getitem__" if is_item(node) else schema_of(node).name
-        numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], 0)
+        numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], line)
     for node in outputs:
         _core.add_output(program, numbers[node])
     return program

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 from typing import Any, cast
 
 import torch
@@ -92,7 +91,8 @@ LIBRARY = Library(
     Lazy(_place),
     export_any,
     exchange=torch.Tensor.__dlpack_c_exchange_api__,
-    doubts=(operator.attrgetter("requires_grad"), torch.Tensor.is_neg, torch.Tensor._is_zerotensor),
+    doubts=("requires_grad", torch.Tensor.is_neg),
+    hollow=torch.Tensor._is_zerotensor,
     vet=_vet,
     vet_writes=_vet_writes,
     changed=_changed,
