@@ -6,6 +6,7 @@ import types
 import numpy as np
 import pytest
 import torch
+from numpy import asarray
 
 import braze
 from braze import Spec
@@ -99,7 +100,9 @@ def test_astype_copies_and_knows_the_short_names():
     assert (x.tolist(), results[0].tolist()) == ([1, 1, 1], [2, 2, 2])
     for dtype, cause in (("flot32", "no dtype 'flot32'"), ("u8", "uint64"), (">f4", ">f4"), (str, "lacks")):
         with pytest.raises(TypeError, match=cause):
-            braze.jit(lambda x, dtype: x.astype(dtype))(x, dtype)
+            braze.jit(lambda x, dtype: x.astype(dtype))(x.numpy(), dtype)
+    results = braze.jit(lambda x: (x.astype("u8"), x.astype("i8")))(x)
+    assert [each.dtype for each in results] == [torch.uint8, torch.int8]
 
 
 @pytest.mark.parametrize("shapes", [[(3, 3), (3,)], [(3,), (3,)], [(2, 3), (3, 4)], [(2, 5, 3), (2, 3, 4)]])
@@ -117,12 +120,35 @@ def test_other_numpy_functions_work_or_are_refused():
 
     x = np.arange(6).reshape(2, 1, 3) * (3 + 1j)
     np.testing.assert_array_equal(braze.jit(function)(x), function(x))
-    for name in ("argmax", "copy", "ravel", "cumsum", "iscomplexobj"):
+    for name in ("sort", "trim_zeros", "ravel", "cumsum"):
         with pytest.raises(TypeError, match=f"numpy.{name} cannot take a traced value"):
             braze.jit(lambda x, name: getattr(np, name)(x))(x, name)
-    for swallowing in (lambda x: np.asarray(x) * 2, lambda x: np.sum([x, x]), lambda x: np.ones(3).dot(x)):
+    for swallowing in (lambda x: np.ascontiguousarray(x) * 2, lambda x: np.sum([x, 1]), lambda x: np.ones(3).dot(x)):
         with pytest.raises(TypeError, match="cannot become a NumPy array"):
             braze.jit(swallowing)(x)
+    with pytest.raises(braze.Error, match=r"(?s)iscomplexobj.*complex value.*test_jit\.py"):
+        braze.jit(lambda x: x.conj() if np.iscomplexobj(x) else x)(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (np.sum(x), np.sum(x, 0), np.mean(x, axis=1, keepdims=True), np.prod(x, (0, 1), np.float32)),
+        lambda x: (np.max(x, axis=1), np.min(x), np.argmax(x), np.argmin(x, 0), np.any(x > 8, 1), np.all(x > 0)),
+        lambda x: (np.var(x), np.std(x, 1, ddof=1), np.diff(x, 0), np.diff(x, 2, 0), np.nan_to_num(x / (x - 1))),
+        lambda x: (np.inner(x, x), np.inner(x, x[0]), np.inner(x, 2), np.kron(3, x), np.copy(x) * 2),
+        lambda x: (np.asarray(x) * 2, np.asarray(x).sum(0), np.array(x, np.float32), np.asanyarray(x).T),
+        lambda x: (np.sum([x, x * x], axis=0), np.mean([x, x * x]), np.array([x, -x])[1], asarray(x).sum()),
+        lambda x: (x * 2 if np.isrealobj(x) else x, x if np.iscomplexobj(x) else -x),
+    ],
+)
+def test_numpy_s_functions_have_its_meanings(function):
+    x = np.arange(12.0).reshape(3, 4)
+    with np.errstate(divide="ignore"):
+        for ours, theirs in zip(braze.jit(function)(x), function(x), strict=True):
+            np.testing.assert_allclose(ours, theirs, strict=True)
+    assert isinstance(np.asarray, types.BuiltinFunctionType)
+    assert asarray is np.asarray
 
 
 @pytest.mark.parametrize(
@@ -141,11 +167,16 @@ def test_other_numpy_functions_work_or_are_refused():
         "r = x[::-1].astype(x.dtype); r += 1",
         "r = x[::-1].reshape(-1); y += 1",
         "r = (x * 2)[::-1]; r[::-1][0] += 1",
+        "r = x[::-1].reshape(-1); x += 1",
+        "r = x[:, ::-1].reshape(2, 6); r += 1; r = r.sum() + x",
+        "r = x[::-1].T.reshape(6, 2); x *= 2",
+        "r = (x * 2)[::-1].reshape(3, 2, 2); r += 1",
+        "r = np.asarray(x); r += 1; s = np.array(x); s += 1",
     ],
 )
 def test_reversed_views_are_numpy_s(statements):
     def function(x, y):
-        exec(statements, {}, names := {"x": x, "y": y, "r": x})
+        exec(statements, {"np": np}, names := {"x": x, "y": y, "r": x})
         return names["r"]
 
     ours, theirs = ([np.arange(12.0).reshape(3, 4), np.arange(12.0).reshape(3, 4) ** 2] for _ in range(2))
@@ -153,11 +184,43 @@ def test_reversed_views_are_numpy_s(statements):
     np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_reversed_view_that_may_be_a_copy_is_refused():
-    with pytest.raises(TypeError, match=r"reshape .* cannot be written to"):
-        braze.jit(lambda x: x[::-1].reshape(2, 2).add_(1))(np.ones(4))
-    with pytest.raises(TypeError, match=r"reshape .* cannot be read after"):
-        braze.jit(lambda x: x[::-1].reshape(2, 2) + x.add_(1)[:2])(np.ones(4))
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "r = x[::-1].reshape(3, 2, 2); r += 1",
+        "r = x[0, ::-1].reshape(2, 2); x += 1",
+        "r = x[::-1, ::-1].reshape(-1); r += 1",
+        "r = x[::-1][::-1].reshape(-1); r += 1",
+        "r = x * 2; s = r[::-1].reshape(3, 4); s += 1",
+        "t = x * 2; r, s = t[::-1].reshape(3, 4), t[::-1].reshape(3, 2, 2); s += 1",
+    ],
+)
+def test_a_write_that_a_reshaped_reversed_view_would_hide_is_refused(statements):
+    def function(x):
+        exec(statements, {}, names := {"x": x})
+        return names["r"]
+
+    with pytest.raises(braze.Error, match=r"reshape .* shares its base's memory"):
+        braze.jit(function)(np.arange(12.0).reshape(3, 4))
+
+
+def test_copies_of_a_conjugate_view_are_refused_only_where_they_are_views(device):
+    for copy in (lambda z: z.contiguous(), lambda z: z.reshape(-1), lambda z: z.to(torch.complex128)):
+
+        def function(z, copy=copy):
+            return copy(z.conj()).add_(1j) * 2, copy(z.conj()), z.mul_(3)
+
+        ours, theirs = ((torch.arange(6, device=device) * (1 + 2j)).view(2, 3).t() for _ in range(2))
+        jitted = braze.jit(function)
+        torch.testing.assert_close(jitted(ours), function(theirs))
+        with pytest.raises(braze.Error, match="shares its base's memory"):
+            jitted(ours.contiguous().to(torch.complex128))
+
+
+def test_foreach_writes_to_reversed_views():
+    x, y = np.arange(4.0), np.arange(4.0)
+    braze.jit(lambda x, y: braze._foreach_add_([x[::-1][:2], x[:2], y[::-1]], [y[:2], y[2:], x]))(x, y)
+    assert (x.tolist(), y.tolist()) == ([2, 4, 3, 3], [3, 4, 6, 5])
 
 
 @pytest.mark.parametrize(
@@ -287,6 +350,36 @@ def test_errors_point_at_the_line():
         normalise(torch.ones(2, requires_grad=True))
     with pytest.raises(braze.Error, match=r"line 2, column 26: %z is not defined here\n.*\n {25}\^"):
         braze.parse("graph(%x : Tensor):\n %y : Tensor = aten::neg(%z)\n return (%y)")
+
+
+def test_faults_point_at_the_line(device):
+    def function(x, index):
+        doubled = x * 2
+        picked = doubled.gather(0, index)
+        return picked + 1
+
+    x, index = torch.ones(3, device=device), torch.tensor([0, 7], device=device)
+    jitted, compiled = braze.jit(function), torch.compile(function, backend="braze")
+    for call, look_again in ((jitted, jitted.check), (compiled, lambda: compiled(x, index))):
+        with pytest.raises(braze.Error, match=r"(?s)test_jit\.py.*doubled\.gather"):
+            call(x, index)  # on a GPU the fault is seen only later
+            torch.cuda.synchronize()
+            look_again()
+
+
+def test_a_dict_is_given_as_one():
+    function = braze.parse(
+        'graph(%d : Dict(str, Tensor)):\n %k : str = prim::Constant[value="w"]()\n'
+        " %y : Tensor = aten::__getitem__(%d, %k)\n %z : Tensor = aten::neg_(%y)\n return (%y)"
+    )
+    w = np.ones(1)
+    for sign in (-1, 1):
+        assert function({"v": np.zeros(2), "w": w}) is w
+        assert w.tolist() == [sign]
+    with pytest.raises(braze.Error, match="no key 'w'"):
+        function({})
+    with pytest.raises(TypeError, match="dict"):
+        function({"w": {}})
 
 
 def test_a_repeated_call_checks_as_the_first_does():

@@ -6,6 +6,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from . import _core
@@ -47,6 +48,7 @@ class Compiled(NamedTuple):
     default_dtype: object = None  # it holds only while the next field, if there is one, gives this
     get_default_dtype: Callable[[], Any] | None = None
     places: Sequence[str] = ()  # in the user's source, by line of the program from 1
+    refusals: Mapping[int, str] = MappingProxyType({})  # by line: what an error there means
 
     def is_current(self) -> bool:
         return not self.get_default_dtype or self.get_default_dtype() is self.default_dtype
@@ -59,7 +61,7 @@ class Compiled(NamedTuple):
 
     def locate(self, error: Error) -> Error:
         if 0 < error.line <= len(self.places):
-            error.args = (f"{error}\n{self.places[error.line - 1]}".rstrip(),)
+            error.args = (f"{self.refusals.get(error.line, error)}\n{self.places[error.line - 1]}".rstrip(),)
             error.line = 0
         return error
 

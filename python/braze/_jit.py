@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
 
-from . import _core
+from . import _core, _numpy
 from ._arrays import LIBRARIES, Lazy, dtype_code, place_like
 from ._errors import UNSUPPORTED, Error
 from ._function import DEFAULT_FLOAT64, INFER, SOURCE, Compiled, Function
@@ -106,8 +106,11 @@ class _Traced(Function):
                 )
         self._without_default.add(call)
 
-    def _trace(self, arguments: tuple[Any, ...], keywords: dict[str, Any], option: str, of_torch: bool) -> Compiled:
-        trace = Trace(conjugates_are_views=of_torch)
+    def _record(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], of_torch: bool
+    ) -> tuple[Trace, type | None]:
+        """The trace, and the type that holds its results."""
+        trace = Trace(of_torch)
 
         def stand_in(name: str | None, argument: Any) -> Any:
             if isinstance(argument, list | tuple):
@@ -121,12 +124,19 @@ class _Traced(Function):
 
         names = [*self._signature.parameters, *[None] * len(arguments)]
         stand_ins = [stand_in(name, argument) for name, argument in zip(names, arguments, strict=False)]
-        container = trace.run(
+        return trace, trace.run(
             self._function, stand_ins, {name: stand_in(name, each) for name, each in keywords.items()}
         )
+
+    def _trace(self, arguments: tuple[Any, ...], keywords: dict[str, Any], option: str, of_torch: bool) -> Compiled:
+        try:
+            trace, container = self._record(arguments, keywords, of_torch)
+        except _numpy.ConversionError:
+            with _numpy.redirection(getattr(self._function, "__globals__", {})):
+                trace, container = self._record(arguments, keywords, of_torch)
         if (key := (_core.program_text(trace.program), option)) not in self._programs:
             executable = _core.compile(trace.program, f"{self._options} {option}".strip())
-            self._programs[key] = Compiled(executable, places=trace.places)
+            self._programs[key] = Compiled(executable, places=trace.places, refusals=trace.refusals)
             self._compiled.append(self._programs[key])
         return self._programs[key]._replace(container=container)
 

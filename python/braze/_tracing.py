@@ -3,15 +3,14 @@
 import dis
 import functools
 import linecache
-import operator
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from . import _core, _ops
+from . import _core, _numpy, _ops, _sharing
 from ._arrays import dtype_code
-from ._memory import COPIES, MAY_COPY, Memory, Writes
+from ._memory import COPIES, MAY_COPY, Doubt, Memory, Writes, join
 
 TENSOR = 1
 SCALAR_KINDS = {bool: 2, int: 3, float: 4, complex: 5}
@@ -27,6 +26,10 @@ MIRRORS = {"conj": "conj", "_conj": "conj", "_neg_view": "_neg_view"}
 def _values_in(operands: Sequence[Any]) -> list["Value"]:
     items = [item for each in operands for item in (each if isinstance(each, list | tuple) else [each])]
     return [item for item in items if isinstance(item, Value)]
+
+
+def _mirrored_among(items: Sequence[Any]) -> bool:
+    return len(items) > 1 and any(value._memory.mirrors for value in _values_in(items))
 
 
 def _is_list(operand: Any) -> bool:
@@ -47,10 +50,11 @@ def _is_view(name: str) -> bool:
 
 
 class Trace:
-    def __init__(self, conjugates_are_views: bool) -> None:
-        self.program = _core.create(None)
+    def __init__(self, of_torch: bool) -> None:
+        self.program, self.of_torch = _core.create(None), of_torch
         self.places: list[str] = []
-        self.mirrored: Collection[str] = MIRRORS if conjugates_are_views else ()  # PyTorch's are, and NumPy's are not
+        self.refusals: dict[int, str] = {}  # by line: what an error there means
+        self.mirrored: Collection[str] = MIRRORS if of_torch else ()  # NumPy's conjugates are no views
         self.writes = Writes(self.add)
 
     def line(self) -> int:
@@ -63,7 +67,9 @@ class Trace:
         return len(self.places)
 
     def input(self, name: str | None, kind: int) -> "Value":
-        return Value(self, _core.add_input(self.program, name, kind))
+        number = _core.add_input(self.program, name, kind)
+        self.writes.inputs.add(number)
+        return Value(self, number)
 
     def number_of(self, operand: Any) -> int:
         if isinstance(operand, Value):
@@ -84,40 +90,90 @@ class Trace:
     def add(self, name: str, operands: list[int]) -> int:
         return _core.add_op(self.program, name, operands, self.line())
 
-    def mirror(self, name: str, base: "Value", *operands: Any) -> "Value":
-        numbers = [self.number_of(operand) for operand in operands]
-        return Value(self, *self.writes.mirror(name, numbers, self.number_of(base), base._memory))
+    def refuse_if(self, condition: "Value | bool", reason: str) -> None:
+        """Fails the calls for which a bool that comes from their layouts and dtypes is true."""
+        self.op("__getitem__", [0], self.op("Int", condition))
+        self.refusals[len(self.places)] = reason
+
+    def mirror(self, name: str, base: "Value", axis: int | None = None) -> "Value":
+        operands, memory = [] if axis is None else [self.number_of([axis])], base._memory
+        mirror = self.writes.mirror(name, operands, self.number_of(base))
+        inner = memory.stand_in if memory.mirrors else lambda: mirror.base
+
+        def stand_in() -> int:
+            assert inner
+            return inner() if axis is None else int(_sharing.reversed_stand_in(Value(self, inner()), axis)._number)
+
+        memory = Memory(memory.roots, (*memory.mirrors, mirror), inner and stand_in)
+        return Value(self, self.add("alias", [mirror.copy]), memory)
 
     def op(self, name: str, *operands: Any) -> "Value":
-        name = name.removeprefix("aten::")
-        if name in self.mirrored and len(operands) == 1 and isinstance(operands[0], Value):
-            return self.mirror(MIRRORS[name], operands[0])
-        number, is_list = self.add(name, [self.number_of(each) for each in operands]), _gives_list(name, operands)
+        name, first = name.removeprefix("aten::"), operands[0] if operands else None
+        if name in self.mirrored and len(operands) == 1 and isinstance(first, Value):
+            return self.mirror(MIRRORS[name], first)
+        in_place = _ops.is_in_place(name)
+        if in_place and name.startswith("_foreach_") and isinstance(first, list | tuple) and _mirrored_among(first):
+            for i in range(len(first)):  # each write goes back to its base before the next
+                self.op(name, *([each[i]] if _is_list(each) else each for each in operands))
+            return self.op("list", first)
+        numbers = [self.number_of(each) for each in operands]
+        number, is_list = self.add(name, numbers), _gives_list(name, operands)
         for statistic in _values_in(operands[3:5]) if name in UPDATE_STATISTICS else ():
             self.writes.after_write(statistic._memory)
-        in_place = _ops.is_in_place(name)
         if name in KEEP_LISTS and is_list:
-            sources = [value._memory for value in _values_in(operands)]
+            memory = join([value._memory for value in _values_in(operands)])
         elif in_place or _is_view(name) or name in MAY_COPY or name in ("__getitem__", "braze::unpack"):
-            sources = [value._memory for value in _values_in(operands[:1])]
+            memory = join([value._memory for value in _values_in(operands[:1])])
         else:
             return Value(self, number, is_list=is_list)
-        if any(name in COPIES[mirror.op] for source in sources for mirror in source.mirrors):
-            return Value(self, self.add("clone", [number]))
-        memory = self.writes.join(name, sources)
+        if memory.mirrors and (name in MAY_COPY or any(name in COPIES[mirror.op] for mirror in memory.mirrors)):
+            return self._copy_of_mirror(name, numbers, number, memory)
         if in_place and not _is_view(name):
             self.writes.after_write(memory)
+        elif memory.stand_in:
+            memory = self._viewed(name, numbers, memory, first)
         return Value(self, number, memory, is_list)
+
+    def _viewed(self, name: str, numbers: list[int], memory: Memory, first: Any) -> Memory:
+        """The memory of a view of a mirror, whose stand-in goes through the same op."""
+        inner, in_place = memory.stand_in, _ops.is_in_place(name) and isinstance(first, Value)
+
+        def stand_in() -> int:
+            assert inner
+            operand = self.add("alias", [inner()]) if in_place else inner()
+            return self.add(name, [operand, *numbers[1:]])
+
+        memory = memory._replace(stand_in=stand_in)
+        if in_place:
+            first._memory = memory
+        return memory
+
+    def _copy_of_mirror(self, name: str, numbers: list[int], number: int, memory: Memory) -> "Value":
+        def check() -> None:
+            shared = True
+            if memory.stand_in:
+                operand = Value(self, memory.stand_in())
+                shared = _sharing.shares(name, operand, Value(self, self.add(name, [operand._number, *numbers[1:]])))
+            self.refuse_if(
+                shared,
+                f"in this call, what {name} makes of a reversed or conjugate view shares its base's memory, and a "
+                "write to one would not reach the other; clone it first",
+            )
+
+        copy = Value(self, self.add("clone", [number]))
+        if not any(name in COPIES[mirror.op] for mirror in memory.mirrors):
+            self.writes.doubts.append(Doubt((memory.roots, copy._memory.roots), check))
+        return copy
 
     def run(self, function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> type | None:
         """Records the function and its results. Gives the type that holds these, or None for one that stands alone."""
         token = _CURRENT.set(self)
         try:
             returned = function(*arguments, **keywords)
+            for result in returned if isinstance(returned, list | tuple) else [returned]:
+                _core.add_output(self.program, self.number_of(result))
         finally:
             _CURRENT.reset(token)
-        for result in returned if isinstance(returned, list | tuple) else [returned]:
-            _core.add_output(self.program, self.number_of(result))
         return list if isinstance(returned, list) else tuple if _is_list(returned) else None
 
 
@@ -190,48 +246,22 @@ def _cast(dtype: str) -> Callable[["Value"], "Value"]:
     return lambda self: self._trace.op("to", self, dtype)
 
 
-def _numpy_dtype(dtype: Any) -> Any:
-    """NumPy counts bytes where Braze counts bits, so "i8" and "u8" have two meanings. Here they have NumPy's."""
-    if isinstance(dtype, Value) or (dtype_code(dtype) and not (isinstance(dtype, str) and dtype in ("i8", "u8"))):
-        return dtype
-    import numpy as np
-
-    try:
-        known = np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise TypeError(f"astype: there is no dtype {dtype!r}") from None
-    if not dtype_code(known):
-        raise TypeError(f"astype: {dtype!r} is NumPy's {known}, which Braze lacks")
-    return known
-
-
-def _dot(a: Any, b: Any) -> Any:
-    """NumPy's: over the last axis of `a`, and the last but one of `b`, or its only one."""
-    if not (isinstance(a, Value) and isinstance(b, Value)):
-        return a * b
-    trace = a._trace
-    b = b.movedim(trace.op("prim::max", b.ndim - 2, 0), 0)
-    return (a @ b.unsqueeze(-1).flatten(1)).reshape(a.shape[:-1] + b.shape[1:])
-
-
-NUMPY_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
-    "numpy.dot": _dot,
-    "numpy.swapaxes": lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
-    "numpy.squeeze": lambda a, axis=None: a.squeeze(axis),
-    **{f"numpy.{name}": operator.attrgetter(name) for name in ("shape", "ndim", "real", "imag")},
-}
-
-
-class Value:
+class Value(_numpy.Traced):
     """An array or a number inside a traced function. It has Python's operators, and every op as a method.
 
     A method means what PyTorch's does, for NumPy's arrays too: `var` is unbiased, `repeat` tiles, and `transpose` swaps
     two axes. `axis` and `keepdims` may stand for `dim` and `keepdim`. The attributes are `shape`, `ndim`, `dtype`, `T`,
-    `mT`, `real` and `imag`. Of NumPy's functions it takes `dot`, `swapaxes`, `squeeze`, `shape`, `ndim`, `real` and
-    `imag`, and refuses the others.
+    `mT`, `real` and `imag`.
+
+    These functions of NumPy take it, with NumPy's meanings, and others refuse it: `sum`, `prod`, `mean`, `var`, `std`,
+    `max`, `min`, `argmax`, `argmin`, `any`, `all`, `dot`, `inner`, `kron` with a constant, `diff`, `swapaxes`,
+    `squeeze`, `nan_to_num`, `copy`, `array`, `asarray`, `asanyarray`, `shape`, `ndim`, `real`, `imag`, and for real
+    dtypes `iscomplexobj` and `isrealobj`. Dtypes follow PyTorch's rules. A function that uses one of the three that
+    make arrays, or gives NumPy a list of values, is run a second time to be traced.
 
     Ints, slices, None and an ellipsis index a view, and one array of indices gathers. `x[::-1]` is a view too, as
     `x.conj()` is with PyTorch's tensors, but as a result either is a copy. Lists among several results are flattened.
+    A reshape or a cast of such a view is a copy, and a call is refused if that would hide a write.
     """
 
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operator
@@ -241,12 +271,10 @@ class Value:
         self._memory = memory or Memory(frozenset([number]))
 
     def __array_function__(self, function: Any, _types: Any, arguments: Any, keywords: Any) -> Any:
-        if (name := f"{function.__module__}.{function.__name__}") not in NUMPY_FUNCTIONS:
-            raise TypeError(f"{name} cannot take a traced value; use the value's methods or braze's functions")
-        return NUMPY_FUNCTIONS[name](*arguments, **keywords)
+        return _numpy.call(function, arguments, keywords)
 
     def __array__(self, *_arguments: Any, **_keywords: Any) -> NoReturn:
-        raise TypeError("a traced value cannot become a NumPy array; use its methods or braze's functions")
+        raise _numpy.ConversionError("a traced value cannot become a NumPy array; use its methods or braze's functions")
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype":
@@ -256,9 +284,10 @@ class Value:
         return functools.partial(op_function(name), self)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "Value":
-        """NumPy's cast, to a dtype of any library, a Python type or a name. "i8" is NumPy's int64 here alone; elsewhere
-        it is Braze's int8."""
-        cast = self._trace.op("to", self, _numpy_dtype(dtype))
+        """NumPy's cast, to a dtype of any library, a Python type or a name. "i8" and "u8" are NumPy's int64 and uint64
+        here, unless the call has PyTorch's tensors; elsewhere they are Braze's int8 and uint8."""
+        is_short = self._trace.of_torch and dtype_code(dtype if isinstance(dtype, str) else None)
+        cast = self._trace.op("to", self, dtype if is_short else _numpy.numpy_dtype(dtype))
         return self._trace.op("clone", cast) if copy else cast
 
     def where(self, condition: "Value", other: Any) -> "Value":
@@ -297,7 +326,7 @@ class Value:
         if not isinstance(item, slice):
             raise TypeError(f"an index cannot be a {type(item).__name__}")
         if item.start is None and item.stop is None and isinstance(item.step, int) and item.step == -1:
-            return self._trace.mirror("flip", self, [axis])
+            return self._trace.mirror("flip", self, axis)
         return self._trace.op("slice", self, axis, item.start, item.stop, 1 if item.step is None else item.step)
 
     def __setitem__(self, index: Any, value: Any) -> None:
