@@ -41,6 +41,11 @@ def value_of(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def source_of(node: Node) -> str:
+    """The user's lines that made the node, as in a traceback; empty if PyTorch has not kept them."""
+    return node.meta.get("stack_trace") or ""
+
+
 def insert(graph: Graph, op: Any, *args: Any, **kwargs: Any) -> Node:
     """Adds a node, with the example of its result."""
     examples: Any = map_arg((args, kwargs), value_of)
@@ -108,6 +113,7 @@ def example_of(value: Any) -> Any:
 
 
 def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> _core.Handle:
+    """The nodes are its lines, from 1."""
     program = _core.create(None)
     numbers = {}
     for node in inputs:
@@ -127,9 +133,9 @@ def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequen
             return _core.constant(program, MEMORY_FORMATS.index(operand))
         return _core.constant(program, None if isinstance(operand, torch.layout | torch.device) else operand)
 
-    for node in nodes:
+    for line, node in enumerate(nodes, 1):
         name = "__getitem__" if is_item(node) else schema_of(node).name
-        numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], 0)
+        numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], line)
     for node in outputs:
         _core.add_output(program, numbers[node])
     return program
@@ -157,11 +163,11 @@ def _placement_problem(node: Node) -> str | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _infer(text: str, examples: tuple[Any, ...], device: torch.device) -> Any:
-    return _core.ask(_core.compile(_core.create(text), ""), examples, place_of(device), None, INFER)
+def _infer(text: str, options: str, examples: tuple[Any, ...], device: torch.device) -> Any:
+    return _core.ask(_core.compile(_core.create(text), options), examples, place_of(device), None, INFER)
 
 
-def refusal(node: Node) -> str | None:
+def refusal(node: Node, options: str) -> str | None:
     """Why Braze cannot take the node. On the example's sizes, it must agree with PyTorch about the result."""
     if not schema_of(node):
         return "it is not an ATen op"
@@ -170,7 +176,7 @@ def refusal(node: Node) -> str | None:
     sources = node.all_input_nodes
     try:
         text = _core.program_text(build_program([node], sources, [node]))
-        found = _infer(text, tuple(example_of(value_of(source)) for source in sources), device_of(node))
+        found = _infer(text, options, tuple(example_of(value_of(source)) for source in sources), device_of(node))
     except (Error, TypeError, OverflowError) as error:
         return re.sub(r"^(line \d+, column \d+: )?\w+::\w+: ", "", str(error).splitlines()[0])
     expected = example_of(value_of(node))
