@@ -40,7 +40,7 @@ def test_a_split_variance_reads_once(shape, axes, device):
         assert torch.equal(named(data).isnan(), data.double().var(axes).isnan())
     assert named(x * 1e20).isinf().all()
     if len(shape) == 1:
-        assert max(traffic(named, x), traffic(hand, x)) < 1.1 * x.nbytes
+        assert traffic(named, x) < 1.1 * x.nbytes
 
 
 @pytest.mark.parametrize(("shape", "axes"), SPLIT)

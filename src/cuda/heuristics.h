@@ -8,7 +8,6 @@ enum {
     BYTES_IN_FLIGHT = 32, /* for each thread: what it takes to cover the latency of memory */
     BLOCK_THREADS = 128,  /* small blocks start and finish out of step, which keeps memory busy */
     WIDE_BLOCK = 256,     /* for threads that do so little that starting their block counts */
-    BLOCK_WORDS = 4       /* of Philox */
 };
 
 /* ---- lanes.c ---- */
@@ -20,9 +19,6 @@ int full_lanes(const Profile *profile);
 int usable_lanes(const Profile *profile, const Schedule *schedule, int axis);
 /* Enough vectors for each thread to keep so many bytes in flight. */
 int64_t unroll_for(const Profile *profile, int lanes, int bytes);
-/* In eager PyTorch's layout, neighbours draw from different subsequences, and elements this far apart share a block.
- * 0 if no draw is laid out so. */
-int64_t draw_period(const Profile *profile);
 
 /* ---- costs.c ---- */
 

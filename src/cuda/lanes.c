@@ -3,10 +3,7 @@
 
 #include "cuda/heuristics.h"
 
-enum {
-    GATHERED_BYTES = 8,     /* that a thread loads piecemeal, so that it can store a vector */
-    NARROW_PERIOD = 1 << 22 /* four of them fit in the room that 32-bit indices leave */
-};
+enum { GATHERED_BYTES = 8 }; /* that a thread loads piecemeal, so that it can store a vector */
 
 int full_lanes(const Profile *profile)
 {
@@ -47,20 +44,4 @@ int64_t unroll_for(const Profile *profile, int lanes, int bytes)
 {
     int64_t most = profile->work > 200 ? 1 : lanes > 1 ? 4 : 8;
     return clamped(bytes / (lanes * (profile->load_bytes ? profile->load_bytes : 4)), 1, most);
-}
-
-int64_t draw_period(const Profile *profile)
-{
-    const Indices *indices = &profile->fusion->indices;
-    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
-        const Affine *affine = affine_at(indices, transfer->index);
-        for (int i = 0; transfer->random && i < affine->count; i++) {
-            const Term *term = term_at(indices, affine->summands[i].term);
-            if (term->kind == TERM_DIGIT && term->detail == 1 && !affine_at(indices, term->base)->depth &&
-                term->extent % WIDE_BLOCK == 0 && term->extent < NARROW_PERIOD &&
-                affine->summands[i].coefficient % BLOCK_WORDS == 0)
-                return term->extent;
-        }
-    }
-    return 0;
 }

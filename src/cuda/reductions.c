@@ -173,24 +173,6 @@ static void one_of_a_crowd(const Profile *profile, Schedule *schedule)
     schedule_wrap(schedule, PART, BLOCK, 0);
 }
 
-/* A reduction of a whole tensor is free to take together the elements that share a block of random words. */
-static void walk_by_blocks(const Profile *profile, Schedule *schedule)
-{
-    int64_t period = draw_period(profile), round = BLOCK_WORDS * period, count = profile->space->count;
-    bool draws_alone = period && count >= round && count == map_count(&schedule->maps[INNER]) &&
-                       !profile->fusion->options.batch_invariant;
-    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
-        draws_alone = draws_alone && transfer->random;
-    if (!draws_alone)
-        return;
-    Map blocks = map_line(ceil_divide(count, round), round, 0);
-    map_append(&blocks, period, 1);
-    map_append(&blocks, BLOCK_WORDS, period);
-    schedule->maps[INNER] = blocks;
-    schedule->extents[INNER] = round_up(ceil_divide(map_count(&blocks), schedule->extents[PART]), BLOCK_WORDS);
-    schedule->overhangs = count % round;
-}
-
 /* ---- Columns ---- */
 
 /* With several passes, enough that the column can wait in shared memory; with one, enough to fill the GPU. */
@@ -281,8 +263,6 @@ void schedule_reduction(const Profile *profile, const Family *family, Schedule *
     } else if (!family->plain && profile->in_crowd && schedule->extents[OUTER] == 1) {
         one_of_a_crowd(profile, schedule);
     } else {
-        if (!family->plain)
-            walk_by_blocks(profile, schedule);
         row(profile, family->plain ? 0 : rows_to_tile(profile, schedule), schedule);
     }
     schedule->reversed = profile->follows_reader && !family->plain && KNOB("reversed", 1);

@@ -90,20 +90,22 @@ static bool follow_reader(Adoption adoption, const Access *access)
         return false;
     Map kept = map_line(count / length, length, 0);
     Space space = {count, graph_add_map(graph, &kept), rows.space.reduced, true};
-    AffineId unused, within,
-        at = affine_substitute(adoption.indices, access->index, space_index(drafts->fusion, &space, &unused));
+    AffineId unused, within;
+    adoption.read = space_index(drafts->fusion, &space, &unused);
+    AffineId at = affine_substitute(adoption.indices, access->index, adoption.read);
     if (!is_by_row(&adoption, member_at(drafts, access->producer)))
         affine_divide(adoption.indices, at, length, &at, &unused);
     const Affine *row = affine_at(adoption.indices, at);
     if (row->variables & 1U << INNER || row->kinds & 1U << TERM_WINDOW)
         return false;
-    adoption.read = affine_variable(adoption.indices, MEMBER_VARIABLE, count);
-    affine_divide(adoption.indices, adoption.read, length, &adoption.row, &within);
-    adoption.row = affine_substitute(adoption.indices, at, adoption.row);
-    adoption.element = affine_add(adoption.indices, within, length, adoption.row);
+    adoption.row = at;
     bool covers = false;
     if (!edges_agree(&adoption, &covers) || (!covers && has_other_users(&adoption)) || !unite(&adoption, space))
         return false;
+    affine_divide(adoption.indices, affine_variable(adoption.indices, MEMBER_VARIABLE, count), length, &adoption.row,
+                  &within);
+    adoption.row = affine_substitute(adoption.indices, at, adoption.row);
+    adoption.element = affine_add(adoption.indices, within, length, adoption.row);
     for (int i = 0; i < rows.members.count; i++) {
         Member *member = member_at(drafts, rows.members.items[i]);
         bool walks = member->domain == rows.space.count;

@@ -170,7 +170,10 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
         return NULL;
     if (fusion->options.unfused && graph_note(sweep->graph, id)->boundary)
         return "the option unfused";
-    bool free = node_is_free(sweep->graph, node);
+    bool reorders = node->kind == NODE_VIEW && sweep->prices[id].work &&
+                    node->count == graph_node(sweep->graph, node->operands[0])->count &&
+                    !map_is_identity(graph_map(sweep->graph, node->map));
+    bool free = node_is_free(sweep->graph, node) && !reorders; /* a value is best kept in the order of its users */
     int count = 0;
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next, count++) {
         const Demand *each = &sweep->demands.items[at - 1];

@@ -5,6 +5,8 @@
 enum {
     LANELESS_COST = 8, /* of an element, in bytes moved */
     ROUND_SIZE = 32,
+    PERIOD_GRAIN = 256,
+    NARROW_PERIOD = 1 << 22, /* four of them fit in the room that 32-bit indices leave */
     MOST_REPEATS = 8,
     SHORT_ROW = 128,
     FAR_STRIDE = 8,    /* from here on, each element takes a sector or a cache line of its own */
@@ -283,4 +285,37 @@ int64_t rows_to_tile(const Profile *profile, const Schedule *schedule)
         bytes += across ? transfer->size : 0;
     }
     return bytes ? profile->fusion->costs->tile_rows(profile->machine, schedule->extents[INNER], bytes) : 0;
+}
+
+int64_t draw_period(const Profile *profile)
+{
+    const Indices *indices = &profile->fusion->indices;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
+        const Affine *affine = affine_at(indices, transfer->index);
+        for (int i = 0; transfer->random && i < affine->count; i++) {
+            const Term *term = term_at(indices, affine->summands[i].term);
+            if (term->kind == TERM_DIGIT && term->detail == 1 && !affine_at(indices, term->base)->depth &&
+                term->extent % PERIOD_GRAIN == 0 && term->extent < NARROW_PERIOD &&
+                affine->summands[i].coefficient % BLOCK_WORDS == 0)
+                return term->extent;
+        }
+    }
+    return 0;
+}
+
+void reduce_by_blocks(const Profile *profile, Schedule *schedule)
+{
+    int64_t period = draw_period(profile), round = BLOCK_WORDS * period, count = profile->space->count;
+    bool draws_alone = period && count >= round && count == map_count(&schedule->maps[INNER]) &&
+                       !profile->fusion->options.batch_invariant;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        draws_alone = draws_alone && transfer->random;
+    if (!draws_alone)
+        return;
+    Map blocks = map_line(ceil_divide(count, round), round, 0);
+    map_append(&blocks, period, 1);
+    map_append(&blocks, BLOCK_WORDS, period);
+    schedule->maps[INNER] = blocks;
+    schedule->extents[INNER] = round_up(ceil_divide(map_count(&blocks), schedule->extents[PART]), MAX_LANES);
+    schedule->overhangs = count % round;
 }

@@ -5,6 +5,8 @@
 
 #include "fusion/cost.h"
 
+enum { BLOCK_WORDS = 4 }; /* of Philox */
+
 /* An operand or a result that is about as large as the space. */
 typedef struct Transfer {
     AffineId index; /* in memory, of the space's flat index */
@@ -66,5 +68,10 @@ bool is_small_reduction(const Profile *profile, const Schedule *schedule);
 void wrap_rows_in_blocks(const Profile *profile, Schedule *schedule);
 /* How many rows a tile should have for the operands of a reduction that lie across its rows; 0 for no tile. */
 int64_t rows_to_tile(const Profile *profile, const Schedule *schedule);
+/* In eager PyTorch's layout, neighbours draw from different subsequences, and elements this far apart share a block.
+ * 0 if no draw is laid out so. */
+int64_t draw_period(const Profile *profile);
+/* A reduction of a whole tensor of such draws is free to take together the elements that share a block. */
+void reduce_by_blocks(const Profile *profile, Schedule *schedule);
 /* The flat index, from the variables of the schedule's axes. */
 AffineId schedule_index(Indices *indices, const Schedule *schedule);

@@ -61,7 +61,7 @@ static void sum_digit(Indices *indices, Sum *sum, AffineId base, int64_t divisor
     if (divisor == 1 && reach <= modulus)
         sum_form(indices, sum, base, coefficient);
     else
-        sum_new_term(indices, sum, (Term){TERM_DIGIT, base, divisor, smaller(modulus, reach)}, coefficient);
+        sum_new_term(indices, sum, (Term){TERM_DIGIT, false, base, divisor, smaller(modulus, reach)}, coefficient);
 }
 
 bool digit_wraps(const Indices *indices, const Term *digit)
@@ -142,7 +142,7 @@ AffineId affine_constant(Indices *indices, int64_t value)
 
 AffineId affine_variable(Indices *indices, int variable, int64_t extent)
 {
-    return affine_of_term(indices, (Term){TERM_VARIABLE, NONE, variable, extent});
+    return affine_of_term(indices, (Term){TERM_VARIABLE, false, NONE, variable, extent});
 }
 
 AffineId affine_add(Indices *indices, AffineId a, int64_t scale, AffineId b)
@@ -168,6 +168,57 @@ static void split_term(Indices *indices, Summand summand, int64_t factor, Sum *q
     sum_digit(indices, remainder, base, divisor, factor, summand.coefficient);
 }
 
+/* Starts the quotient with the summands that the divisor divides, if the rest is never negative. Gives the rest. */
+static AffineId without_multiples(Indices *indices, AffineId id, int64_t divisor, Sum *quotient)
+{
+    const Affine *affine = affine_at(indices, id);
+    Sum rest;
+    sum_start(&rest, affine->constant);
+    sum_start(quotient, 0);
+    for (const Summand *each = affine->summands; each < affine->summands + affine->count; each++)
+        sum_term(indices, each->coefficient % divisor ? &rest : quotient, each->term,
+                 each->coefficient / (each->coefficient % divisor ? 1 : divisor));
+    int64_t low, high;
+    sum_range(indices, &rest, &low, &high);
+    quotient->count = low < 0 ? 0 : quotient->count;
+    return low < 0 ? id : sum_finish(indices, &rest);
+}
+
+/* Writes an index as unit * upper + low, for the greatest unit that divides `divisor` and that the low part stays
+ * below. That part can carry into no digit: it is the channel of a pixel that is rolled. Gives the unit. */
+static int64_t split_off_low(Indices *indices, AffineId *index, int64_t divisor, Sum *low)
+{
+    const Affine *affine = affine_at(indices, *index);
+    for (int64_t bound = INT64_MAX; affine->low >= 0;) {
+        int64_t next = 0, unit = divisor, least, most;
+        for (int i = 0; i < affine->count; i++)
+            next = llabs(affine->summands[i].coefficient) < bound ? larger(next, llabs(affine->summands[i].coefficient))
+                                                                  : next;
+        for (int i = 0; i < affine->count; i++)
+            unit = llabs(affine->summands[i].coefficient) >= next
+                       ? common_divisor(unit, affine->summands[i].coefficient)
+                       : unit;
+        bound = next;
+        if (unit == 1 || !next)
+            break;
+        if (unit == divisor)
+            continue;
+        Sum upper;
+        sum_start(&upper, floor_divide(affine->constant, unit));
+        sum_start(low, affine->constant - upper.constant * unit);
+        for (const Summand *each = affine->summands; each < affine->summands + affine->count; each++)
+            sum_term(indices, each->coefficient % unit ? low : &upper, each->term,
+                     each->coefficient / (each->coefficient % unit ? 1 : unit));
+        sum_range(indices, low, &least, &most);
+        if (least >= 0 && most < unit) {
+            *index = sum_finish(indices, &upper);
+            return unit;
+        }
+    }
+    sum_start(low, 0);
+    return 1;
+}
+
 void affine_divide(Indices *indices, AffineId id, int64_t divisor, AffineId *quotient, AffineId *remainder)
 {
     const Affine *affine = affine_at(indices, id);
@@ -189,10 +240,11 @@ void affine_divide(Indices *indices, AffineId id, int64_t divisor, AffineId *quo
     above.constant = floor_divide(low, divisor);
     below.constant -= above.constant * divisor;
     if (high - above.constant * divisor >= divisor) { /* the lower part can carry */
-        sum_start(&above, 0);
+        AffineId upper = without_multiples(indices, id, divisor, &above);
         sum_start(&below, 0);
-        sum_digit(indices, &above, id, divisor, INT64_MAX, 1);
-        sum_digit(indices, &below, id, 1, divisor, 1);
+        int64_t unit = split_off_low(indices, &upper, divisor, &below);
+        sum_digit(indices, &above, upper, divisor / unit, INT64_MAX, 1);
+        sum_digit(indices, &below, upper, 1, divisor / unit, unit);
     }
     *quotient = sum_finish(indices, &above);
     *remainder = sum_finish(indices, &below);
@@ -220,13 +272,13 @@ static Stride term_stride(const Indices *indices, const Term *term, int variable
     const Affine *base = affine_at(indices, term->base);
     if (!(base->variables >> variable & 1))
         return (Stride){0, 0, 0};
-    if (base->depth > 2) /* keeps the search short */
+    if (base->depth > 4) /* keeps the search short */
         return (Stride){0, 1, 0};
     Stride stride = affine_stride(indices, term->base, variable);
     if (!stride.step)
         return (Stride){0, stride.run, 0};
     if (term->kind == TERM_DATA)
-        return (Stride){0, 1, 0};
+        return (Stride){term->steady ? stride.step : 0, 1, 0};
     stride.run = common_divisor(stride.run, stride.grain);
     if (term->kind == TERM_DIGIT && term->detail > 1)
         return (Stride){0, common_divisor(stride.run, term->detail), 0};
@@ -269,7 +321,7 @@ int64_t affine_sample(const Indices *indices, AffineId id, int64_t variable)
             own = llabs(own) / term->detail % term->extent;
         else if (term->kind == TERM_WINDOW)
             own -= term->detail;
-        else if (term->kind == TERM_DATA)
+        else if (term->kind == TERM_DATA && !term->steady)
             own = (int64_t)(hash_bytes(&own, sizeof own) % (uint64_t)term->extent);
         value = (int64_t)((uint64_t)value + (uint64_t)own * (uint64_t)affine->summands[i].coefficient);
     }
@@ -282,7 +334,7 @@ void affine_visit(const Indices *indices, AffineId id, TermKind kind, void (*vis
     const Affine *affine = affine_at(indices, id);
     for (int i = 0; affine->kinds >> kind & 1 && i < affine->count; i++) {
         const Term *term = term_at(indices, affine->summands[i].term);
-        if (term->kind == (int32_t)kind)
+        if (term->kind == (int16_t)kind)
             visit(term, context);
         if (term->kind != TERM_VARIABLE)
             affine_visit(indices, term->base, kind, visit, context);
@@ -311,7 +363,7 @@ static AffineId enter_window(Indices *indices, Bound bound, Reads *reads)
     if (affine->low >= bound.start && affine->high < bound.start + bound.size)
         return bound.start ? affine_add(indices, bound.index, 1, affine_constant(indices, -bound.start)) : bound.index;
     reads->bounds[reads->bound_count++] = bound;
-    return affine_of_term(indices, (Term){TERM_WINDOW, bound.index, bound.start, bound.size});
+    return affine_of_term(indices, (Term){TERM_WINDOW, false, bound.index, bound.start, bound.size});
 }
 
 static AffineId substitute_term(Indices *indices, Term term, AffineId variable)
@@ -386,7 +438,7 @@ void node_reads(Indices *indices, const Graph *graph, NodeId id, AffineId index,
             reads->at[i] = affine_constant(indices, 0);
     if (node->kind == NODE_GATHER && graph_node(graph, node->operands[0])->count > 1) {
         const Map *along = graph_map(graph, node->other_map);
-        Term data = {TERM_DATA, reads->at[1], node->operands[1], map_count(along)};
+        Term data = {TERM_DATA, (node->flags & STEADY) != 0, reads->at[1], node->operands[1], map_count(along)};
         /* Seen through its views, an index that is broadcast along a row does not depend on the column. */
         for (const Node *view; (view = graph_node(graph, (NodeId)data.detail))->kind == NODE_VIEW;) {
             data.base = affine_through(indices, data.base, graph_map(graph, view->map));

@@ -21,7 +21,8 @@ typedef enum TermKind {
 } TermKind;
 
 typedef struct Term {
-    int32_t kind;
+    int16_t kind;
+    int16_t steady; /* data that mostly counts up with its base */
     AffineId base;
     int64_t detail, extent;
 } Term;

@@ -222,6 +222,7 @@ NodeId graph_gather(Graph *graph, NodeId source, const Map *map, NodeId index, c
         return nothing(graph, node.dtype);
     node.operands[0] = source;
     node.operands[1] = index;
+    node.flags = graph->flags & STEADY;
     node.map = graph_add_map(graph, map);
     node.other_map = graph_add_map(graph, along);
     return add_device(graph, node);

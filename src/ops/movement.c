@@ -269,22 +269,33 @@ static Value bind_pixel_shuffle(const Call *call)
 
 typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR, PAD_BY_NAME } PadMode;
 
-/* What goes before (side 0) or after (side 1) the tensor along an axis. */
-static Tensor border(const Call *call, const Tensor *tensor, int axis, int side, int64_t width, PadMode mode)
+/* Along one axis: each element is gathered from the place that it repeats. */
+static Tensor with_borders(const Call *call, const Tensor *tensor, Frame frame, int axis, const int64_t *widths,
+                           PadMode mode)
 {
-    int64_t size = tensor->shape.sizes[axis];
-    if (width && width > (mode == PAD_REFLECT ? size - 1 : size) && (mode != PAD_REPLICATE || !size))
-        refuse(call, "a padding of %" PRId64 " is too wide for a dimension of size %" PRId64, width, size);
-    if (mode == PAD_CIRCULAR || !width)
-        return tensor_narrow(tensor, axis, side ? 0 : size - width, width);
-    if (mode == PAD_REFLECT) {
-        Tensor inside = tensor_narrow(tensor, axis, side ? size - 1 - width : 1, width);
-        return tensor_flip(&inside, axis);
-    }
-    Tensor edge = tensor_narrow(tensor, axis, side ? size - 1 : 0, 1);
-    Shape shape = edge.shape;
-    shape.sizes[axis] = width;
-    return tensor_expand(&edge, &shape);
+    int64_t size = tensor->shape.sizes[axis], widest = larger(widths[0], widths[1]);
+    if (!widest)
+        return *tensor;
+    if (widest > (mode == PAD_REFLECT ? size - 1 : size) && (mode != PAD_REPLICATE || !size))
+        refuse(call, "a padding of %" PRId64 " is too wide for a dimension of size %" PRId64, widest, size);
+    frame.shape = tensor->shape;
+    frame.shape.sizes[axis] += widths[0] + widths[1];
+    Frame line = frame_without(&frame, ~((AxisSet)1 << axis));
+    DType dtype = frame.shape.sizes[axis] < INT32_MAX / 2 ? I32 : I64;
+    Expr place = sub(frame_position(&line, (AxisSet)1 << axis, dtype), known_integer(call->graph, dtype, widths[0]));
+    Expr last = known_integer(call->graph, dtype, size - 1), all = known_integer(call->graph, dtype, size),
+         zero = literal_integer(call->graph, dtype, 0);
+    if (mode == PAD_REFLECT)
+        place = sub(last, unary(ABS, sub(last, unary(ABS, place))));
+    else if (mode == PAD_REPLICATE)
+        place = clamp(place, zero, last);
+    else
+        place = choose(less(place, zero), add(place, all), choose(less(last, place), sub(place, all), place));
+    Expr index = frame_move(&frame, &line, place);
+    call->graph->flags = STEADY;
+    Tensor result = gather_along(&frame, tensor, axis, index);
+    call->graph->flags = 0;
+    return result;
 }
 
 static PadMode pad_mode(const Call *call)
@@ -315,11 +326,8 @@ static Value bind_pad(const Call *call)
         int64_t size = tensor.shape.sizes[axis];
         shape_append(call->job, &padded, size + before + after);
         if (mode == PAD_REFLECT || mode == PAD_REPLICATE || (mode == PAD_CIRCULAR && before >= 0 && after >= 0)) {
-            Tensor pieces[3] = {border(call, &tensor, axis, 0, larger(before, 0), mode), tensor,
-                                border(call, &tensor, axis, 1, larger(after, 0), mode)};
-            frame.shape = tensor.shape;
-            frame.shape.sizes[axis] = size += larger(before, 0) + larger(after, 0);
-            tensor = concatenate(3, pieces, axis, &frame, tensor.dtype);
+            tensor = with_borders(call, &tensor, frame, axis, (int64_t[]){larger(before, 0), larger(after, 0)}, mode);
+            size = tensor.shape.sizes[axis];
         } else if (mode == PAD_CIRCULAR) {
             refuse(call, "circular padding cannot be negative");
         }

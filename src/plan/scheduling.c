@@ -46,6 +46,8 @@ static const char *choose_in_family(const void *context, const Family *family, S
         return reduces ? "the kernel has a reduction" : "the kernel has no reduction";
     if (reduces) {
         *schedule = reduction_axes(profile, family->style);
+        if (!family->plain)
+            reduce_by_blocks(profile, schedule);
         chooser->heuristics->reduction(profile, family, schedule);
         return open || schedule->style == family->style
                    ? NULL
