@@ -24,14 +24,9 @@ bool has_many_columns(const Machine *machine, int64_t columns)
     return columns >= (int64_t)machine->processors * 256;
 }
 
-int64_t column_cluster(const Machine *machine, int64_t length, int64_t bytes)
+bool can_stage_columns(const Machine *machine, int64_t length, int64_t bytes)
 {
-    int64_t room = block_share(machine, 2.55), wanted = ceil_power_of_two(ceil_divide(length * bytes, room));
-    return wanted > machine->cluster ? 0
-           : wanted > 1
-               ? smaller(ceil_power_of_two(ceil_divide(length * bytes, block_share(machine, KNOB("colshare", 5)))),
-                         machine->cluster)
-               : 1;
+    return length * bytes <= block_share(machine, 2.55);
 }
 
 static double efficiency(const Machine *machine, const Reduction *reduction, int64_t chunk)
@@ -43,9 +38,8 @@ static double efficiency(const Machine *machine, const Reduction *reduction, int
     } else if (reduction->by_rows) {
         blocks *= reduction->siblings < CROWD && reduction->results < machine->processors ? machine->cluster : 1;
     } else {
-        int64_t cluster = column_cluster(machine, reduction->length, STRIP_BYTES);
-        blocks = results / (STRIP_BYTES / 2.0) * (double)(reduction->revisited && cluster ? cluster : 1);
-        fits = cluster;
+        blocks = results / (STRIP_BYTES / 2.0);
+        fits = can_stage_columns(machine, reduction->length, STRIP_BYTES);
     }
     blocks *= reduction->siblings;
     return blocks / (blocks + machine->processors) * (!chunk && reduction->revisited && !fits ? 0.4 : 1);
@@ -83,11 +77,16 @@ static int64_t chunk_for(const Machine *machine, const Reduction *reduction)
 /* Two sectors of each column if several such tiles fit on a processor, or else one. */
 static int64_t tile_rows(const Machine *machine, int64_t length, int size)
 {
-    int64_t rows = larger(KNOB("tilebytes", 64) / ceil_power_of_two(size), FEW),
-            bytes = rows * ceil_power_of_two(length) * size;
+    int64_t rows = larger(STRIP_BYTES / ceil_power_of_two(size), FEW), bytes = rows * ceil_power_of_two(length) * size;
     if (length > LONGEST_TILED_ROW || bytes > machine->scratch_bytes / 3 * 2)
         return 0;
     return bytes <= machine->scratch_bytes / 3 ? rows : rows > FEW ? rows / 2 : 0;
 }
 
-const Costs CUDA_COSTS = {efficiency, chunk_for, tile_rows, .uneven_run = 64, .gathered_row = 128, .summed_row = 8192};
+const Costs CUDA_COSTS = {efficiency,
+                          chunk_for,
+                          tile_rows,
+                          .uneven_run = 64,
+                          .gathered_row = 128,
+                          .summed_row = 8192,
+                          .combines_columns = true};

@@ -4,8 +4,10 @@
 #include "cuda/heuristics.h"
 
 enum {
-    NESTED_ROW = 64, /* the fewest elements along INNER, if the digits allow */
-    NESTED_ROWS = 8  /* that a thread takes of them: it works out its place along INNER once for all */
+    NESTED_ROW = 256, /* the fewest elements along INNER, if the digits allow */
+    NESTED_ROWS = 8,  /* that a thread takes of them: it works out its place along INNER once for all */
+    NARROW_TILE = 32, /* an odd width up to this is better gathered */
+    LIGHT_WORK = 4
 };
 
 static void flat(const Profile *profile, Schedule *schedule)
@@ -19,39 +21,47 @@ static void flat(const Profile *profile, Schedule *schedule)
     /* One full vector a thread keeps a processor busy, but a draw's keys are worth sharing between two. */
     schedule_wrap(schedule, INNER, THREAD, profile->random ? BLOCK_THREADS : WIDE_BLOCK);
     bool deeper = profile->random || profile->in_crowd || (lanes > 1 && lanes < full_lanes(profile));
-    schedule_wrap(schedule, INNER, UNROLLED,
-                  unroll_for(profile, lanes, KNOB("flight", BYTES_IN_FLIGHT) / (deeper ? 1 : 2)));
+    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(profile, lanes, BYTES_IN_FLIGHT / (deeper ? 1 : 2)));
     schedule_wrap(schedule, INNER, BLOCK, 0);
 }
 
-/* Whether the ends of rows would cut the vectors of a flat kernel, in some large transfer. */
-static bool has_cut_vectors(const Profile *profile)
+/* Whether a flat kernel would have to work out each lane's place in some large operand on its own. */
+static bool is_gathered(const Profile *profile)
 {
-    int lanes = full_lanes(profile);
-    bool cut = false;
+    bool gathered = false;
     for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
         Stride stride = transfer_stride(profile, transfer);
-        cut |= transfer->repeats == 1 &&
-               (llabs(stride.step) > 4 || (stride.run % lanes && (last_digit(profile) % lanes || stride.step != 1)));
+        bool by_data = affine_at(&profile->fusion->indices, transfer->index)->kinds & 1U << TERM_DATA;
+        if (transfer->store && llabs(stride.step) > 1) /* its neighbours fill the gaps */
+            return false;
+        gathered |= transfer->repeats == 1 &&
+                    (llabs(stride.step) > 2 ||
+                     (stride.run % full_lanes(profile) && (by_data || last_digit(profile) < KNOB("shortdigit", 32))));
     }
-    return cut && !profile->random && !is_launch_bound(profile, 1);
+    return gathered && !profile->random && !is_launch_bound(profile, 1);
 }
 
-/* Threads take few lanes of several rows. */
+/* The threads along a row of so many vectors: whole warps, in blocks that cut it evenly. */
+static int64_t threads_across(int64_t vectors)
+{
+    if (vectors <= WARP / 2)
+        return ceil_power_of_two(vectors);
+    return vectors > 4L * WIDE_BLOCK ? BLOCK_THREADS
+                                     : round_up(ceil_divide(vectors, ceil_divide(vectors, WIDE_BLOCK)), WARP);
+}
+
+/* Threads take a few lanes of several rows. */
 static void nested(const Profile *profile, Schedule *schedule)
 {
     int lanes = usable_lanes(profile, schedule, INNER);
-    int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), across = KNOB("nestthreads", BLOCK_THREADS),
-            threads = across;
-    int64_t rows = smaller(clamped(KNOB("nestflight", BYTES_IN_FLIGHT) / (lanes * larger(profile->load_bytes, 1)), 2,
-                                   profile->work > 100 ? 2 : KNOB("nestrows", NESTED_ROWS)),
-                           ceil_power_of_two(schedule->extents[OUTER]));
-    while (across > WARP / 2 && 8 * vectors < 7 * round_up(vectors, across) &&
-           rows * threads / across < schedule->extents[OUTER])
-        across /= 2;
+    int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), across = threads_across(vectors);
+    int64_t rows =
+        clamped(BYTES_IN_FLIGHT / (lanes * larger(profile->load_bytes, 1)), 2, profile->work > 100 ? 2 : NESTED_ROWS);
+    rows = ceil_divide(schedule->extents[OUTER], ceil_divide(schedule->extents[OUTER], rows));
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, THREAD, across);
-    schedule_wrap(schedule, OUTER, THREAD, threads / across);
+    schedule_wrap(schedule, OUTER, THREAD,
+                  clamped(BLOCK_THREADS / across, 1, ceil_divide(schedule->extents[OUTER], rows)));
     schedule_wrap(schedule, OUTER, UNROLLED, rows);
     schedule_wrap(schedule, INNER, UNROLLED, rows < 4 && lanes == 1 && vectors >= 16 * across ? 4 : 1);
     schedule_wrap(schedule, INNER, BLOCK, 0);
@@ -91,9 +101,10 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
         tile_by_hand(schedule, lanes, family->tile);
     } else {
         lanes = common_divisor(lanes, length);
-        int64_t area = lanes > 2 || profile->load_bytes <= KNOB("bigtile", 2) ? 4096
-                       : profile->load_bytes <= 4                             ? KNOB("midtile", 2048)
-                                                                              : 1024;
+        int64_t area = lanes > 2 ? 4096
+                       : profile->work > KNOB("lightwork", LIGHT_WORK)
+                           ? 1024
+                           : 4096 / clamped(ceil_power_of_two(profile->load_bytes), 1, 4) * KNOB("tilemul", 1);
         int64_t width = snug_side(length, 16, area == 4096 ? 64 : 32), rows = snug_side(height, 16, area / width);
         width = rows < area / width ? snug_side(length, width, smaller(area / rows, 256)) : width;
         int64_t threads = smaller(WIDE_BLOCK, width * rows / lanes / 2), down = larger(threads * lanes / width, 1);
@@ -109,14 +120,17 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
 
 void schedule_elements(const Profile *profile, const Family *family, Schedule *schedule)
 {
+    if (schedule->style == TILE && family->style != TILE && schedule->extents[INNER] <= KNOB("notile", NARROW_TILE) &&
+        schedule->extents[INNER] % 4)
+        *schedule = schedule_start(POINTWISE);
     int64_t period = family->plain ? 0 : draw_period(profile);
     if (period) {
         interleaved(profile, period, schedule);
     } else if (schedule->style == TILE) {
         tile(profile, family, schedule);
     } else {
-        if (family->plain ? family->outer_axes : has_cut_vectors(profile) && KNOB("nest", 1))
-            nest_axes(profile, NESTED_ROW, NESTED_ROWS, family->plain ? family->outer_axes : 2, schedule);
+        if (family->plain ? family->outer_axes : is_gathered(profile) && KNOB("nest", 1))
+            nest_axes(profile, NESTED_ROW, 3, family->plain ? family->outer_axes : 2, schedule);
         (schedule->extents[OUTER] > 1 ? nested : flat)(profile, schedule);
     }
     schedule->reversed = profile->follows_reader && !family->plain && KNOB("reversed", 1);

@@ -28,9 +28,8 @@ extern const Costs CUDA_COSTS;
 int64_t block_share(const Machine *machine, double blocks);
 /* Whether each processor has work without splitting them. */
 bool has_many_columns(const Machine *machine, int64_t columns);
-/* How many blocks share a strip of columns that is `bytes` wide, so that it fits in their shared memory; 0 if none do.
- */
-int64_t column_cluster(const Machine *machine, int64_t length, int64_t bytes);
+/* Whether a strip of columns that is `bytes` wide fits in a block's shared memory. */
+bool can_stage_columns(const Machine *machine, int64_t length, int64_t bytes);
 
 void schedule_elements(const Profile *profile, const Family *family, Schedule *schedule);
 void schedule_reduction(const Profile *profile, const Family *family, Schedule *schedule);

@@ -31,9 +31,7 @@ int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
         if (profile->space->kept != NONE)
             lanes = step == 2 ? smaller(whole, full_lanes(profile) / 2) : whole;
         else
-            lanes = transfer->store || schedule->extents[OUTER] > 1
-                        ? whole
-                        : clamped(GATHERED_BYTES / transfer->size, whole, lanes);
+            lanes = transfer->store ? whole : clamped(GATHERED_BYTES / transfer->size, whole, lanes);
         if (transfer->store && stride.step == 1)
             lanes = common_divisor(lanes, !transfer->aligned ? 1 : schedule->phased ? 0 : stride.grain);
     }

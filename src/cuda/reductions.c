@@ -13,6 +13,7 @@ enum {
     LIGHT_WORK = 40, /* for each element: more needs the registers that unrolling would take */
     LANELESS_UNROLL = 12,
     SHORT_COLUMN = 8,
+    SECTOR = 32,
     SHORT_ROW = 128 /* one warp runs through this many in no time */
 };
 
@@ -152,7 +153,7 @@ static void row(const Profile *profile, int64_t tile_rows, Schedule *schedule)
     } else {
         int64_t threads =
             row_in_registers(schedule, vectors, tile_rows ? larger(most, ceil_divide(vectors, WIDE_BLOCK)) : most);
-        int64_t rows = larger((tile_rows ? KNOB("tilethreads", WIDE_BLOCK) : BLOCK_THREADS) / threads, 1);
+        int64_t rows = larger((tile_rows ? WIDE_BLOCK : BLOCK_THREADS) / threads, 1);
         schedule_wrap(schedule, OUTER, THREAD, rows);
         schedule_wrap(schedule, OUTER, tile_rows ? SERIAL : UNROLLED,
                       tile_rows ? larger(tile_rows / rows, 1)
@@ -180,8 +181,7 @@ static int64_t threads_down_column(const Profile *profile, const Schedule *sched
 {
     int64_t length = schedule->extents[INNER], results = schedule->extents[OUTER];
     if (profile->space->passes > 1 && length >= 16)
-        return clamped(ceil_power_of_two(length * lanes * profile->load_bytes / KNOB("colbytes", COLUMN_SHARE)), 4,
-                       KNOB("down", 64));
+        return clamped(ceil_power_of_two(length * lanes * profile->load_bytes / COLUMN_SHARE), 4, 64);
     if (results / lanes >= (int64_t)profile->machine->processors * 512)
         return 1;
     return has_many_columns(profile->machine, results) ? (length < 32 ? 1 : 16) : length < 32 ? SHORT_COLUMN : 32;
@@ -203,13 +203,12 @@ static void column(const Profile *profile, Schedule *schedule)
     } else {
         int64_t down = few ? 64 : threads_down_column(profile, schedule, lanes);
         int64_t across = few ? 8 : (down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down;
-        int64_t cluster = profile->space->passes > 1 && !few
-                              ? column_cluster(machine, length, across * lanes * profile->load_bytes)
-                              : 0;
-        schedule->staged = cluster;
+        across = few ? across : larger(across, SECTOR / ceil_power_of_two(lanes * clamped(profile->load_bytes, 1, 4)));
+        down = smaller(down, 2L * WIDE_BLOCK / across);
+        schedule->staged = profile->space->passes > 1 && !few &&
+                           can_stage_columns(machine, length, across * lanes * profile->load_bytes);
         schedule_wrap(schedule, OUTER, THREAD, across);
         schedule_wrap(schedule, INNER, THREAD, down);
-        schedule_wrap(schedule, INNER, CLUSTER, larger(cluster, 1));
         schedule_wrap(schedule, INNER, UNROLLED,
                       smaller(unroll_for(profile, lanes, 2 * BYTES_IN_FLIGHT), few || lanes == 1 ? 8 : 4));
         schedule_wrap(schedule, INNER, SERIAL, 0);

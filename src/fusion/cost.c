@@ -62,6 +62,17 @@ const Price *price_nodes(const Fusion *fusion)
     return prices;
 }
 
+const int64_t *widest_users(const Graph *graph, const bool *live)
+{
+    int64_t *widest = NEW(graph->job, int64_t, graph_size(graph));
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
+        const Node *node = graph_node(graph, id);
+        for (int i = 0; live[id] && node->kind != NODE_REDUCE && i < 3 && node->operands[i] != NONE; i++)
+            widest[node->operands[i]] = larger(widest[node->operands[i]], larger(widest[id], node->count));
+    }
+    return widest;
+}
+
 Reduction describe_reduction(const Fusion *fusion, const Map *kept, const Map *reduced)
 {
     Reduction reduction = {kept, reduced, map_count(kept), map_count(reduced), .fields = 1, .siblings = 1};

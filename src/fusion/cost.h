@@ -26,6 +26,9 @@ typedef struct Price {
 /* By node. */
 const Price *price_nodes(const Fusion *fusion);
 
+/* By node: the most elements of anything live that needs it, up to the next reduction. */
+const int64_t *widest_users(const Graph *graph, const bool *live);
+
 /* With its maps and sizes, and whether it runs by rows. */
 Reduction describe_reduction(const Fusion *fusion, const Map *kept, const Map *reduced);
 double space_efficiency(const Fusion *fusion, const Space *space, double bytes, bool revisited);

@@ -6,6 +6,7 @@ void fuse(Fusion *fusion)
         PUSH(fusion->job, fusion->renamed, id);
     if (!fusion->options.general && !fusion->options.batch_invariant) {
         unroll_reductions(fusion);
+        orient_reductions(fusion);
         store_transposes(fusion);
         total_rows_first(fusion);
         store_repeats(fusion);

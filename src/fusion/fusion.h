@@ -85,6 +85,7 @@ typedef struct Costs {
     int64_t gathered_row;    /* a transposed row this short is still cached when the next one needs its lines */
     int64_t gathered_repeat; /* an element that repeats for fewer turns than this is gathered */
     int64_t summed_row;      /* the longest row whose columns a block can sum as it goes */
+    bool combines_columns;   /* tuples are combined down a whole column, not totalled in passes */
 } Costs;
 
 typedef struct Fusion {

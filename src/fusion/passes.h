@@ -23,6 +23,10 @@ void split_reductions(Fusion *fusion);
 void unroll_reductions(Fusion *fusion);
 void total_rows_first(Fusion *fusion);
 
+/* ---- orient.c ---- */
+
+void orient_reductions(Fusion *fusion);
+
 /* ---- layout.c ---- */
 
 void store_transposes(Fusion *fusion);

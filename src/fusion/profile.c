@@ -14,8 +14,7 @@ enum {
     FEW_RESULTS = 4096 /* a warp for each of them is still a single wave */
 };
 
-/* Cuts the digit that holds this place, if that leaves whole digits. */
-static void cut_digits(Map *digits, int64_t place)
+void cut_digits(Map *digits, int64_t place)
 {
     for (int i = 0; i < digits->rank && digits->rank < MAX_AXES; i++) {
         MapAxis axis = digits->axes[i];
@@ -29,14 +28,36 @@ static void cut_digits(Map *digits, int64_t place)
     }
 }
 
+typedef struct Cutter {
+    Map *digits;
+    const Indices *indices;
+} Cutter;
+
+/* Cuts the variable where that moves the index by `place`. */
+static void cut_under(const Cutter *cutter, AffineId index, int64_t place)
+{
+    const Affine *affine = affine_at(cutter->indices, index);
+    for (const Summand *each = affine->summands; each < affine->summands + affine->count; each++) {
+        const Term *term = term_at(cutter->indices, each->term);
+        int64_t own = place / llabs(each->coefficient);
+        if (place % each->coefficient || own >= term->extent || (term->kind == TERM_DATA && !term->steady))
+            continue;
+        if (term->kind == TERM_VARIABLE)
+            cut_digits(cutter->digits, own);
+        else
+            cut_under(cutter, term->base, term->kind == TERM_DIGIT ? own * term->detail : own);
+    }
+}
+
 static void note_digit(const Term *term, void *context)
 {
-    Profile *profile = context;
-    const Affine *base = affine_at(&profile->fusion->indices, term->base);
-    if (base->depth || base->constant || base->count != 1 || base->summands[0].coefficient != 1)
-        return;
-    cut_digits(&profile->digits, term->detail);
-    cut_digits(&profile->digits, term->detail * term->extent);
+    cut_under(context, term->base, term->detail);
+    cut_under(context, term->base, term->detail * term->extent);
+}
+
+void cut_digits_as(Map *digits, const Indices *indices, AffineId index)
+{
+    affine_visit(indices, index, TERM_DIGIT, note_digit, &(Cutter){digits, indices});
 }
 
 static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index, bool store)
@@ -46,13 +67,15 @@ static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index
                          1,     buffer == NONE || fusion->graph->buffers.items[buffer].aligned,
                          store, buffer == NONE};
     profile->random = profile->random || transfer.random;
-    affine_visit(&fusion->indices, index, TERM_DIGIT, note_digit, profile);
+    cut_digits_as(&profile->digits, &fusion->indices, index);
     int64_t spread = affine_spread(&fusion->indices, index), count = profile->space->count;
     Stride stride = transfer_stride(profile, &transfer);
     if (!stride.step && is_power_of_two(stride.run) && stride.run <= MOST_REPEATS && spread * stride.run == count)
         transfer.repeats = (int)stride.run;
     transfer.piece = affine_at(&fusion->indices, index)->kinds & 1U << TERM_WINDOW && spread * MOST_REPEATS > count;
-    if (spread * transfer.repeats * 2 <= count && !transfer.piece) {
+    bool strewn = spread * MOST_REPEATS > count &&
+                  (llabs(stride.step) > 2 || (stride.step && stride.run == 1)); /* each element is used a few times */
+    if (spread * transfer.repeats * 2 <= count && !transfer.piece && !strewn) {
         profile->along_rows |= stride.step == 1;
         profile->gathers |= llabs(stride.step) > 2;
         return;
@@ -129,15 +152,9 @@ Stride transfer_stride_along(const Profile *profile, const Transfer *transfer, c
     return affine_stride(indices, affine_substitute(indices, transfer->index, schedule_index(indices, schedule)), axis);
 }
 
-/* The least of a few samples, since any one may cross the end of a row. */
 int64_t transfer_jump(const Profile *profile, const Transfer *transfer, int64_t distance)
 {
-    const Indices *indices = &profile->fusion->indices;
-    int64_t least = INT64_MAX;
-    for (int64_t turn = 0; turn < 3 && (turn + 1) * distance < profile->space->count; turn++)
-        least = smaller(least, llabs(affine_sample(indices, transfer->index, (turn + 1) * distance) -
-                                     affine_sample(indices, transfer->index, turn * distance)));
-    return least;
+    return affine_jump(&profile->fusion->indices, transfer->index, distance, profile->space->count);
 }
 
 bool is_launch_bound(const Profile *profile, int64_t row_size)

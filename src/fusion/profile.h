@@ -37,6 +37,11 @@ typedef struct Profile {
     bool in_crowd;       /* it shares a launch with many alike, of other sizes */
 } Profile;
 
+/* Cuts the digit that holds this place, if that leaves whole digits. */
+void cut_digits(Map *digits, int64_t place);
+/* And wherever an index of one variable cuts that. */
+void cut_digits_as(Map *digits, const Indices *indices, AffineId index);
+
 Profile profile_group(Fusion *fusion, const Group *group);
 
 /* How a transfer moves as the flat index counts up. */

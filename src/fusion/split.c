@@ -8,6 +8,8 @@
 
 enum {
     FEW_RUNS = 8,
+    WIDE_ROW = 512,
+    LONG_COLUMN = 256,
     SHORT_RUN = 16,          /* elements: a sector of a GPU's memory, or a vector of a CPU */
     INVARIANT_ROW = 1 << 20, /* with batch_invariant the rows cannot be counted, so only huge ones are split */
     INVARIANT_CHUNK = 1 << 15
@@ -84,21 +86,51 @@ static bool has_short_runs(const Fusion *fusion, const Node *node)
            (double)(node->count * length) > fusion->machine->launch_time;
 }
 
+/* Where a few results lie side by side all the way down, as an image's colours do: how many of their rows make one that
+ * is wide enough for vectors. 0 for any other reduction. */
+static int64_t rows_to_widen(const Fusion *fusion, const Graph *graph, const Node *node)
+{
+    const Map *kept = graph_map(graph, node->map), *reduced = graph_map(graph, node->other_map);
+    MapAxis down = reduced->axes[reduced->rank - 1];
+    int64_t width = down.stride, best = 0;
+    if (fusion->options.batch_invariant || width == 1 || width >= SHORT_RUN * (width % FEW_RUNS ? 2L : 1L) ||
+        !kept->rank || kept->axes[kept->rank - 1].stride != 1 || kept->axes[kept->rank - 1].size != width ||
+        kept->rank >= MAX_AXES || (double)(node->count * map_count(reduced)) <= fusion->machine->launch_time)
+        return 0;
+    for (int64_t rows = 2;
+         rows * width <= WIDE_ROW && rows * scaled(fusion->machine, LONG_COLUMN) <= map_count(reduced); rows++)
+        if (down.size % rows == 0 && rows < down.size &&
+            (!best || common_divisor(rows * width, SHORT_RUN) >= common_divisor(best * width, SHORT_RUN)))
+            best = rows;
+    return best * width >= 2L * SHORT_RUN ? best : 0;
+}
+
+/* The last `run` elements of the reduced axis, or all of its last piece, become results of a first reduction. */
 static void add_by_columns(const Fusion *fusion, Graph *graph, Node node, NodeId *results)
 {
     Map kept = graph_map_copy(graph, node.map), reduced = graph_map_copy(graph, node.other_map);
-    int64_t run = reduced.axes[--reduced.rank].size;
-    map_append(&kept, run, 1);
+    MapAxis *last = &reduced.axes[reduced.rank - 1];
+    int64_t width = last->stride, run = width == 1 ? last->size : rows_to_widen(fusion, graph, &node);
+    kept.rank -= width > 1;
+    map_append(&kept, run * width, 1);
+    *last = (MapAxis){last->size / run, width * run};
+    reduced.rank -= last->size == 1;
     Node columns = node;
     columns.count *= run;
     columns.map = graph_add_map(graph, &kept);
     columns.other_map = graph_add_map(graph, &reduced);
     Reduction reduction = reduction_of(fusion, graph, &columns, DTYPES[node.dtype].size);
     add_split(fusion, graph, columns, chunk_of(fusion, &reduction, 0), node.operands);
-    Map each = map_line(node.count, run, 0), along = map_line(run, 1, 0);
+    Map each = map_line(node.count / width, run * width, 0), along = map_line(run, width, 0);
+    map_append(&each, width, 1);
     node.map = graph_add_map(graph, &each);
     node.other_map = graph_add_map(graph, &along);
     graph_add_reduction(graph, node, results);
+}
+
+static bool goes_by_columns(const Fusion *fusion, const Node *node)
+{
+    return has_short_runs(fusion, node) || rows_to_widen(fusion, fusion->graph, node);
 }
 
 bool reduction_is_split(const Fusion *fusion, const Price *prices, NodeId id)
@@ -106,14 +138,14 @@ bool reduction_is_split(const Fusion *fusion, const Price *prices, NodeId id)
     const Node *node = graph_node(fusion->graph, id);
     Reduction reduction = reduction_of(fusion, fusion->graph, node, prices[node->operands[0]].bytes);
     reduction.revisited = true;
-    return has_short_runs(fusion, node) || chunk_of(fusion, &reduction, prices[node->operands[0]].work);
+    return goes_by_columns(fusion, node) || chunk_of(fusion, &reduction, prices[node->operands[0]].work);
 }
 
 /* What a reduction's choice needs to know of the rest of the graph. */
 typedef struct Census {
     const bool *live;
     const Price *prices;
-    int64_t *widest_user;     /* by node: the most elements of anything that needs it, up to the next reduction */
+    const int64_t *widest_user;
     Interner rows;            /* the maps of each reduction along rows, the reduced one first */
     int totals[COMBINER_END]; /* of whole tensors */
 } Census;
@@ -130,7 +162,7 @@ static int64_t choose_split(const Fusion *fusion, NodeId id, const void *context
     const Node *node = graph_node(graph, id);
     if (node->kind != NODE_REDUCE || !census->live[id])
         return 0;
-    if (may_split(fusion, id) && has_short_runs(fusion, node))
+    if (may_split(fusion, id) && goes_by_columns(fusion, node))
         return BY_COLUMNS;
     const Price *price = &census->prices[node->operands[0]];
     Reduction reduction = reduction_of(fusion, graph, node, price->bytes);
@@ -139,9 +171,12 @@ static int64_t choose_split(const Fusion *fusion, NodeId id, const void *context
     reduction.revisited = census->widest_user[id] >= reduction.results * reduction.length;
     reduction.siblings = node->count == 1 ? census->totals[node->primitive] : 1;
     int64_t chunk = may_split(fusion, id) ? chunk_of(fusion, &reduction, price->work + node_work(node)) : 0;
-    return chunk                                                                                      ? chunk
-           : combiner_prefers_passes(node->primitive) && reduction.length < KNOB("online", INT64_MAX) ? IN_PASSES
-                                                                                                      : 0;
+    return chunk ? chunk
+           : combiner_prefers_passes(node->primitive) &&
+                   (reduction.by_rows || reduction.length < SHORT_RUN || fusion->options.general ||
+                    graph_note(graph, id)->steered || !fusion->costs->combines_columns)
+               ? IN_PASSES
+               : 0;
 }
 
 static void add_as_chosen(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *results)
@@ -157,12 +192,10 @@ static void add_as_chosen(const Fusion *fusion, Graph *graph, Node node, int64_t
 void split_reductions(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
-    Census census = {graph_live(graph), .widest_user = NEW(fusion->job, int64_t, graph_size(graph))};
-    for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
+    Census census = {graph_live(graph)};
+    census.widest_user = widest_users(graph, census.live);
+    for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
-        int64_t widest = node->kind == NODE_REDUCE ? 0 : larger(census.widest_user[id], node->count);
-        for (int i = 0; census.live[id] && i < 3 && node->operands[i] != NONE; i++)
-            census.widest_user[node->operands[i]] = larger(census.widest_user[node->operands[i]], widest);
         if (node->kind != NODE_REDUCE || !census.live[id])
             continue;
         census.prices = census.prices ? census.prices : price_nodes(fusion);

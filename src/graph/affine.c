@@ -310,7 +310,7 @@ int64_t affine_spread(const Indices *indices, AffineId id)
     return product < (double)(affine->high - affine->low) ? (int64_t)product : affine->high - affine->low + 1;
 }
 
-int64_t affine_sample(const Indices *indices, AffineId id, int64_t variable)
+static int64_t affine_sample(const Indices *indices, AffineId id, int64_t variable)
 {
     const Affine *affine = affine_at(indices, id);
     int64_t value = affine->constant;
@@ -320,12 +320,23 @@ int64_t affine_sample(const Indices *indices, AffineId id, int64_t variable)
         if (term->kind == TERM_DIGIT)
             own = llabs(own) / term->detail % term->extent;
         else if (term->kind == TERM_WINDOW)
-            own -= term->detail;
+            own -= term->detail + floor_divide(own - term->detail, term->extent) * term->extent;
         else if (term->kind == TERM_DATA && !term->steady)
             own = (int64_t)(hash_bytes(&own, sizeof own) % (uint64_t)term->extent);
         value = (int64_t)((uint64_t)value + (uint64_t)own * (uint64_t)affine->summands[i].coefficient);
     }
     return value % ((int64_t)1 << 60);
+}
+
+/* The median of three samples, since any one may cross the end of a row. */
+int64_t affine_jump(const Indices *indices, AffineId index, int64_t distance, int64_t count)
+{
+    int64_t jumps[3];
+    for (int turn = 0; turn < 3; turn++) {
+        int64_t from = 3 * distance < count ? turn * distance : 0;
+        jumps[turn] = llabs(affine_sample(indices, index, from + distance) - affine_sample(indices, index, from));
+    }
+    return clamped(jumps[0], smaller(jumps[1], jumps[2]), larger(jumps[1], jumps[2]));
 }
 
 void affine_visit(const Indices *indices, AffineId id, TermKind kind, void (*visit)(const Term *term, void *context),

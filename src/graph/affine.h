@@ -80,8 +80,9 @@ typedef struct Stride {
 Stride affine_stride(const Indices *indices, AffineId index, int variable);
 /* About how many values an index takes. */
 int64_t affine_spread(const Indices *indices, AffineId index);
-/* The value of an index of one variable. Windows are taken to be endless, and data to be far apart. */
-int64_t affine_sample(const Indices *indices, AffineId index, int64_t variable);
+/* How far an index of one variable, which is below `count`, typically moves when that grows by `distance`. Windows are
+ * taken to repeat, and data to be far apart. */
+int64_t affine_jump(const Indices *indices, AffineId index, int64_t distance, int64_t count);
 
 /* Calls `visit` for each term of this kind, and for those within terms. */
 void affine_visit(const Indices *indices, AffineId index, TermKind kind, void (*visit)(const Term *term, void *context),

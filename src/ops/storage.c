@@ -4,9 +4,11 @@
 #include "base/integer.h"
 #include "ops/tensor.h"
 
+#include "kernel/machine.h" //KNOB
 enum {
     /* Pieces of unequal size take a launch each, which pays only when they are this large, or this many. */
     LARGE_PIECE = 1 << 18,
+    WHOLE_VECTORS = 8, /* pieces of other widths would each write parts of the same lines */
     MANY_PIECES = 16
 };
 
@@ -149,17 +151,19 @@ static bool stores_by_piece(const Storage *storage)
 {
     const Graph *graph = storage->graph;
     int64_t first = NONE, pieces = 0, covered = 0;
-    bool equal_sizes = true;
+    bool equal_sizes = true, interleaved = false;
     for (NodeId id = storage->contents; id != NONE; id = graph_node(graph, id)->operands[1]) {
         if (graph_node(graph, id)->kind != NODE_OVERLAY)
             return false;
-        int64_t count = map_count(graph_map(graph, graph_node(graph, id)->map));
+        const Map *map = graph_map(graph, graph_node(graph, id)->map);
+        int64_t count = map_count(map);
+        interleaved |= map->rank > 1 && map->axes[map->rank - 1].size % WHOLE_VECTORS && KNOB("bypiece", 0) == 0;
         first = pieces++ ? first : count;
         equal_sizes = equal_sizes && count == first;
         covered += count;
     }
     return storage->assembled && covered == storage->count &&
-           (equal_sizes || pieces > MANY_PIECES || storage->count >= pieces * LARGE_PIECE);
+           (equal_sizes || pieces > MANY_PIECES || (storage->count >= pieces * LARGE_PIECE && !interleaved));
 }
 
 void storage_finish(const Storage *storage)

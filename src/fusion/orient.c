@@ -1,0 +1,168 @@
+/* A reduction is free to take its elements in any order. Where most of its bytes come from an operand that lies in
+ * another order than its source, it takes that operand's, and its results are viewed back into theirs. */
+#include <stdlib.h>
+
+#include "fusion/passes.h"
+#include "fusion/profile.h"
+
+enum {
+    LONGEST_PATH = 64,
+    FAR_STRIDE = 8,
+    SHORT_ROW = 64 /* that a kernel with several passes gathers well enough */
+};
+
+static const double MOST_BYTES = 0.6;
+
+typedef struct Orientation {
+    const bool *live;
+    const Price *prices;
+    const int64_t *widest_user;
+} Orientation;
+
+/* The operand through which most of a node's bytes come; `share` is multiplied by its part of them. */
+static int heaviest_operand(const Graph *graph, const Price *prices, const Node *node, const Reads *reads,
+                            double *share)
+{
+    double weights[3] = {0}, all = 0;
+    int best = 0;
+    for (int i = 0; i < (node->kind == NODE_GATHER ? 1 : 3); i++) {
+        if (reads->at[i] == NONE || (i && node->operands[i] == node->operands[0]))
+            continue;
+        double count = (double)graph_node(graph, node->operands[i])->count;
+        if (node->kind == NODE_OVERLAY && i && graph_node(graph, node->operands[i])->kind != NODE_OVERLAY)
+            count -= (double)map_count(graph_map(graph, node->map));
+        all += weights[i] = count * prices[node->operands[i]].bytes;
+        best = weights[i] > weights[best] ? i : best;
+    }
+    *share *= all ? weights[best] / all : 0;
+    return best;
+}
+
+/* Where in memory the source's main operand lies, by the source's index; NONE if it has none. */
+static AffineId main_operand(const Fusion *fusion, Indices *indices, const Price *prices, NodeId id)
+{
+    const Graph *graph = fusion->graph;
+    AffineId index = affine_variable(indices, MEMBER_VARIABLE, graph_node(graph, id)->count);
+    double share = 1;
+    for (int step = 0; step < LONGEST_PATH && share >= MOST_BYTES && affine_at(indices, index)->depth < FAR_STRIDE;
+         step++) {
+        const Node *node = graph_node(graph, id);
+        if (node->kind == NODE_LOAD)
+            return index;
+        if (node->kind == NODE_REDUCE || node->kind == NODE_FIELD || node->operands[0] == NONE ||
+            graph_note(graph, id)->placement)
+            break;
+        Reads reads;
+        node_reads(indices, graph, id, index, &reads);
+        int operand = heaviest_operand(graph, prices, node, &reads, &share);
+        id = node->operands[operand];
+        index = reads.at[operand];
+    }
+    return NONE;
+}
+
+/* The source's digits, in the order of the operand's memory; no digits if that is their own, or near enough. */
+static Map memory_order(const Fusion *fusion, Indices *indices, const Node *node, AffineId operand)
+{
+    int64_t count = graph_node(fusion->graph, node->operands[0])->count, jumps[MAX_AXES];
+    Map digits = map_line(count, 1, 0);
+    for (const int32_t *map = (int32_t[]){node->map, node->other_map, NONE}; *map != NONE; map++)
+        for (int i = 0; i < graph_map(fusion->graph, *map)->rank; i++)
+            cut_digits(&digits, graph_map(fusion->graph, *map)->axes[i].stride);
+    cut_digits_as(&digits, indices, operand);
+    if (digits.rank == MAX_AXES)
+        return (Map){0};
+    for (int i = 0; i < digits.rank; i++) {
+        MapAxis digit = digits.axes[i];
+        int64_t jump = affine_jump(indices, operand, digit.stride, count), at = i;
+        for (jump = jump ? jump : INT64_MAX; at && jumps[at - 1] < jump; at--) {
+            jumps[at] = jumps[at - 1];
+            digits.axes[at] = digits.axes[at - 1];
+        }
+        jumps[at] = jump;
+        digits.axes[at] = digit;
+    }
+    int64_t run = 1; /* elements from the source's start that are near each other in memory */
+    for (int64_t i = digits.rank - 1; i >= 0; i--)
+        run *= digits.axes[i].stride == run && jumps[i] < FAR_STRIDE * run ? digits.axes[i].size : 1;
+    return run >= FAR_STRIDE || jumps[digits.rank - 1] >= FAR_STRIDE ? (Map){0} : digits;
+}
+
+/* Whether a row can meet its operand in a tile. */
+static bool fits_tile(const Fusion *fusion, const Node *node, const Map *order, double bytes)
+{
+    const Map *row = graph_map(fusion->graph, node->other_map);
+    return map_is_identity(row) && order->axes[order->rank - 1].stride == map_count(row) &&
+           fusion->costs->tile_rows(fusion->machine, map_count(row), (int)clamped((int64_t)bytes, 1, 8));
+}
+
+/* The number of the map that views the source in its new order, plus 1. */
+static int64_t better_order(const Fusion *fusion, NodeId id, const void *context)
+{
+    const Orientation *orientation = context;
+    const Node *node = graph_node(fusion->graph, id);
+    if (node->kind != NODE_REDUCE || !orientation->live[id] || graph_note(fusion->graph, id)->steered)
+        return 0;
+    int64_t count = graph_node(fusion->graph, node->operands[0])->count;
+    Indices indices = {fusion->job};
+    AffineId operand = (double)count > fusion->machine->launch_time
+                           ? main_operand(fusion, &indices, orientation->prices, node->operands[0])
+                           : NONE;
+    Map order = operand == NONE ? (Map){0} : memory_order(fusion, &indices, node, operand);
+    bool revisited = orientation->widest_user[id] >= count;
+    if (!order.rank || (revisited && (count / node->count < SHORT_ROW ||
+                                      fits_tile(fusion, node, &order, orientation->prices[node->operands[0]].bytes))))
+        return 0;
+    return graph_add_map(fusion->graph, &order) + 1;
+}
+
+/* The axis of the map that holds a digit, or NONE. */
+static int axis_with(const Map *map, MapAxis digit)
+{
+    for (int i = 0; i < map->rank; i++)
+        if (digit.stride >= map->axes[i].stride && digit.stride < map->axes[i].stride * map->axes[i].size)
+            return i;
+    return NONE;
+}
+
+static void add_reordered(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *results)
+{
+    (void)fusion;
+    Map order = graph_map_copy(graph, (int)mark - 1), old = graph_map_copy(graph, node.map), walk = {0}, kept = {0},
+        reduced = {0}, back = {0};
+    int64_t place = map_count(&order), result_place = node.count, result_strides[MAX_AXES];
+    for (int i = 0; i < order.rank; i++) {
+        MapAxis digit = order.axes[i];
+        bool stays = axis_with(&old, digit) != NONE;
+        map_append(&walk, digit.size, digit.stride);
+        map_append(stays ? &kept : &reduced, digit.size, place /= digit.size);
+        result_strides[i] = result_place /= stays ? digit.size : 1;
+    }
+    for (int axis = 0; axis < old.rank; axis++) {
+        int64_t end = old.axes[axis].stride * old.axes[axis].size;
+        for (int i = 0; end > old.axes[axis].stride; i = (i + 1) % (int)order.rank) {
+            if (order.axes[i].stride * order.axes[i].size != end)
+                continue;
+            map_append(&back, order.axes[i].size, result_strides[i]);
+            end = order.axes[i].stride;
+        }
+    }
+    int fields = combiner_fields(node.primitive);
+    for (int field = 0; field < fields; field++) {
+        NodeId viewed = node.operands[field] = graph_view(graph, node.operands[field], &walk);
+        if (graph_node(graph, viewed)->kind == NODE_VIEW)
+            graph_note(graph, viewed)->placement = INLINED; /* it only undoes another order */
+    }
+    node.map = graph_add_map(graph, &kept);
+    node.other_map = graph_add_map(graph, &reduced);
+    graph_add_reduction(graph, node, results);
+    for (int field = 0; field < fields; field++)
+        results[field] = graph_view(graph, results[field], &back);
+}
+
+void orient_reductions(Fusion *fusion)
+{
+    const bool *live = graph_live(fusion->graph);
+    rewrite_graph(fusion, better_order, &(Orientation){live, price_nodes(fusion), widest_users(fusion->graph, live)},
+                  add_reordered);
+}
