@@ -1,5 +1,6 @@
 """Runs the C test programs."""
 
+import os
 import shutil
 import sys
 
@@ -9,19 +10,27 @@ from conftest import BUILD, DATA, command, emulated, run
 ADDRESS = BUILD / "address"
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
-def test_random_programs_on_the_cpu_and_the_emulator(first):
+@pytest.mark.parametrize("turn", range(6))
+def test_random_programs_on_the_cpu_and_the_emulator(turn):
+    """Half of them on machines so small that the choices for large sizes are made."""
     machines = {
-        "BRAZE_CPU": ("avx512", "avx2", "portable")[first // 20 % 3],
-        "EMULATED_CAPABILITY": "80" if first == 0 else "90",
+        "BRAZE_CPU": ("avx512", "avx2", "portable")[turn % 3],
+        "EMULATED_CAPABILITY": ("80", "89", "90")[turn // 2],
+        "BRAZE_SHRINK": ("1", "64")[turn % 2],
     }
-    run(ADDRESS / "tests/property", first, 20, "cpu", "cuda", env=emulated(ADDRESS, **machines))
+    run(ADDRESS / "tests/property", 20 * turn, 20, "cpu", "cuda", env=emulated(ADDRESS, **machines))
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("first", range(0, 800, 50))
-def test_random_programs_on_the_card(first):
-    run(BUILD / "tests/property", first, 50, "cuda")
+@pytest.mark.parametrize("turn", range(16))
+def test_random_programs_on_the_card(turn):
+    run(
+        BUILD / "tests/property",
+        50 * turn,
+        50,
+        "cuda",
+        env=os.environ | {"BRAZE_SHRINK": ("1", "16", "1", "64")[turn % 4]},
+    )
 
 
 @pytest.mark.gpu

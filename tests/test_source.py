@@ -1,12 +1,13 @@
 """What the generated kernels look like, and how many there are."""
 
+import graphlib
 import re
 
 import numpy as np
 import op_page
 import pytest
 import torch
-from conftest import ROOT, command
+from conftest import BUILD, ROOT, command, run
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import braze
@@ -136,3 +137,15 @@ def test_dependencies_point_one_way():
     for path in ROOT.glob("src/*/*"):
         used = set(re.findall(r'#include "(\w+)/', path.read_text()))
         assert used <= set(rooms[rooms.index(path.parent.name) :]), path
+
+
+def test_no_files_call_each_other_in_a_circle():
+    sources = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("src/*/*.c")}
+    owners, needs = {}, {}
+    for source in sources:
+        (compiled,) = BUILD.glob(f"CMakeFiles/*/{source}.o")
+        symbols = [line.split()[-2:] for line in run("nm", "--extern-only", compiled).stdout.splitlines()]
+        owners |= {name: source for kind, name in symbols if kind != "U"}
+        needs[source] = [name for kind, name in symbols if kind == "U"]
+    calls = {source: {owners[name] for name in names if name in owners} for source, names in needs.items()}
+    assert {*graphlib.TopologicalSorter(calls).static_order()} == sources

@@ -170,7 +170,7 @@ static void column(const Profile *profile, Schedule *schedule)
     schedule->prefetched =
         profile->outgrows_cache && (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER]));
     schedule_wrap(schedule, OUTER, VECTOR, full_lanes(profile));
-    schedule_wrap(schedule, OUTER, UNROLLED, passes == 1 ? rows_side_by_side(profile) : KNOB("colrows", 1));
+    schedule_wrap(schedule, OUTER, UNROLLED, passes == 1 ? rows_side_by_side(profile) : 1);
     schedule_wrap(schedule, INNER, SERIAL, 0);
     if (profile->space->chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);

@@ -49,8 +49,11 @@ static int64_t row_chunk(const Machine *machine, const Reduction *reduction)
 {
     if (reduction->siblings >= CROWD)
         return scaled(machine, CROWD_CHUNK);
-    if (reduction->results >= 2L * machine->processors ||
-        reduction->length <= scaled(machine, ROW_CHUNK * larger(machine->cluster, 2)))
+    if (reduction->results >= (reduction->revisited ? 2L : KNOB("fewrows", 6L)) * machine->processors ||
+        reduction->length <=
+            scaled(machine, ROW_CHUNK * (reduction->revisited || reduction->results < machine->processors
+                                             ? larger(machine->cluster, 2)
+                                             : 2)))
         return 0;
     bool fills = reduction->results * reduction->length / scaled(machine, ROW_CHUNK) >= 4L * machine->processors;
     return scaled(machine, fills ? ROW_CHUNK : SHORT_CHUNK);

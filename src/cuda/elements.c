@@ -36,7 +36,7 @@ static bool is_gathered(const Profile *profile)
             return false;
         gathered |= transfer->repeats == 1 &&
                     (llabs(stride.step) > 2 ||
-                     (stride.run % full_lanes(profile) && (by_data || last_digit(profile) < KNOB("shortdigit", 32))));
+                     (stride.run % full_lanes(profile) && (by_data ? transfer->size < 4 : last_digit(profile) < WARP)));
     }
     return gathered && !profile->random && !is_launch_bound(profile, 1);
 }
@@ -101,10 +101,9 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
         tile_by_hand(schedule, lanes, family->tile);
     } else {
         lanes = common_divisor(lanes, length);
-        int64_t area = lanes > 2 ? 4096
-                       : profile->work > KNOB("lightwork", LIGHT_WORK)
-                           ? 1024
-                           : 4096 / clamped(ceil_power_of_two(profile->load_bytes), 1, 4) * KNOB("tilemul", 1);
+        int64_t area = lanes > 2                    ? 4096
+                       : profile->work > LIGHT_WORK ? 1024
+                                                    : 4096 / clamped(ceil_power_of_two(profile->load_bytes), 1, 4);
         int64_t width = snug_side(length, 16, area == 4096 ? 64 : 32), rows = snug_side(height, 16, area / width);
         width = rows < area / width ? snug_side(length, width, smaller(area / rows, 256)) : width;
         int64_t threads = smaller(WIDE_BLOCK, width * rows / lanes / 2), down = larger(threads * lanes / width, 1);
@@ -120,8 +119,9 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
 
 void schedule_elements(const Profile *profile, const Family *family, Schedule *schedule)
 {
-    if (schedule->style == TILE && family->style != TILE && schedule->extents[INNER] <= KNOB("notile", NARROW_TILE) &&
-        schedule->extents[INNER] % 4)
+    bool narrow = schedule->style == TILE && family->style != TILE && schedule->extents[INNER] <= NARROW_TILE &&
+                  schedule->extents[INNER] % 4;
+    if (narrow)
         *schedule = schedule_start(POINTWISE);
     int64_t period = family->plain ? 0 : draw_period(profile);
     if (period) {
@@ -129,7 +129,7 @@ void schedule_elements(const Profile *profile, const Family *family, Schedule *s
     } else if (schedule->style == TILE) {
         tile(profile, family, schedule);
     } else {
-        if (family->plain ? family->outer_axes : is_gathered(profile) && KNOB("nest", 1))
+        if (family->plain ? family->outer_axes : is_gathered(profile) && !narrow)
             nest_axes(profile, NESTED_ROW, 3, family->plain ? family->outer_axes : 2, schedule);
         (schedule->extents[OUTER] > 1 ? nested : flat)(profile, schedule);
     }

@@ -24,7 +24,7 @@ int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
         int64_t step = llabs(stride.step);
         if (transfer->random || transfer->repeats > 1 || (schedule->tiled && step > 2))
             continue;
-        if (transfer->piece && stride.step == 1) /* its bounds may cut a vector */
+        if (transfer->piece && stride.step == 1 && stride.run % lanes) /* its bounds may cut a vector */
             stride.run = digit < map_count(&schedule->maps[axis]) ? digit : 0;
         int64_t whole =
             common_divisor(lanes, step > (profile->space->kept == NONE && !transfer->store ? 4 : 2) ? 1 : stride.run);

@@ -114,7 +114,7 @@ static int row_lanes(const Profile *profile, Schedule *schedule)
     int lanes = usable_lanes(profile, schedule, INNER);
     /* A short phased row has too many ragged vectors, and what lies along it must be shifted into place at each use. */
     if (schedule->phased && !profile->random && !is_brief(profile, schedule) &&
-        schedule->extents[INNER] < (profile->along_rows ? KNOB("unphased", UNPHASED_ROW) : SHORT_ROW))
+        schedule->extents[INNER] < (profile->along_rows ? UNPHASED_ROW : SHORT_ROW))
         lanes = 1;
     schedule->phased = schedule->phased && length % lanes;
     return lanes;
@@ -199,7 +199,11 @@ static void column(const Profile *profile, Schedule *schedule)
     if (length < SHORT_COLUMN) {
         schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS);
         schedule_wrap(schedule, INNER, UNROLLED, length);
-        schedule_wrap(schedule, OUTER, UNROLLED, lanes == 1 && length < 4 ? 2 : 1);
+        schedule_wrap(schedule, OUTER, UNROLLED,
+                      lanes == 1
+                          ? clamped(KNOB("shortcol", BYTES_IN_FLIGHT) / (length * larger(profile->load_bytes, 1)),
+                                    length < 4 ? 2 : 1, 4)
+                          : 1);
     } else {
         int64_t down = few ? 64 : threads_down_column(profile, schedule, lanes);
         int64_t across = few ? 8 : (down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down;

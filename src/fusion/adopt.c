@@ -127,10 +127,10 @@ static bool follow_rows(Adoption adoption)
     affine_divide(adoption.indices, adoption.element, adoption.length, &adoption.row, &unused);
     affine_divide(adoption.indices, adoption.element, narrowing, &adoption.read, &unused);
 
-    /* A vector unit computes each of the reader's values in several lanes. */
+    /* A vector unit computes each of the reader's values in several lanes, and shuffles its operands into them. */
     const Machine *machine = drafts->fusion->machine;
     Cost apart = members_cost(drafts->fusion, &reader.members, 1, &reader.space),
-         within = {0, apart.instructions * (double)(machine->has_vector_unit ? narrowing : 1), 0, 1};
+         within = {0, apart.instructions * (double)(machine->has_vector_unit ? 2 * narrowing : 1), 0, 1};
     bool covers = false;
     if (cost_time(machine, within) > cost_time(machine, apart) || !edges_agree(&adoption, &covers) ||
         !unite(&adoption, space))

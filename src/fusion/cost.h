@@ -1,4 +1,4 @@
-/* The estimate behind every choice to store, split or merge: each compares the time of two costs. */
+/* The estimate behind the choices to store or recompute, to split and to merge: each compares the time of two costs. */
 #pragma once
 
 #include "fusion/fusion.h"

@@ -81,7 +81,7 @@ static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index
         return;
     }
     PUSH(fusion->job, profile->transfers, transfer);
-    if (!store && !transfer.random)
+    if (!store && !transfer.random && (transfer.repeats == 1 || !profile->load_bytes))
         profile->load_bytes += (int)ceil_divide(transfer.size * smaller(spread, count), count);
 }
 

@@ -4,7 +4,6 @@
 #include "base/integer.h"
 #include "ops/tensor.h"
 
-#include "kernel/machine.h" //KNOB
 enum {
     /* Pieces of unequal size take a launch each, which pays only when they are this large, or this many. */
     LARGE_PIECE = 1 << 18,
@@ -157,7 +156,7 @@ static bool stores_by_piece(const Storage *storage)
             return false;
         const Map *map = graph_map(graph, graph_node(graph, id)->map);
         int64_t count = map_count(map);
-        interleaved |= map->rank > 1 && map->axes[map->rank - 1].size % WHOLE_VECTORS && KNOB("bypiece", 0) == 0;
+        interleaved |= map->rank > 1 && map->axes[map->rank - 1].size % WHOLE_VECTORS;
         first = pieces++ ? first : count;
         equal_sizes = equal_sizes && count == first;
         covered += count;

@@ -126,7 +126,7 @@ static void read_loops(Reader *reader, Schedule *schedule)
     do {
         int axis = accept_one(reader, AXIS_NAMES, MAX_LOOP_AXES);
         if (axis == NONE)
-            expected(reader, "an axis: outer, inner or part");
+            expected(reader, "an axis: outer, inner, part, or outer2 to outer6");
         Loop loop = {axis, read_binding(reader), 0, 1};
         Reader ahead = *reader;
         if (seen[axis] || (loop.binding != BLOCK && loop.binding != SERIAL && accept_number(&ahead) != NONE))

@@ -161,7 +161,11 @@ static int movement_op(const Value *x)
     case 3:
         return OP(ONE_OF(const char *, "cat", "stack"), OP("prim::ListConstruct", x->name, any_value()->name), dim);
     case 4:
-        return OP("pad", x->name, integers(below(5) - 1, below(9)));
+        if (below(2))
+            return OP("pad", x->name, integers(below(5) - 1, below(9)));
+        return OP(
+            "pad", x->name, integers(below(4), below(4)),
+            add("str", "prim::Constant[value=\"%s\"]()", ONE_OF(const char *, "reflect", "replicate", "circular")));
     case 5:
         return OP("reshape", x->name, below(2) ? integers(size, -1) : integers(-1, size));
     case 6:
@@ -187,9 +191,39 @@ static int reduction_op(const Value *x)
     return below(2) ? OP("sub", x->name, reduced) : reduced;
 }
 
+/* Totals of many pieces of different sizes, which can share launches. */
+static int crowd_op(const Value *x)
+{
+    int flat = OP("reshape", x->name, integer(-1)),
+        total = OP("sum", OP("slice", flat, integer(0), integer(0), integer(1)));
+    const char *name = ONE_OF(const char *, "sum", "argmax");
+    for (int i = 0; i < 6; i++) {
+        int piece = OP("slice", flat, integer(0), integer(ONE_OF(int, 0, 0, 8, 16, 3)),
+                       integer(ONE_OF(int, 90, 1000, 4099, 70000) + below(50)));
+        total = OP("add", total, bounded(OP(name, OP("to", piece, integer(6)))));
+    }
+    return OP("to", total, integer(6));
+}
+
+/* Rows that are reduced, and then read in another order or two elements at a time. */
+static int reread_op(const Value *x)
+{
+    int last = integer(-1), rows = OP("sub", x->name, OP("amax", x->name, last, truth(true)));
+    if (below(2))
+        return OP("contiguous", OP("transpose", OP("roll", rows, integer(below(5)), integer(0)), integer(0),
+                                   integer(below(x->rank - 1))));
+    int end = integer(INT32_MAX), two = integer(2);
+    return OP("sub", OP("slice", rows, last, integer(0), end, two), OP("slice", rows, last, integer(1), end, two));
+}
+
 static int inexact_op(const Value *x)
 {
     int real = OP("to", x->name, integer(ONE_OF(int, 6, 6, 7, 15))), dim = integer(below(2) ? -1 : below(x->rank));
+    if (!below(3)) { /* so that it is normalised along any axis */
+        int64_t size = x->rank ? x->sizes[below(x->rank)] : 1;
+        return OP("layer_norm", OP("transpose", real, dim, integer(-1)),
+                  add("int[]", "prim::Constant[value=[%lld]]()", (long long)size));
+    }
     return OP(ONE_OF(const char *, "softmax", "log_softmax", "var", "logsumexp", "mean"), real, dim);
 }
 
@@ -271,8 +305,13 @@ static void draw_program(uint64_t seed)
         CHECK(keep(i, 0));
     for (int wanted = drawn.value_count + 1 + below(6), tries = 0; drawn.value_count < wanted && tries < 60; tries++) {
         size_t mark = strlen(drawn.body);
-        int kind = below(10);
-        keep((kind < 4 ? pointwise_op : kind < 7 ? movement_op : reduction_op)(any_value()), mark);
+        int kind = below(22);
+        keep((kind < 8    ? pointwise_op
+              : kind < 14 ? movement_op
+              : kind < 20 ? reduction_op
+              : kind < 21 ? crowd_op
+                          : reread_op)(any_value()),
+             mark);
     }
     for (int extra = below(2); drawn.result_count <= extra; drawn.result_count++)
         drawn.results[drawn.result_count] =
@@ -298,7 +337,7 @@ static void draw_directions(char *text)
                                  : family);
     } else if (below(3)) {
         text += sprintf(text, "%s%s%s%s: ", family, below(2) ? " phased" : "", below(2) ? " staged" : "",
-                        below(2) ? "" : ONE_OF(const char *, " prefetched", " requested"));
+                        below(2) ? "" : ONE_OF(const char *, " prefetched", " requested", " tiled", " reversed"));
         if (*family != 'p')
             text += sprintf(text, "%souter %s, ", below(2) ? "part block, " : "", below(2) ? "block" : "serial");
         text += sprintf(text, "inner %s", below(2) ? "block" : "serial");

@@ -1,0 +1,135 @@
+"""Layouts that need more than a flat walk: their values, and the plans that keep them near memory speed."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import ROOT, command
+
+import braze
+from braze import Spec
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    """On which these sizes count as large."""
+    monkeypatch.setenv("BRAZE_SHRINK", "16")
+
+
+def whole_numbers(*shape, device):
+    return torch.randint(-99, 99, shape, device=device).float()
+
+
+def gpu_kernels(function, *tensors):
+    return function.explain(*(Spec(x.dtype, x.shape, "cuda", x.stride()) for x in tensors)).kernels
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0, 3), (3, 0, 1, 2), (0, 2, 3, 1), (1, 3, 2, 0)])
+@pytest.mark.parametrize("axes", [[0], [3], [1, 2], [0, 2, 3]])
+def test_a_reduction_walks_its_operand_s_memory(order, axes, device, small_machine):
+    def function(x):
+        y = x.permute(order).contiguous()
+        return y.sum(axes), y.argmax(axes[0]), y.logsumexp(axes), y.var(axes)
+
+    x = whole_numbers(9, 70, 16, 33, device=device)
+    got = braze.jit(function)(
+        x,
+    )
+    torch.testing.assert_close(got, function(x))
+
+
+@pytest.mark.parametrize("width", [2, 3, 7, 24])
+def test_narrow_columns(width, device, small_machine):
+    x = whole_numbers(3, 7200, width, device=device)
+    function = braze.jit(lambda x: (x.sum(1), x.argmin(1)))
+    torch.testing.assert_close(function(x), (x.sum(1), x.argmin(1)), rtol=0, atol=0)
+    assert "vector" in gpu_kernels(function, x)[0]["schedule"]
+
+
+@pytest.mark.parametrize("length", [20, 300, 5000])
+def test_tuples_down_columns(length, device, small_machine):
+    x = torch.randn(length, 200, device=device) + 100
+    x[: length // 2, 3] = -torch.inf
+    torch.testing.assert_close(braze.jit(lambda x: x.softmax(0))(x), x.double().softmax(0).float())
+    x[:, 3] = 1234.567
+    normed = braze.jit(lambda x: braze.batch_norm(x, None, None, None, None, True, 0.1, 1e-5, False))(x)
+    torch.testing.assert_close(normed, F.batch_norm(x.double(), None, None, training=True).float(), rtol=0, atol=2e-4)
+
+
+def test_rows_are_reduced_in_their_reader_s_order(device):
+    def function(x):
+        rolled = (x - x.amax(-1, keepdim=True)).roll((-3, -3), (1, 2))
+        return rolled.view(-1, 2, 7, 2, 7, 40).transpose(2, 3).reshape(-1, 49, 40)
+
+    x, fused = whole_numbers(5, 14, 14, 40, device=device), braze.jit(function)
+    assert torch.equal(fused(x), function(x))
+    assert len(fused.explain(x).kernels) == 1
+
+
+def test_a_narrower_result_shares_its_rows_kernel(device):
+    def function(x):
+        q = (x - x.amin(-1, keepdim=True)).to(torch.uint8) & 15
+        return q[:, ::2] | q[:, 1::2] << 4
+
+    x, fused = whole_numbers(1001, 32, device=device), braze.jit(function)
+    assert torch.equal(fused(x), function(x))
+    assert len(gpu_kernels(fused, x)) == 1
+
+
+def test_a_reduction_tiles_a_transposed_operand(device):
+    x, y = torch.randn(3, 200, 96, device=device), torch.randn(3, 96, 200, device=device)
+    function = braze.jit(lambda x, y: (x.transpose(1, 2) + y).softmax(-1))
+    torch.testing.assert_close(function(x, y), (x.transpose(1, 2) + y).softmax(-1))
+    assert ["tiled" in kernel["schedule"] for kernel in function.explain(x, y).kernels] == [True]
+
+
+def test_many_small_tensors_share_launches(device):
+    def function(*tensors):
+        scale = braze.stack([x.abs().sum() for x in tensors]).amax()
+        return [x * scale for x in tensors]
+
+    tensors, fused = [whole_numbers(40 + 53 * n, device=device) for n in range(150)], braze.jit(function)
+    scale = max(x.abs().sum() for x in tensors)
+    torch.testing.assert_close(list(fused(*tensors)), [x * scale for x in tensors], rtol=0, atol=0)
+    kernels = fused.explain(*tensors).kernels
+    assert len(kernels) < 20 and sum(kernel["groups"] for kernel in kernels) >= 300
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
+def test_a_padding_is_one_kernel(mode, dtype, device):
+    x = whole_numbers(2, 5, 37, 61, device=device).to(dtype)
+    function = braze.jit(lambda x: braze.pad(x, [3, 2, 1, 4], mode))
+    assert torch.equal(function(x), F.pad(x, [3, 2, 1, 4], mode))
+    assert len(function.explain(x).kernels) == 1
+
+
+def test_a_piece_that_is_not_chosen_cannot_be_at_fault(device):
+    function = braze.jit(lambda a, b: braze.cat([a // b, a], 1) + 1)
+    a, b = torch.randint(1, 99, (2, 300, 37), device=device)
+    assert torch.equal(function(a, b), torch.cat([a // b, a], 1) + 1)
+    function.check()
+
+
+def test_a_direction_leaves_other_kernels_as_they_were():
+    text = (
+        "graph(%x : Tensor, %y : Tensor):\n %dim : int = prim::Constant[value=0]()\n"
+        " %a : Tensor = aten::softmax(%x, %dim)\n %b : Tensor = aten::neg(%y)\n return (%a, %b)"
+    )
+    inputs = Spec("f32", [4096, 512], "cuda", [1, 4096]), Spec("f32", [70_000], "cuda")
+    plain, directed = (
+        {kernel["schedule"] for kernel in braze.parse(text, schedules=given).explain(*inputs).kernels}
+        for given in ({}, {"b": "pointwise: inner block, inner thread 64"})
+    )
+    assert directed - plain == {"pointwise: inner block 1094, inner thread 64"} and len(plain - directed) == 1
+
+
+def test_every_stage_can_be_dumped(tmp_path, monkeypatch):
+    arguments = ROOT / "examples/bias_gelu_dropout.ir", "f32[8,64]", "f32[64]"
+    printed = command("emit", *arguments, "--passes").stdout
+    places = [printed.index(title) for title in ("== graph", "== groups", "as lowered", "place instructions")]
+    assert places == sorted(places)
+    monkeypatch.setenv("BRAZE_DUMP", str(tmp_path))
+    command("explain", *arguments)
+    assert [path.read_text() for path in tmp_path.iterdir()] == [printed]
+    monkeypatch.setenv("BRAZE_DUMP", str(tmp_path / "missing"))
+    assert "BRAZE_DUMP: cannot write" in command("explain", *arguments, status=1).stderr
