@@ -149,6 +149,20 @@ Map tensor_map(const Tensor *tensor, const Frame *frame)
     return walk(frame, expanded.strides, expanded.offset);
 }
 
+Storage *storage_create(Graph *graph, DType dtype, int64_t count, NodeId contents)
+{
+    Storage *storage = NEW(graph->job, Storage, 1);
+    *storage = (Storage){graph, dtype, count, contents, NONE};
+    return storage;
+}
+
+Expr storage_read(const Storage *storage, DType dtype)
+{
+    if (storage->contents == NONE)
+        return literal_integer(storage->graph, dtype, 0);
+    return reinterpret((Expr){storage->graph, storage->contents}, storage->count, dtype);
+}
+
 Expr frame_read(const Frame *frame, const Tensor *tensor, DType dtype)
 {
     if (is_complex(tensor->dtype) || is_complex(dtype))
@@ -234,13 +248,5 @@ Tensor frame_result_complex(const Frame *frame, Complex value, DType dtype)
         storage->contents = graph_overlay(frame->graph, storage->contents, storage->count, piece, &every_other);
     }
     storage->assembled = true;
-    return tensor;
-}
-
-Tensor frame_clone(const Frame *frame, const Tensor *source, DType dtype)
-{
-    Tensor tensor = frame_undefined(frame, dtype);
-    tensor_copy(&tensor, source);
-    tensor.storage->assembled = source->storage->assembled && tensor.storage->contents == source->storage->contents;
     return tensor;
 }

@@ -172,6 +172,16 @@ noreturn void refuse(const Call *call, const char *format, ...) __attribute__((f
 /* Refuses a type that the row's categories lack, and the float8 types. */
 void require_dtype(const Call *call, DType dtype);
 
+/* The next operand of a row's list; false at its end. */
+typedef struct Parameter {
+    const char *type, *fallback; /* not terminated; `fallback` is NULL if it has no default */
+    int type_length;
+    bool optional;
+} Parameter;
+
+bool next_parameter(const char **cursor, Parameter *parameter);
+bool parameter_is(const Parameter *parameter, const char *type);
+
 /* ---- Promotion and pointwise ops (pointwise.c) ---- */
 
 DType promote(Job *job, DType a, DType b);
@@ -185,16 +195,6 @@ void allow_coarse(const Call *call, DType result);
 Value bind_pointwise(const Call *call);
 
 /* ---- The table (table.c) ---- */
-
-/* The next operand of a row's list; false at its end. */
-typedef struct Parameter {
-    const char *type, *fallback; /* not terminated; `fallback` is NULL if it has no default */
-    int type_length;
-    bool optional;
-} Parameter;
-
-bool next_parameter(const char **cursor, Parameter *parameter);
-bool parameter_is(const Parameter *parameter, const char *type);
 
 struct OpChoice {
     LIST(const Op *) rows;

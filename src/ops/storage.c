@@ -11,20 +11,6 @@ enum {
     MANY_PIECES = 16
 };
 
-Storage *storage_create(Graph *graph, DType dtype, int64_t count, NodeId contents)
-{
-    Storage *storage = NEW(graph->job, Storage, 1);
-    *storage = (Storage){graph, dtype, count, contents, NONE};
-    return storage;
-}
-
-Expr storage_read(const Storage *storage, DType dtype)
-{
-    if (storage->contents == NONE)
-        return literal_integer(storage->graph, dtype, 0);
-    return reinterpret((Expr){storage->graph, storage->contents}, storage->count, dtype);
-}
-
 /* Makes the strides of `target` positive, flipping `source` with it, and returns the frame in which they descend. */
 static Frame writing_frame(Tensor *target, Tensor *source)
 {
@@ -178,4 +164,12 @@ void storage_finish(const Storage *storage)
         Map whole = map_line(storage->count, 1, 0);
         graph_add_store(graph, storage->contents, storage->buffer, &whole);
     }
+}
+
+Tensor frame_clone(const Frame *frame, const Tensor *source, DType dtype)
+{
+    Tensor tensor = frame_undefined(frame, dtype);
+    tensor_copy(&tensor, source);
+    tensor.storage->assembled = source->storage->assembled && tensor.storage->contents == source->storage->contents;
+    return tensor;
 }

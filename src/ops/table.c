@@ -106,29 +106,6 @@ Resolved resolve_program(Job *job, const Program *program)
     return resolved;
 }
 
-bool next_parameter(const char **cursor, Parameter *parameter)
-{
-    const char *at = *cursor;
-    if (!*at)
-        return false;
-    *parameter = (Parameter){.type = at};
-    while (*at != ' ')
-        at++;
-    parameter->optional = at[-1] == '?';
-    parameter->type_length = (int)(at - parameter->type) - parameter->optional;
-    for (at++; *at && *at != ','; at++)
-        if (*at == '=')
-            parameter->fallback = at + 1;
-    *cursor = *at ? at + 2 : at;
-    return true;
-}
-
-bool parameter_is(const Parameter *parameter, const char *type)
-{
-    return *parameter->type == *type && !strncmp(parameter->type, type, (size_t)parameter->type_length) &&
-           !type[parameter->type_length];
-}
-
 static bool is_integer_value(const Value *value)
 {
     return value->kind == VALUE_SCALAR && value->dtype == I64;

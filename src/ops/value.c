@@ -224,3 +224,26 @@ Tensor value_as_tensor(const Call *call, const Value *value, DType dtype)
     Frame point = {.graph = call->graph};
     return frame_result_complex(&point, scalar_parts(value), dtype);
 }
+
+bool next_parameter(const char **cursor, Parameter *parameter)
+{
+    const char *at = *cursor;
+    if (!*at)
+        return false;
+    *parameter = (Parameter){.type = at};
+    while (*at != ' ')
+        at++;
+    parameter->optional = at[-1] == '?';
+    parameter->type_length = (int)(at - parameter->type) - parameter->optional;
+    for (at++; *at && *at != ','; at++)
+        if (*at == '=')
+            parameter->fallback = at + 1;
+    *cursor = *at ? at + 2 : at;
+    return true;
+}
+
+bool parameter_is(const Parameter *parameter, const char *type)
+{
+    return *parameter->type == *type && !strncmp(parameter->type, type, (size_t)parameter->type_length) &&
+           !type[parameter->type_length];
+}

@@ -5,10 +5,14 @@
 
 typedef LIST(Carried) CarriedList;
 
-Carried carried_for(Job *job, const Source *source);
 /* The file's bytes, from malloc. */
 Bytes bundle_write(Job *job, const bz_executable *executable, CarriedList kernels);
 
+/* ---- carried.c ---- */
+
+/* FNV-1a. Unlike hash_bytes it is part of the format, and may never change. */
+uint64_t checksum(const char *bytes, size_t size);
+Carried carried_for(Job *job, const Source *source);
 /* The best image that the executable carries for this source; no data if it has none. It stays the executable's. */
 Bytes carried_image(const bz_executable *executable, const Target *target, const Source *source);
 /* The machine to plan for, so that the carried kernels fit the plan. */

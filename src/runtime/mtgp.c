@@ -8,19 +8,6 @@
 
 _Static_assert(sizeof(MtgpState) == 4112, "the saved state has cuRAND's layout");
 
-void mtgp_seed(MtgpState *states, uint64_t seed)
-{
-    for (uint32_t number = 0; number < MTGP_STATES; number++) {
-        const uint32_t *columns = MTGP_PARAMETERS[number].recurrence;
-        uint32_t hidden = columns[2] ^ columns[3] << 16, sum = hidden + (hidden >> 16),
-                 filler = (sum + (sum >> 8)) % 256 * 0x01010101U;
-        uint32_t *ring = states[number].ring;
-        states[number] = (MtgpState){{(uint32_t)(seed ^ seed >> 32) + number + 1}, .parameters = number};
-        for (uint32_t i = 1; i < MTGP_WORDS; i++)
-            ring[i] = (i == 1 ? hidden : filler) ^ (1812433253U * (ring[i - 1] ^ ring[i - 1] >> 30) + i);
-    }
-}
-
 typedef struct Fill {
     bz_generator *generator;
     bz_executable *transform;

@@ -5,5 +5,3 @@
 #include "device/host.h"
 
 extern const MtgpParameters MTGP_PARAMETERS[MTGP_STATES];
-
-void mtgp_seed(MtgpState *states, uint64_t seed);
