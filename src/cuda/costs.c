@@ -49,7 +49,7 @@ static int64_t row_chunk(const Machine *machine, const Reduction *reduction)
 {
     if (reduction->siblings >= CROWD)
         return scaled(machine, CROWD_CHUNK);
-    if (reduction->results >= (reduction->revisited ? 2L : KNOB("fewrows", 6L)) * machine->processors ||
+    if (reduction->results >= (reduction->revisited ? 2L : 6L) * machine->processors ||
         reduction->length <=
             scaled(machine, ROW_CHUNK * (reduction->revisited || reduction->results < machine->processors
                                              ? larger(machine->cluster, 2)

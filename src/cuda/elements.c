@@ -133,5 +133,5 @@ void schedule_elements(const Profile *profile, const Family *family, Schedule *s
             nest_axes(profile, NESTED_ROW, 3, family->plain ? family->outer_axes : 2, schedule);
         (schedule->extents[OUTER] > 1 ? nested : flat)(profile, schedule);
     }
-    schedule->reversed = profile->follows_reader && !family->plain && KNOB("reversed", 1);
+    schedule->reversed = profile->follows_reader && !family->plain;
 }

@@ -201,8 +201,7 @@ static void column(const Profile *profile, Schedule *schedule)
         schedule_wrap(schedule, INNER, UNROLLED, length);
         schedule_wrap(schedule, OUTER, UNROLLED,
                       lanes == 1
-                          ? clamped(KNOB("shortcol", BYTES_IN_FLIGHT) / (length * larger(profile->load_bytes, 1)),
-                                    length < 4 ? 2 : 1, 4)
+                          ? clamped(BYTES_IN_FLIGHT / (length * larger(profile->load_bytes, 1)), length < 4 ? 2 : 1, 4)
                           : 1);
     } else {
         int64_t down = few ? 64 : threads_down_column(profile, schedule, lanes);
@@ -268,5 +267,5 @@ void schedule_reduction(const Profile *profile, const Family *family, Schedule *
     } else {
         row(profile, family->plain ? 0 : rows_to_tile(profile, schedule), schedule);
     }
-    schedule->reversed = profile->follows_reader && !family->plain && KNOB("reversed", 1);
+    schedule->reversed = profile->follows_reader && !family->plain;
 }

@@ -33,10 +33,6 @@ typedef struct Machine {
 
 enum { MAX_LANES = 32, ARGUMENT_BYTES = 4096 };
 
-#include <stdio.h>
-#include <stdlib.h>
-#define KNOB(name, otherwise) (getenv("K_" name) ? atoll(getenv("K_" name)) : (otherwise))
-
 /* A number of elements at which a choice changes. */
 static inline int64_t scaled(const Machine *machine, int64_t elements)
 {

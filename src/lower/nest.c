@@ -57,9 +57,7 @@ static Range whole_range(Nest *nest, const Instance *outer, int axis)
 {
     Lowering *lowering = &nest->lowering;
     Range range = {index_constant(lowering, 0), index_argument(lowering, FOR_EXTENT, axis, 0, full_extent(nest, axis))};
-    if (nest->dealt && axis == OUTER) {
-        range.first = apply_constant(nest, MUL, outer->axes[PART].base, nest->dealt->step);
-    } else if (is_split(nest, axis)) {
+    if (is_split(nest, axis)) {
         Value chunk = index_argument(lowering, FOR_CHUNK, 0, 0, lowering->schedule->extents[axis]);
         range.first = apply(nest, MUL, outer->axes[PART].base, chunk);
         range.end = apply(nest, MIN, range.end, apply(nest, ADD, range.first, chunk));
@@ -128,10 +126,8 @@ Cursor open_loops(Nest *nest, Cursor cursor, const Instance *outer, int axis)
         if (binding_of(nest, loop) != SERIAL || !runs_along(loop, axis))
             continue;
         Value counter = kernel_open(lowering->kernel, OP_LOOP, trips_of(nest, &cursor, outer, loop));
-        Value step = loop == nest->dealt
-                         ? index_argument(lowering, FOR_CHUNK, 1, 0, loop->step * schedule->extents[PART])
-                         : index_constant(lowering, loop->step);
-        cursor.local[loop->axis] = apply(nest, ADD, cursor.local[loop->axis], apply(nest, MUL, counter, step));
+        cursor.local[loop->axis] =
+            apply(nest, ADD, cursor.local[loop->axis], apply_constant(nest, MUL, counter, loop->step));
         if (cursor.opened++)
             cursor.turn = apply(
                 nest, MUL, cursor.turn,
@@ -251,18 +247,6 @@ static void end_at_count(Nest *nest, Instance *instance)
     instance->low = index_constant(lowering, 0);
     instance->valid = apply(nest, AND, instance->valid, apply(nest, LESS, instance->low, left));
     instance->high = kernel_select(kernel, instance->valid, left, instance->low);
-}
-
-const Loop *loop_to_deal(const Nest *nest)
-{
-    const Lowering *lowering = &nest->lowering;
-    const Space *space = &lowering->group->space;
-    bool deals = lowering->machine->has_threads && space->column_chunk && !space->whole_rows &&
-                 !serial_trips(nest, INNER) && KNOB("deal", 1);
-    for (const Loop *loop = nest->first; deals && loop < nest->end; loop++)
-        if (loop->axis == OUTER && loop->binding == SERIAL && !loop->extent && loop->step <= space->column_chunk)
-            return loop;
-    return NULL;
 }
 
 bool ends_can_peel(const Nest *nest)

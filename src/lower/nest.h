@@ -30,7 +30,6 @@ typedef struct Nest {
     Instance *rows; /* the instances along OUTER */
     int row_count, piece_count;
     int64_t slots;           /* vectors that a thread has of each staged value; 0 if it stages none */
-    const Loop *dealt;       /* NULL, or the loop whose turns are dealt out to the parts: see loop_to_deal */
     const Loop *first, *end; /* the loops whose serial ones are opened next */
 } Nest;
 
@@ -70,9 +69,6 @@ void place_instance(Nest *nest, Instance *instance, int axis, Value block, Value
 /* One of the unrolled instances along an axis. */
 Instance instance_at(Nest *nest, Instance instance, const Cursor *cursor, int axis, int64_t number);
 Instance instance_of_part(Nest *nest, Instance instance, const Cursor *cursor);
-/* Blocks that sum columns run side by side. If they take their rows in turn, and not a stretch each, the kernel moves
- * through memory from front to back, and the next one finds its end in the cache. NULL if they cannot. */
-const Loop *loop_to_deal(const Nest *nest);
 /* A loop over a ragged row needs no masks if what lies before its first whole vector, and after its last, is done
  * apart. The loop must be the one that stops at the row's end. */
 bool ends_can_peel(const Nest *nest);

@@ -225,7 +225,6 @@ void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
     Walk walk = {nest, lowering};
-    nest->dealt = loop_to_deal(nest);
     nest->peeled = ends_can_peel(nest);
     nest->slots = lowering->schedule->staged && serial_trips(nest, INNER) ? instances_along_row(nest) : 0;
     start_stages(nest, start, whole);

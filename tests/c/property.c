@@ -25,7 +25,8 @@ static struct {
     uint64_t random;
     char body[TEXT_BYTES];
     int names, value_count, input_count, result_count, results[MAX_RESULTS];
-    bool inexact; /* the last result */
+    bool inexact;       /* the last result */
+    bool probabilities; /* in which nothing cancels, so that a small one has all its digits */
     Value values[MAX_VALUES];
     Input inputs[MAX_INPUTS];
     bz_argument arguments[MAX_INPUTS];
@@ -224,7 +225,9 @@ static int inexact_op(const Value *x)
         return OP("layer_norm", OP("transpose", real, dim, integer(-1)),
                   add("int[]", "prim::Constant[value=[%lld]]()", (long long)size));
     }
-    return OP(ONE_OF(const char *, "softmax", "log_softmax", "var", "logsumexp", "mean"), real, dim);
+    const char *name = ONE_OF(const char *, "softmax", "log_softmax", "var", "logsumexp", "mean");
+    drawn.probabilities = !strcmp(name, "softmax");
+    return OP(name, real, dim);
 }
 
 /* ---- Inputs ---- */
@@ -478,7 +481,8 @@ static bool agree(const Outcome *got, const Outcome *expected)
         for (size_t k = 0; k < expected->counts[i]; k++) {
             double ours = got->values[i][k], theirs = expected->values[i][k];
             if (ours != theirs && !(isnan(ours) && isnan(theirs)) &&
-                !(fabs(ours - theirs) <= tolerance * (fabs(theirs) + (theirs > 0 && theirs < 0.01 ? 1e-9 : 0.5)))) {
+                !(fabs(ours - theirs) <=
+                  tolerance * (fabs(theirs) + (drawn.probabilities && theirs < 0.01 ? 1e-9 : 0.5)))) {
                 fprintf(stderr, "result %d has %.9g at %zu, not %.9g\n", i, ours, k, theirs);
                 return false;
             }
