@@ -25,7 +25,18 @@ WIDEST = {
 }
 SHAPE = (4, 19)
 BATCH = 12  # ops in one program, to save compiling
-TESTED_ELSEWHERE = ("Scalars", "Lists", "Dicts", "Random numbers")
+TESTED_ELSEWHERE = (
+    "Scalars",
+    "Lists",
+    "Dicts",
+    "Random numbers",
+    "Scans",
+    "Order",
+    "Indexed writes",
+    "Pooling",
+    "Resampling",
+    "Convolutions",
+)
 UNDEFINED = {"empty", "empty_like", "new_empty"}
 
 

@@ -35,6 +35,7 @@ void rewrite_graph(Fusion *fusion, Mark mark, const void *context, Replace repla
     NodeId(*copies)[MAX_FIELDS] = job_allocate(fusion->job, (size_t)graph_size(old), sizeof *copies);
     Graph *graph = NEW(fusion->job, Graph, 1);
     *graph = (Graph){.job = fusion->job, .maps = old->maps, .buffers = old->buffers, .semantics = old->semantics};
+    graph->joins = old->joins;
     for (NodeId id = 0; id < graph_size(old); id++) {
         Node node = *graph_node(old, id);
         const NodeNote *note = graph_note(old, id);

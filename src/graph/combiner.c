@@ -124,7 +124,7 @@ bool combiner_prefers_passes(int combiner)
 void graph_add_reduction(Graph *graph, Node node, NodeId *results)
 {
     results[0] = graph_add(graph, node, TIER_DEVICE, (Number){0});
-    for (int field = 1; field < combiner_fields(node.primitive); field++) {
+    for (int field = 1; field < MAX_FIELDS && node.operands[field] != NONE; field++) {
         Node other = node_blank(NODE_FIELD, graph_dtype(graph, node.operands[field]), node.count);
         other.operands[0] = results[0];
         other.detail = field;

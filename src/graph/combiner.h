@@ -32,7 +32,7 @@ Number combiner_identity(int combiner, int field, DType dtype);
 /* Adds a reduction of tuples, as graph_reduce does one of single values. Both arrays have an item for each field. */
 void graph_reduce_tuples(Graph *graph, int combiner, const NodeId *sources, const Map *kept, const Map *reduced,
                          NodeId *results);
-/* Adds this reduction as it stands, with a node for each of its other fields. */
+/* Adds this reduction or scan as it stands, with a node for each of its other fields. */
 void graph_add_reduction(Graph *graph, Node node, NodeId *results);
 
 /* Whether a row that stays on the chip is better walked once for each total than combined as it goes. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "graph/combiner.h"
+#include "graph/indexed.h"
 
 static void dump_map(Text *text, const Graph *graph, const char *label, int id)
 {
@@ -21,13 +22,20 @@ const char *buffer_name(const Graph *graph, int buffer)
 
 static void dump_node(Text *text, const Graph *graph, NodeId id)
 {
-    static const char *const KINDS[] = {"constant", "scalar", "load",   "iota",  "",      "view",
-                                        "overlay",  "gather", "reduce", "field", "random"};
+    static const char *const KINDS[] = {"constant", "scalar", "load",  "iota",   "",     "view", "overlay",
+                                        "gather",   "reduce", "field", "random", "scan", "sort", "scatter"};
     const Node *node = graph_node(graph, id);
     const NodeNote *note = graph_note(graph, id);
     text_print(text, "  n%d: %s[%" PRId64 "] = %s", id, DTYPES[node->dtype].short_name, node->count, KINDS[node->kind]);
     if (node->kind == NODE_POINTWISE || node->kind == NODE_REDUCE)
         text_print(text, "%s%s", node->kind == NODE_REDUCE ? " " : "", combiner_name(node->primitive));
+    if (node->kind == NODE_SCAN)
+        text_print(text, " join%d", node->primitive);
+    if (node->kind == NODE_SORT)
+        text_print(text, " by bits %d:%d", sort_bits(node).low, sort_bits(node).high);
+    if (node->kind == NODE_SCATTER)
+        text_print(text, " %s%s", node->primitive == REPLACE ? "replace" : combiner_name(node->primitive),
+                   node->flags & UNIQUE ? " unique" : "");
     for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
         text_print(text, " n%d", node->operands[i]);
     if (node->kind == NODE_CONSTANT) {
@@ -35,8 +43,10 @@ static void dump_node(Text *text, const Graph *graph, NodeId id)
         text_real(text, number_convert(note->value, node->dtype, F64).real, node->dtype == F32);
     } else if (node->kind == NODE_LOAD) {
         text_print(text, " %s", buffer_name(graph, (int)node->detail));
-    } else if (node->kind == NODE_FIELD || node->kind == NODE_SCALAR || (node->kind == NODE_REDUCE && node->detail)) {
-        text_print(text, " %s%" PRId64, node->kind == NODE_REDUCE ? "in parts of " : "", node->detail);
+    } else if (node->kind == NODE_FIELD || node->kind == NODE_SCALAR) {
+        text_print(text, " %" PRId64, node->detail);
+    } else if ((node->kind == NODE_REDUCE || node->kind == NODE_SCAN) && node->detail) {
+        text_print(text, " in parts of %" PRId64, node->detail);
     }
     if (node->map != NONE)
         dump_map(text, graph, "at", node->map);

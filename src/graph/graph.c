@@ -86,7 +86,7 @@ NodeId graph_iota(Graph *graph, DType dtype, int64_t count)
                      : nothing(graph, dtype);
 }
 
-static NodeId add_pointwise(Graph *graph, Node node)
+NodeId graph_add_pointwise(Graph *graph, Node node)
 {
     Tier tier = TIER_LITERAL;
     Number operands[3] = {0}, value = {0};
@@ -127,7 +127,7 @@ static NodeId convert(Graph *graph, Primitive primitive, NodeId source, DType dt
     node.primitive = (uint8_t)primitive;
     node.operands[0] = source;
     node.flags = flags;
-    return add_pointwise(graph, node);
+    return graph_add_pointwise(graph, node);
 }
 
 NodeId graph_cast(Graph *graph, NodeId source, DType dtype)
@@ -159,7 +159,7 @@ NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId
                      ? graph->flags & (primitive == EXP ? APPROXIMATE : COARSE | INTRINSIC)
                      : 0;
     memcpy(node.operands, (NodeId[]){a, b, c}, sizeof node.operands);
-    return add_pointwise(graph, node);
+    return graph_add_pointwise(graph, node);
 }
 
 NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId culprit, int64_t bound)
@@ -180,7 +180,7 @@ NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId c
     node.operands[1] = bad;
     node.operands[2] = culprit;
     node.detail = (int64_t)origin;
-    NodeId checked = add_pointwise(graph, node);
+    NodeId checked = graph_add_pointwise(graph, node);
     return on_host ? value : checked;
 }
 

@@ -1,4 +1,4 @@
-/* A program with its inputs bound: eleven kinds of node, each a flat array of known type and length.
+/* A program with its inputs bound: fourteen kinds of node, each a flat array of known type and length.
  *
  * Nodes have no shape. A tensor's elements are in the order that eager PyTorch would store them in, so reshaping and
  * permuting cost nothing, and a VIEW appears only where an op reads in another order. A node of one element reads the
@@ -22,8 +22,11 @@ typedef enum NodeKind {
     NODE_OVERLAY,   /* operands: piece, base. The base, with piece[j] at map(j). No base: undefined elsewhere */
     NODE_GATHER,    /* operands: source, index. source[map(i) + other_map(index[i])], the index clamped */
     NODE_REDUCE,    /* sources[map(i) + other_map(j)] over j (combiner.h). detail: 0, or how many j make one part */
-    NODE_FIELD,     /* operand: a reduction of tuples, which is its own field 0. detail: which other */
-    NODE_RANDOM     /* operands: seed, counter. Word i % detail of subsequence i / detail */
+    NODE_FIELD,     /* operand: a reduction or scan of tuples, which is its own field 0. detail: which other */
+    NODE_RANDOM,    /* operands: seed, counter. Word i % detail of subsequence i / detail */
+    NODE_SCAN,      /* as a reduction, with a result at each j (scan.h). primitive: which of the graph's joins */
+    NODE_SORT,      /* its rows are a reduction's (indexed.h). detail: the bits that count */
+    NODE_SCATTER    /* operands: values, index, base (indexed.h). detail: the width */
 } NodeKind;
 
 /* When a node's value is known. A pointwise node has the latest tier of its operands. */
@@ -48,6 +51,13 @@ typedef struct Node {
     int32_t map, other_map;
     int64_t count, detail;
 } Node;
+
+/* Of a reduction's or a scan's tuples; 1 for any other node. */
+static inline int node_fields(const Node *node)
+{
+    bool joins = node->kind == NODE_REDUCE || node->kind == NODE_SCAN;
+    return 1 + (joins && node->operands[1] != NONE) + (joins && node->operands[2] != NONE);
+}
 
 /* Where a hand-written schedule wants a value. The last is a cut of the planner's own (fusion/layout.c). */
 typedef enum Placement { ANYWHERE, CUT, INLINED, STAGED, LAID_OUT } Placement;
@@ -108,6 +118,7 @@ typedef struct Graph {
     LIST(Buffer) buffers;
     LIST(Store) stores;
     LIST(Direction) directions;
+    LIST(const struct Formula *) joins; /* of its scans */
     Semantics semantics;
     int statement; /* for the nodes being made */
     uint8_t flags; /* likewise */
@@ -147,6 +158,8 @@ void graph_add_store(Graph *graph, NodeId node, int buffer, const Map *map);
 Node node_blank(NodeKind kind, DType dtype, int64_t count);
 /* Adds a node as it stands. */
 NodeId graph_add(Graph *graph, Node node, Tier tier, Number value);
+/* The same for a pointwise node, but that it finds its own count and tier, and is folded if it can be. */
+NodeId graph_add_pointwise(Graph *graph, Node node);
 
 NodeId graph_constant(Graph *graph, DType dtype, Number value, Tier tier);
 NodeId graph_scalar(Graph *graph, DType dtype, int slot, Number value);

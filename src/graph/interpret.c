@@ -1,8 +1,11 @@
 #include "graph/interpret.h"
 
+#include <stdlib.h>
+
 #include "base/integer.h"
 #include "device/host.h"
-#include "graph/combiner.h"
+#include "graph/indexed.h"
+#include "graph/scan.h"
 
 typedef struct Array {
     Number *values;
@@ -94,6 +97,88 @@ static void reduce(const Interpreter *interpreter, const Node *node, Number *res
     }
 }
 
+/* One element after another, in float64 if the join allows. The fields follow each other in `results`. */
+static void scan(const Interpreter *interpreter, const Node *node, Number *results)
+{
+    const Graph *graph = interpreter->graph;
+    const Formula *join = scan_join(graph, node), *wide = join_widened(join);
+    const Map *kept = graph_map(graph, node->map), *along = graph_map(graph, node->other_map);
+    const Graph *formula = wide ? &wide->graph : &join->graph;
+    Number *values = NEW(interpreter->job, Number, graph_size(formula)), joined[MAX_FIELDS];
+    for (int64_t i = 0, length = map_count(along); i < node->count; i++) {
+        int64_t at = map_apply(kept, i / length) + map_apply(along, i % length);
+        for (int field = 0; field < join->fields; field++)
+            values[join->fields + field] = element(interpreter, node->operands[field], at);
+        for (NodeId id = 2 * join->fields; id < graph_size(formula); id++) {
+            const Node *step = graph_node(formula, id);
+            Number operands[3] = {0};
+            for (int k = 0; k < 3 && step->operands[k] != NONE; k++)
+                operands[k] = values[step->operands[k]];
+            values[id] = step->kind == NODE_CONSTANT
+                             ? graph_note(formula, id)->value
+                             : primitive_evaluate(step->primitive, graph_dtype(formula, step->operands[0]), step->dtype,
+                                                  operands);
+        }
+        for (int field = 0; field < join->fields; field++)
+            joined[field] = values[i % length ? join->results[field] : join->fields + field];
+        for (int field = 0; field < join->fields; field++) {
+            DType dtype = graph_dtype(graph, node->operands[field]);
+            results[field * node->count + at] = number_convert(values[field] = joined[field], dtype, dtype);
+        }
+    }
+}
+
+typedef struct Keyed {
+    uint64_t key;
+    int64_t index;
+} Keyed;
+
+static int compare_keys(const void *a, const void *b)
+{
+    const Keyed *x = a, *y = b;
+    return x->key != y->key ? (x->key < y->key ? -1 : 1) : x->index < y->index ? -1 : 1;
+}
+
+static void sort(const Interpreter *interpreter, const Node *node, Number *results)
+{
+    int64_t length = map_count(graph_map(interpreter->graph, node->other_map));
+    Keyed *row = NEW(interpreter->job, Keyed, length);
+    BitRange bits = sort_bits(node);
+    for (int64_t start = 0; start < node->count; start += length) {
+        for (int64_t i = 0; i < length; i++) {
+            uint64_t word = (uint64_t)element(interpreter, node->operands[0], start + i).integer;
+            row[i] = (Keyed){word >> bits.low << (64 - bits.high + bits.low), start + i};
+        }
+        qsort(row, (size_t)length, sizeof *row, compare_keys);
+        for (int64_t i = 0; i < length; i++)
+            results[start + i] = element(interpreter, node->operands[0], row[i].index);
+    }
+}
+
+/* Floats are joined in float64. */
+static void scatter(const Interpreter *interpreter, const Node *node, Number *results)
+{
+    const Graph *graph = interpreter->graph;
+    const Map *fixed = graph_map(graph, node->map), indices = scatter_index_map(graph, node);
+    DType wide = is_floating(node->dtype) ? F64 : DTYPES[node->dtype].wide;
+    for (int64_t i = 0; i < node->count; i++)
+        results[i] = node->operands[2] == NONE ? (Number){0} : element(interpreter, node->operands[2], i);
+    for (int64_t i = 0, places = scatter_of(graph, node).places, count = map_count(fixed); i < count; i++) {
+        int64_t place = element(interpreter, node->operands[1], map_apply(&indices, i)).integer;
+        if (place < 0 || place >= places)
+            continue;
+        Number *held = &results[map_apply(fixed, i) + place * node->detail];
+        Number both[3] = {*held, element(interpreter, node->operands[0], i)};
+        *held = node->primitive == REPLACE ? both[1] : primitive_evaluate(node->primitive, wide, wide, both);
+    }
+    for (int64_t i = 0; node->primitive != REPLACE && i < node->count; i++)
+        results[i] = number_convert(results[i], wide, node->dtype);
+}
+
+/* The kinds whose elements are not found one by one. */
+static void (*const ALL_AT_ONCE[])(const Interpreter *, const Node *, Number *) = {
+    [NODE_REDUCE] = reduce, [NODE_SCAN] = scan, [NODE_SORT] = sort, [NODE_SCATTER] = scatter};
+
 static Number evaluate(const Interpreter *interpreter, const Node *node, int64_t index)
 {
     const Graph *graph = interpreter->graph;
@@ -162,11 +247,10 @@ FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, 
         bool in_place = node->kind == NODE_LOAD || node->kind == NODE_RANDOM;
         if (!live[id] || (in_place && last[id] != graph_size(graph)))
             continue;
-        Number *values =
-            take_array(&interpreter, node->count * (node->kind == NODE_REDUCE ? combiner_fields(node->primitive) : 1));
-        if (node->kind == NODE_REDUCE)
-            reduce(&interpreter, node, values);
-        for (int64_t i = 0; node->kind != NODE_REDUCE && i < node->count; i++)
+        Number *values = take_array(&interpreter, node->count * node_fields(node));
+        if (ALL_AT_ONCE[node->kind])
+            ALL_AT_ONCE[node->kind](&interpreter, node, values);
+        for (int64_t i = 0; !ALL_AT_ONCE[node->kind] && i < node->count; i++)
             values[i] = in_place ? element(&interpreter, id, i) : evaluate(&interpreter, node, i);
         interpreter.values[id] = values;
         for (int i = 0; i < 3 && node->operands[i] != NONE; i++) {

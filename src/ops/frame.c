@@ -185,12 +185,32 @@ Expr frame_move(const Frame *to, const Frame *from, Expr value)
     return frame_read(to, &held, held.dtype);
 }
 
-void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *values, Expr *results)
+/* Of the axes that are not among these, and of those that are. */
+static void part_maps(const Frame *frame, AxisSet axes, Map *kept_map, Map *reduced_map)
 {
     int64_t strides[MAX_AXES];
     frame_strides(frame, strides);
     Frame kept = frame_without(frame, axes), reduced = frame_without(frame, ~axes);
-    Map kept_map = walk(&kept, strides, 0), reduced_map = walk(&reduced, strides, 0);
+    *kept_map = walk(&kept, strides, 0);
+    *reduced_map = walk(&reduced, strides, 0);
+}
+
+void frame_scan(const Frame *frame, int axis, const Formula *join, const Expr *values, Expr *results)
+{
+    Map kept, along;
+    part_maps(frame, 1U << axis, &kept, &along);
+    NodeId sources[MAX_FIELDS] = {0}, made[MAX_FIELDS];
+    for (int i = 0; i < join->fields; i++)
+        sources[i] = values[i].id;
+    graph_scan(frame->graph, join, sources, &kept, &along, made);
+    for (int i = 0; i < join->fields; i++)
+        results[i] = (Expr){frame->graph, made[i]};
+}
+
+void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *values, Expr *results)
+{
+    Map kept_map, reduced_map;
+    part_maps(frame, axes, &kept_map, &reduced_map);
     NodeId sources[MAX_FIELDS] = {0}, made[MAX_FIELDS];
     for (int i = 0; i < combiner_fields(combiner); i++)
         sources[i] = values[i].id;

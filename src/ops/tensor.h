@@ -2,7 +2,8 @@
  * node, and a write replaces that node. So view ops only change strides, and aliasing needs no analysis. */
 #pragma once
 
-#include "graph/combiner.h"
+#include "graph/indexed.h"
+#include "graph/scan.h"
 
 /* A bit for each axis. */
 typedef uint32_t AxisSet;
@@ -74,6 +75,8 @@ Expr frame_move(const Frame *to, const Frame *from, Expr value);
 Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr value);
 /* The same for tuples. Both arrays have an item for each of the combiner's fields. */
 void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *values, Expr *results);
+/* Gives values of the frame. */
+void frame_scan(const Frame *frame, int axis, const Formula *join, const Expr *values, Expr *results);
 /* Broadcasts a value of frame_without(frame, axes) back. */
 Expr frame_spread(const Frame *frame, AxisSet axes, Expr value);
 /* The row-major position of each element among these axes. */

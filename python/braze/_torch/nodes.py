@@ -23,13 +23,13 @@ aten = torch.ops.aten
 MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
-PRODUCT = "a matrix product"
-# Ops that are not memory-bound, or that Braze does not aim at. Strict mode lets them pass.
+PRODUCT, ATTENTION = "a matrix product", "attention"
+# Strict mode lets these pass. Braze leaves the first two alone, and takes the forms of the others that it has.
 FOREIGN = {
     PRODUCT: r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|"
     r"(add)?mv|v?dot|matmul|linear|_addmm_activation",
+    ATTENTION: r".*attention.*",
     "a convolution": r".*convolution.*|_?conv(_|\dd).*",
-    "attention": r".*attention.*",
     "pooling": r".*pool\dd.*",
     "a scan": r"_?(log)?cum(sum|prod|max|min|sumexp).*",
     "an accumulating scatter": r"scatter_(add|reduce)|index_(add|reduce)|_?(unsafe_)?index_put.*|"
@@ -168,11 +168,18 @@ def _infer(text: str, options: str, examples: tuple[Any, ...], device: torch.dev
 
 
 def refusal(node: Node, options: str) -> str | None:
-    """Why Braze cannot take the node. On the example's sizes, it must agree with PyTorch about the result."""
+    """Why Braze cannot take the node."""
     if not schema_of(node):
         return "it is not an ATen op"
-    if problem := foreign_reason(node) or _placement_problem(node):
-        return problem
+    foreign = foreign_reason(node)
+    if foreign in (PRODUCT, ATTENTION):
+        return foreign
+    problem = _placement_problem(node) or _binding_problem(node, options)
+    return problem and (foreign or problem)
+
+
+def _binding_problem(node: Node, options: str) -> str | None:
+    """On the example's sizes, Braze must agree with PyTorch about the result."""
     sources = node.all_input_nodes
     try:
         text = _core.program_text(build_program([node], sources, [node]))

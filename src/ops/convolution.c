@@ -1,0 +1,3 @@
+#include "ops/op.h"
+
+const Family CONVOLUTION_OPS = {"Convolutions"};

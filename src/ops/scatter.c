@@ -1,0 +1,3 @@
+#include "ops/op.h"
+
+const Family SCATTER_OPS = {"Indexed writes"};
