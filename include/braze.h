@@ -304,7 +304,7 @@ bz_status bz_check(bz_executable *executable, bz_error *error);
 size_t bz_kernel_count(bz_executable *executable);
 
 typedef enum bz_report {
-    BZ_EXPLAIN,      /* the kernels, their ops, schedules and bytes, and the reason for each cut */
+    BZ_EXPLAIN,      /* the kernels, their ops, schedules, bytes and costs, and the reason for each cut */
     BZ_EXPLAIN_JSON, /* the same, with a list "kernels" of one entry a launch */
     BZ_EXPLAIN_DOT,  /* the same for Graphviz */
     BZ_SOURCE,       /* the generated source of each kernel */

@@ -102,7 +102,10 @@ def test_ops_that_round_their_number(dtype, device):
 
 def test_a_string_given_to_to():
     def text(string):
-        return f'graph(%x : Tensor):\n %s : str = prim::Constant[value="{string}"]()\n %y : Tensor = aten::to(%x, %s)\n return (%y)'
+        return (
+            f'graph(%x : Tensor):\n %s : str = prim::Constant[value="{string}"]()\n'
+            " %y : Tensor = aten::to(%x, %s)\n return (%y)"
+        )
 
     x = torch.ones(3)
     assert [braze.parse(text(each))(x).dtype for each in ("float16", "cpu", "cuda:0")] == [torch.half, x.dtype, x.dtype]
@@ -236,7 +239,8 @@ def test_faults_never_trap(device):
 @pytest.mark.parametrize("options", ["", "interpret"])
 def test_a_fault_names_its_line(options):
     function = braze.parse(
-        "graph(%x : Tensor, %i : Tensor):\n %y : Tensor = aten::neg(%x)\n %z : Tensor = aten::embedding(%y, %i)\n return (%z)",
+        "graph(%x : Tensor, %i : Tensor):\n %y : Tensor = aten::neg(%x)\n"
+        " %z : Tensor = aten::embedding(%y, %i)\n return (%z)",
         options=options,
     )
     with pytest.raises(braze.Error, match=r"line 3, .*aten::embedding: index 4294967297 is .* of size 5"):

@@ -2,8 +2,8 @@
  *
  * - Rows that are reduced, and then read whole in another order (rolled, sliced, cut into windows), are reduced in
  *   their reader's order.
- * - A reader with a few times fewer elements in each row, such as packed pairs of quantised values, is computed at
- * every few elements of the rows that it reads.
+ * - A reader with a few times fewer elements in each row, such as packed pairs of quantised values, is computed
+ *   at every few elements of the rows that it reads.
  *
  * Either way, the accesses of the side that gives way are restated in the other's index. */
 #include "fusion/draft.h"

@@ -33,7 +33,7 @@ static Expr dealt(const Call *call, Draw what, int64_t count, int run)
 {
     int64_t threads = smaller(call->stream->setting->torch_threads, round_up(count, TORCH_BLOCK));
     int64_t turns = ceil_divide(count, threads * run), step = run == 2 ? BLOCK_WORDS : run;
-    int64_t words = round_up(turns * step * what.words, larger(BLOCK_WORDS, run));
+    int64_t words = round_up(turns * step, larger(BLOCK_WORDS, run)) * what.words; /* so that turns come in fours */
     Expr values = stream_values(call, what, threads, words);
     Map map = map_line(turns, step, 0);
     map_append(&map, threads, words / what.words);

@@ -107,7 +107,8 @@ static void print_plain(Text *text, int index, const Kernel *kernel, const Summa
     print_strings(text, "  ops:    ", summary->ops, false, "\n");
     print_strings(text, "  reads:  ", summary->reads, false, "\n");
     print_strings(text, "  writes: ", summary->writes, false, "\n");
-    text_print(text, "  moves:  %.0f bytes, in %" PRId64 " blocks", summary->cost.bytes, kernel->blocks);
+    text_print(text, "  moves:  %.0f bytes, in %" PRId64 " block%s", summary->cost.bytes, kernel->blocks,
+               kernel->blocks == 1 ? "" : "s");
     text_print(text, summary->groups > 1 ? ", for %d groups\n" : "\n", summary->groups);
     text_print(text,
                "  cost:   as of moving %.0f bytes: a launch, those, and %.0f instructions, at %.0f%% of the machine\n",
