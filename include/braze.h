@@ -161,6 +161,11 @@ bz_value bz_list(bz_program *program, size_t count, const bz_value *items);
  * have defaults may be left out. An op with several results gives a tuple: take them with bz_item. */
 bz_value bz_op(bz_program *program, const char *name, size_t count, const bz_value *operands);
 bz_value bz_item(bz_program *program, bz_value sequence, int64_t index);
+/* Adds a scan along `dim` of a list of up to three tensors, and gives the list of its results. `combiner` is a
+ * pointwise program, which is copied. It takes an earlier and then a later element of each tensor, and gives one for
+ * each. It must be associative. With the bool `reverse`, the scan starts from the end. */
+bz_value bz_associative_scan(bz_program *program, const bz_program *combiner, bz_value inputs, bz_value dim,
+                             bz_value reverse);
 /* Adds a result. Tuples, lists and the values of dicts are flattened. */
 void bz_output(bz_program *program, bz_value value);
 /* Directs how a tensor is computed, and the schedule of its kernel (docs/schedules.md). */

@@ -12,11 +12,11 @@ from ._function import Function, Plan, load, parse
 from ._jit import jit
 from ._random import Generator, Random, Shard, manual_seed
 from ._report import Report, reports
-from ._tracing import Value
+from ._tracing import Value, associative_scan
 
 __all__ = [
-    "Error", "Function", "Generator", "Plan", "Random", "Report", "Shard", "Spec", "Value", "cache", "doctor", "jit",
-    "load", "manual_seed", "parse", "reports",
+    "Error", "Function", "Generator", "Plan", "Random", "Report", "Shard", "Spec", "Value", "associative_scan", "cache",
+    "doctor", "jit", "load", "manual_seed", "parse", "reports",
 ]  # fmt: skip
 __version__ = _core.VERSION
 

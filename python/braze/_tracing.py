@@ -180,6 +180,27 @@ class Trace:
 _CURRENT: ContextVar[Trace | None] = ContextVar("braze_trace", default=None)
 
 
+def associative_scan(combine_fn: Callable[[Any, Any], Any], xs: Any, dim: int, reverse: bool = False) -> Any:
+    """Under `jit`: at each place along `dim`, the elements up to it, joined by `combine_fn(earlier, later)`.
+
+    `xs` is an array, or a tuple of up to three that broadcast together. The function takes two of the same form, and
+    gives one with the same dtypes. It must be pointwise and associative, and can read numbers but no other array.
+    With `reverse`, the scan starts from the end. The linear recurrence `h[t] = a[t] * h[t - 1] + b[t]` is the second
+    result of `associative_scan(lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1]), (a, b), 0)`.
+    """
+    if (trace := _CURRENT.get()) is None:
+        raise RuntimeError("braze.associative_scan can be called only inside a function under @braze.jit")
+    several = isinstance(xs, list | tuple)
+    inputs, combiner = list(xs) if several else [xs], Trace(trace.of_torch)
+    combiner.places, combiner.refusals = trace.places, trace.refusals
+    pair = [tuple(combiner.input(None, TENSOR) for _ in inputs) for _ in range(2)]
+    combiner.run(combine_fn, [each if several else each[0] for each in pair], {})
+    listed, axis, backwards = (trace.number_of(each) for each in (inputs, dim, reverse))
+    number = _core.add_scan(trace.program, combiner.program, listed, axis, backwards, trace.line())
+    results = Value(trace, number, is_list=True)
+    return tuple(results[i] for i in range(len(inputs))) if several else results[0]
+
+
 def _misplaces_a_dtype(form: _ops.Form, arguments: tuple[Any, ...]) -> bool:
     """The library takes an int for a dtype, as TorchScript does. Here `x.sum(0)` must mean an axis."""
     return any(
@@ -259,7 +280,8 @@ class Value(_numpy.Traced):
     dtypes `iscomplexobj` and `isrealobj`. Dtypes follow PyTorch's rules. A function that uses one of the three that
     make arrays, or gives NumPy a list of values, is run a second time to be traced.
 
-    Ints, slices, None and an ellipsis index a view, and one array of indices gathers. `x[::-1]` is a view too, as
+    Ints, slices, None and an ellipsis index a view, and one array of indices gathers. Arrays of indices can be
+    assigned through, and so can a mask that gives one value to all its places. `x[::-1]` is a view too, as
     `x.conj()` is with PyTorch's tensors, but as a result either is a copy. Lists among several results are flattened.
     A reshape or a cast of such a view is a copy, and a call is refused if that would hide a write.
     """
@@ -330,8 +352,12 @@ class Value(_numpy.Traced):
         return self._trace.op("slice", self, axis, item.start, item.stop, 1 if item.step is None else item.step)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if any(isinstance(item, Value) for item in (index if isinstance(index, tuple) else (index,))):
-            raise TypeError("only ints, slices, None and an ellipsis can index what is assigned to")
+        items = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(item, Value) for item in items):
+            if not all(isinstance(item, Value) or item == slice(None) for item in items):
+                raise TypeError("beside a traced index, only `:` can index what is assigned to")
+            self._trace.op("index_put_", self, [item if isinstance(item, Value) else None for item in items], value)
+            return
         self._trace.op("copy_", self[index], value)
 
     def __iter__(self) -> Iterator["Value"]:

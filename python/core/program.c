@@ -90,6 +90,18 @@ static PyObject *add_op(PyObject *Py_UNUSED(module), PyObject *arguments)
     return checked(program, result);
 }
 
+static PyObject *add_scan(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    bz_program *program, *combiner;
+    bz_value inputs, dim, reverse;
+    int line;
+    if (!PyArg_ParseTuple(arguments, "O&O&iiii", to_program, &program, to_program, &combiner, &inputs, &dim, &reverse,
+                          &line))
+        return NULL;
+    bz_set_line(program, line);
+    return checked(program, bz_associative_scan(program, combiner, inputs, dim, reverse));
+}
+
 static PyObject *add_output(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     bz_program *program;
@@ -168,10 +180,17 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 PyMethodDef PROGRAM_METHODS[] = {
-    {"create", create, METH_VARARGS},       {"add_input", add_input, METH_VARARGS},
-    {"constant", constant, METH_VARARGS},   {"scalar_type", scalar_type, METH_VARARGS},
-    {"add_op", add_op, METH_VARARGS},       {"add_output", add_output, METH_VARARGS},
-    {"schedule", schedule, METH_VARARGS},   {"named", named, METH_VARARGS},
-    {"program_text", program_text, METH_O}, {"compile", compile, METH_VARARGS},
-    {"load", load, METH_VARARGS},           {NULL},
+    {"create", create, METH_VARARGS},
+    {"add_input", add_input, METH_VARARGS},
+    {"constant", constant, METH_VARARGS},
+    {"scalar_type", scalar_type, METH_VARARGS},
+    {"add_op", add_op, METH_VARARGS},
+    {"add_output", add_output, METH_VARARGS},
+    {"schedule", schedule, METH_VARARGS},
+    {"named", named, METH_VARARGS},
+    {"program_text", program_text, METH_O},
+    {"compile", compile, METH_VARARGS},
+    {"load", load, METH_VARARGS},
+    {"add_scan", add_scan, METH_VARARGS},
+    {NULL},
 };

@@ -50,6 +50,14 @@ static int64_t chunk_for(const Machine *machine, const Reduction *reduction)
                : 0;
 }
 
+/* Parts double the work, so a few whole rows are as good. */
+static int64_t scan_chunk(const Machine *machine, const Reduction *scan)
+{
+    int64_t width = scan->by_rows ? 1 : 2 * VECTOR_RUN; /* of a block */
+    bool few = scan->results * 4 < machine->processors * width;
+    return few && scan->length * width > scaled(machine, 8L * ROW_CHUNK) ? scaled(machine, ROW_CHUNK / width) : 0;
+}
+
 static int64_t tile_rows(const Machine *machine, int64_t length, int size)
 {
     (void)machine, (void)size;
@@ -58,8 +66,11 @@ static int64_t tile_rows(const Machine *machine, int64_t length, int size)
 
 const Costs CPU_COSTS = {efficiency,
                          chunk_for,
+                         scan_chunk,
                          tile_rows,
                          .uneven_run = 1024,
                          .gathered_row = 8,
                          .gathered_repeat = 16,
-                         .summed_row = INT64_MAX};
+                         .summed_row = INT64_MAX,
+                         .sorted_row = 1 << 16,
+                         .sorted_tile = 1 << 13};

@@ -83,7 +83,7 @@ static const char *math_function(Library *library, const void *context, Primitiv
 
 const char *cpu_print(const Kernel *kernel, const Machine *machine)
 {
-    const char *const files[] = {DEVICE_CPU,    DEVICE_CPU_MEMORY, DEVICE_CPU_MATH,
+    const char *const files[] = {DEVICE_CPU,    DEVICE_CPU_MEMORY, DEVICE_CPU_MATH, DEVICE_CPU_SORT,
                                  DEVICE_COMMON, DEVICE_PHILOX,     DEVICE_SPECIAL};
     Library library = {kernel->job};
     for (int i = 0; i < LENGTH(files); i++)

@@ -215,4 +215,22 @@ static void reduction(const Profile *profile, const Family *family, Schedule *sc
     }
 }
 
-const Heuristics CPU_HEURISTICS = {&CPU_COSTS, elements, reduction};
+/* Values that may meet in a row's places come one at a time. Columns have places of their own. */
+static void ordered(const Profile *profile, Schedule *schedule)
+{
+    const Space *space = profile->space;
+    bool columns = schedule->style == COLUMN;
+    int lanes = !columns && space->order & (UPDATES | BINS) ? 1 : full_lanes(profile);
+    int64_t tile_rows = columns || space->order != SCANS ? 0 : rows_to_tile(profile, schedule);
+    schedule->tiled = tile_rows;
+    schedule->staged = !columns && space->passes > 1;
+    schedule->prefetched = profile->outgrows_cache && lanes > 1;
+    schedule_wrap(schedule, columns ? OUTER : INNER, VECTOR, lanes);
+    schedule_wrap(schedule, OUTER, UNROLLED,
+                  columns && schedule->extents[OUTER] >= 8L * lanes ? rows_side_by_side(profile) : 1);
+    schedule_wrap(schedule, INNER, SERIAL, 0);
+    schedule_wrap(schedule, OUTER, SERIAL, larger(tile_rows, 1));
+    wrap_rows_in_blocks(profile, schedule);
+}
+
+const Heuristics CPU_HEURISTICS = {&CPU_COSTS, elements, reduction, ordered};

@@ -77,6 +77,20 @@ static int64_t chunk_for(const Machine *machine, const Reduction *reduction)
     return (reduction->by_rows ? row_chunk : column_chunk)(machine, reduction);
 }
 
+/* A second reading costs half as much again, so it is only for rows that would leave most of the machine idle. */
+static int64_t scan_chunk(const Machine *machine, const Reduction *scan)
+{
+    int64_t elements = scan->results * scan->length;
+    if (!scan->by_rows)
+        return scan->results < machine->processors * STRIP_BYTES / 2 &&
+                       scan->length > scaled(machine, LONGEST_WHOLE_COLUMN)
+                   ? scaled(machine, LONGEST_COLUMN_CHUNK)
+                   : 0;
+    if (scan->results >= machine->processors || scan->length <= scaled(machine, ROW_CHUNK))
+        return 0;
+    return scaled(machine, elements >= 4L * machine->processors * SHORT_CHUNK ? SHORT_CHUNK : SHORT_CHUNK / 4);
+}
+
 /* Two sectors of each column if several such tiles fit on a processor, or else one. */
 static int64_t tile_rows(const Machine *machine, int64_t length, int size)
 {
@@ -86,10 +100,6 @@ static int64_t tile_rows(const Machine *machine, int64_t length, int size)
     return bytes <= machine->scratch_bytes / 3 ? rows : rows > FEW ? rows / 2 : 0;
 }
 
-const Costs CUDA_COSTS = {efficiency,
-                          chunk_for,
-                          tile_rows,
-                          .uneven_run = 64,
-                          .gathered_row = 128,
-                          .summed_row = 8192,
-                          .combines_columns = true};
+const Costs CUDA_COSTS = {
+    efficiency,          chunk_for,          scan_chunk,         tile_rows,           .uneven_run = 64,
+    .gathered_row = 128, .summed_row = 8192, .sorted_row = 8192, .sorted_tile = 4096, .combines_columns = true};

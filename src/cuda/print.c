@@ -12,7 +12,8 @@ static const char *math_function(Library *library, const void *context, Primitiv
 
 const char *cuda_print(const Kernel *kernel, const Machine *machine)
 {
-    const char *const files[] = {DEVICE_CUDA, DEVICE_CUDA_MEMORY, DEVICE_CUDA_MATH, DEVICE_COMMON, DEVICE_PHILOX};
+    const char *const files[] = {DEVICE_CUDA,      DEVICE_CUDA_MEMORY, DEVICE_CUDA_MATH,
+                                 DEVICE_CUDA_SORT, DEVICE_COMMON,      DEVICE_PHILOX};
     Library library = {kernel->job};
     library_add(&library, kernel->shape.streaming ? "#define CACHING \".cs\"\n" : "#define CACHING \"\"\n");
     for (int i = 0; i < LENGTH(files); i++)

@@ -111,6 +111,16 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
                         lane++)(pointer)[places[lane]] = values[lane];                     \
     })
 
+#define scatter_if(pointer, indices, bits, condition)                                                          \
+    if (any_lane(condition)) {                                                                                 \
+        RAW_OF(pointer) values = pack(ELEMENT_OF(pointer), bits);                                              \
+        if (!any_lane(~(condition)))                                                                           \
+            UNROLL for (int lane = 0; lane < LANES; lane++)(pointer)[(indices)[lane]] = values[lane];          \
+        else                                                                                                   \
+            ROLLED for (int lane = 0; lane < LANES; lane++) if ((condition)[lane])(pointer)[(indices)[lane]] = \
+                values[lane];                                                                                  \
+    }
+
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
 
 #define WOVEN(lane, half) ((lane) % 2 * LANES + ((half) * LANES + (lane)) / 2)

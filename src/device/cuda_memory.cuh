@@ -239,3 +239,27 @@ template <typename T, int N> DEVICE void store_part(T *pointer, index at, Raw<T,
 }
 
 #define scatter(pointer, at, bits, low, high, lane) store_one(pointer, at, bits, (lane) >= (low) && (lane) < (high))
+
+#define scatter_if store_one
+
+template <typename Element, typename T> DEVICE void atomic_add(Element *pointer, index at, T value, boolean condition)
+{
+    if (condition)
+        atomicAdd((T *)pointer + at, value);
+}
+DEVICE void atomic_add(uint64_t *pointer, index at, i64 value, boolean condition)
+{
+    atomic_add(pointer, at, (u64)value, condition);
+}
+
+template <typename Element, typename T> DEVICE void atomic_min(Element *pointer, index at, T value, boolean condition)
+{
+    if (condition)
+        atomicMin((T *)pointer + at, value);
+}
+
+template <typename Element, typename T> DEVICE void atomic_max(Element *pointer, index at, T value, boolean condition)
+{
+    if (condition)
+        atomicMax((T *)pointer + at, value);
+}

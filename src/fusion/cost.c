@@ -5,6 +5,8 @@
 enum {
     KERNEL_LAUNCHES = 8, /* a kernel also fills and drains the machine, and must be compiled */
     PHILOX_WORK = 16,    /* instructions a word */
+    SCAN_WORK = 6,       /* for each field */
+    SORT_WORK = 50,      /* for each 8 bits */
     TUPLE_WORK = 3,      /* for each field of a combiner */
     FEW = 8              /* an axis shorter than this cannot fill vectors */
 };
@@ -19,6 +21,10 @@ int node_work(const Node *node)
 {
     if (node->kind == NODE_REDUCE)
         return is_tuple(node->primitive) ? TUPLE_WORK * combiner_fields(node->primitive) : 0;
+    if (node->kind == NODE_SCAN)
+        return SCAN_WORK * node_fields(node);
+    if (node->kind == NODE_SORT)
+        return SORT_WORK * (int)ceil_divide(sort_bits(node).high - sort_bits(node).low, 8);
     if (node->kind != NODE_POINTWISE)
         return node->kind == NODE_RANDOM ? PHILOX_WORK : node->kind == NODE_OVERLAY || node->kind == NODE_GATHER;
     int cost = PRIMITIVES[node->primitive].cost;
@@ -41,8 +47,7 @@ const Price *price_nodes(const Fusion *fusion)
         Price *price = &prices[id];
         if (graph_note(graph, id)->tier != TIER_DEVICE)
             continue;
-        if (node->kind == NODE_LOAD || node->kind == NODE_REDUCE || node->kind == NODE_FIELD ||
-            (fusion->homes && fusion->homes[id] != NONE)) {
+        if (node->kind == NODE_LOAD || node_is_collective(node) || (fusion->homes && fusion->homes[id] != NONE)) {
             bool whole = node->kind == NODE_FIELD ? prices[node->operands[0]].ends_reduction
                                                   : node->kind == NODE_REDUCE && !node->detail;
             *price = (Price){0, DTYPES[node->dtype].size, whole};
@@ -128,7 +133,7 @@ Cost members_cost(const Fusion *fusion, const IntList *lists, int count, const S
             const Member *member = &fusion->members.items[*number];
             cost.instructions += (double)member->domain * member->work;
             if (member->buffer != NONE)
-                cost.bytes += (double)map_count(graph_map(fusion->graph, member->map)) *
+                cost.bytes += (double)smaller(map_count(graph_map(fusion->graph, member->map)), member->domain) *
                               DTYPES[graph_dtype(fusion->graph, member->node)].size;
             for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
                 const Member *producer = access->producer == NONE ? NULL : &fusion->members.items[access->producer];

@@ -6,14 +6,28 @@ enum { MAX_SEARCH = 256 };
 
 /* ---- The first drafts ---- */
 
+/* The rows of a scatter are the values that may meet. */
+static Space scatter_space(const Fusion *fusion, const Member *member)
+{
+    Scatter scatter = scatter_of(fusion->graph, graph_node(fusion->graph, member->node));
+    Map kept = map_line(scatter.batches, scatter.count * scatter.width, 0),
+        along = map_line(scatter.count, scatter.width, 0);
+    map_append(&kept, scatter.width, 1);
+    return (Space){member->domain, graph_add_map(fusion->graph, &kept), graph_add_map(fusion->graph, &along), true,
+                   .order = member->order};
+}
+
 static Space space_of(const Fusion *fusion, const Member *member)
 {
     const Node *node = member_reduction(fusion, member);
-    if (!member->reduces)
+    if (!member->reduces && !member->order)
         return (Space){member->domain, NONE, NONE};
+    if (member->scatters)
+        return scatter_space(fusion, member);
     if (member_is_by_column(fusion, member))
         return (Space){member->domain, node->other_map, node->map, .column_chunk = node->detail};
-    return (Space){member->domain, node->map, node->other_map, !node->detail, node->detail};
+    int64_t chunk = node->kind == NODE_SORT ? 0 : node->detail;
+    return (Space){member->domain, node->map, node->other_map, !chunk, chunk, .order = member->order};
 }
 
 static void add_edge(Drafts *drafts, Edge edge)
@@ -55,22 +69,31 @@ static void add_edges(Drafts *drafts)
 
 typedef struct Ranked {
     int64_t rank;
-    int member;
+    int turn, member;
 } Ranked;
 
 static int compare_ranks(const void *a, const void *b)
 {
     const Ranked *x = a, *y = b;
-    return x->rank != y->rank ? (x->rank < y->rank ? -1 : 1) : x->member - y->member;
+    return x->rank != y->rank   ? (x->rank < y->rank ? -1 : 1)
+           : x->turn != y->turn ? x->turn - y->turn
+                                : x->member - y->member;
 }
 
+/* Scatters into one buffer run just before the last of them, and so after all that reads what they overwrite. */
 static int *order_members(const Fusion *fusion)
 {
     Ranked *ranked = NEW(fusion->job, Ranked, fusion->members.count);
+    NodeId *last_scatter = NEW(fusion->job, NodeId, fusion->graph->buffers.count);
+    for (const Member *member = fusion->members.items; member < END_OF(fusion->members); member++)
+        if (member->scatters && member_is_in_place(fusion, member))
+            last_scatter[member->buffer] = (NodeId)larger(last_scatter[member->buffer], member->node);
     for (int i = 0; i < fusion->members.count; i++) {
         const Member *member = &fusion->members.items[i];
-        ranked[i] = (Ranked){
-            member_is_in_place(fusion, member) ? INT64_MAX : 2 * member->node + (fusion->homes[member->node] != i), i};
+        ranked[i] = !member_is_in_place(fusion, member)
+                        ? (Ranked){2 * member->node + (fusion->homes[member->node] != i), 0, i}
+                    : member->scatters ? (Ranked){2L * last_scatter[member->buffer], member->node, i}
+                                       : (Ranked){INT64_MAX, 0, i};
     }
     qsort(ranked, (size_t)fusion->members.count, sizeof *ranked, compare_ranks);
     int *order = NEW(fusion->job, int, fusion->members.count);
@@ -86,12 +109,13 @@ Drafts drafts_start(Fusion *fusion)
         int number = drafts.order[i];
         Member *member = &fusion->members.items[number];
         const Node *node = graph_node(fusion->graph, member->node);
-        member->group = member->reduces && node->kind == NODE_FIELD ? fusion->homes[node->operands[0]] : number;
+        member->group = member_is_field(fusion, member) ? fusion->homes[node->operands[0]] : number;
         if (member->group == number)
             drafts.items[number] = (Draft){.space = space_of(fusion, member),
                                            member->bulk,
                                            i,
                                            .in_place = member_is_in_place(fusion, member),
+                                           .scatters = member->scatters,
                                            .steered = graph_note(fusion->graph, member->node)->steered};
         PUSH(fusion->job, drafts.items[member->group].members, number);
     }
@@ -153,6 +177,7 @@ Draft drafts_sum(const Drafts *drafts, int first, int second)
     const Draft *a = &drafts->items[first], *b = &drafts->items[second];
     return (Draft){.bulk = {a->bulk.code + b->bulk.code, a->bulk.arguments + b->bulk.arguments},
                    .in_place = a->in_place || b->in_place,
+                   .scatters = a->scatters || b->scatters,
                    .strays = a->strays || b->strays,
                    .steered = a->steered || b->steered,
                    .adopted = a->adopted || b->adopted};
@@ -190,15 +215,15 @@ static void number_passes(Fusion *fusion, Group *group)
     for (int i = 0; i < group->members.count; i++) {
         Member *member = member_of(fusion, group, i);
         const Node *node = graph_node(fusion->graph, member->node);
-        if (member->reduces && node->kind == NODE_FIELD)
+        if (member_is_field(fusion, member))
             member->pass = fusion->members.items[fusion->homes[node->operands[0]]].pass;
         for (Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
             const Member *producer = access->producer == NONE ? NULL : &fusion->members.items[access->producer];
             if (producer && producer->group == member->group)
-                member->pass = (int)larger(member->pass, producer->pass + producer->reduces);
+                member->pass = (int)larger(member->pass, member_ready(producer));
         }
         if (member->domain == group->space.count)
-            group->space.passes = (int)larger(group->space.passes, member->pass + 1);
+            group->space.passes = (int)larger(group->space.passes, member->pass + (member->order & SORTS ? 2 : 1));
     }
 }
 

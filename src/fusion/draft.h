@@ -17,7 +17,7 @@ typedef struct Draft {
     Space space;
     Bulk bulk;
     int position, visited;
-    bool in_place;
+    bool in_place, scatters;
     bool strays;  /* some member is also evaluated at another place in its row */
     bool steered; /* some member is to have hand-written loops */
     bool adopted; /* some member walks the space in another's order, and no more can join */
@@ -43,7 +43,7 @@ static inline bool edge_joins(const Drafts *drafts, const Edge *edge, int a, int
     return (from == a && to == b) || (from == b && to == a);
 }
 
-/* One for each member, but that the fields of a reduction share its own. */
+/* One for each member, but that the fields of a reduction or a scan share its own. */
 Drafts drafts_start(Fusion *fusion);
 /* What two would be together, but for their space. */
 Draft drafts_sum(const Drafts *drafts, int a, int b);

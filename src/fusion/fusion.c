@@ -4,6 +4,7 @@ void fuse(Fusion *fusion)
 {
     for (NodeId id = 0; id < graph_size(fusion->graph); id++)
         PUSH(fusion->job, fusion->renamed, id);
+    expand_ordered(fusion);
     if (!fusion->options.general && !fusion->options.batch_invariant) {
         unroll_reductions(fusion);
         orient_reductions(fusion);

@@ -5,8 +5,10 @@
  * merge into a fusion group, and a group is one kernel. A member that only its own group reads never reaches memory. */
 #pragma once
 
+#include "base/text.h"
 #include "graph/affine.h"
-#include "graph/combiner.h"
+#include "graph/indexed.h"
+#include "graph/scan.h"
 #include "schedule/schedule.h"
 
 /* The variable of a member's own index. Those of a schedule's axes are numbered as the axes. */
@@ -30,13 +32,15 @@ typedef struct Bulk {
 typedef struct Member {
     NodeId node;
     int buffer, map; /* where it is stored; no buffer if nowhere */
-    int64_t domain;  /* the elements that it walks: for a reduction, those of the source */
+    int64_t domain;  /* the elements that it walks: for a reduction or a scatter, those of the source */
     bool reduces;    /* it is a reduction, or a field of one */
+    bool scatters;   /* into a buffer that an earlier member, or the caller, has filled with the base */
+    unsigned order;  /* as a Space's */
     /* NONE where it walks the group's space in its own order. Else its index, and a reduction's source's, at each
      * element of that space; its accesses are then in those terms too. */
     AffineId place, source_place;
     int group;
-    int pass;           /* how many reductions of its group come before it, one after another */
+    int pass;           /* how many reductions and sorts of its group come before it, one after another */
     const char *reason; /* why it is a member */
     LIST(Access) accesses;
     IntList statements;
@@ -79,12 +83,16 @@ typedef struct Costs {
     double (*efficiency)(const Machine *machine, const Reduction *reduction, int64_t chunk);
     /* How many elements a part should have if it is split; 0 if it should not be. */
     int64_t (*chunk)(const Machine *machine, const Reduction *reduction);
+    /* The same for a scan, which then reads its elements twice. */
+    int64_t (*scan_chunk)(const Machine *machine, const Reduction *scan);
     /* How many rows a tile should have for an operand that lies across them; 0 if they do not fit. */
     int64_t (*tile_rows)(const Machine *machine, int64_t length, int size);
     int64_t uneven_run;      /* from this length on, runs that are no whole number of vectors are reduced well */
     int64_t gathered_row;    /* a transposed row this short is still cached when the next one needs its lines */
     int64_t gathered_repeat; /* an element that repeats for fewer turns than this is gathered */
     int64_t summed_row;      /* the longest row whose columns a block can sum as it goes */
+    int64_t sorted_row;      /* the longest that a block sorts */
+    int64_t sorted_tile;     /* of a longer one, for each block */
     bool combines_columns;   /* tuples are combined down a whole column, not totalled in passes */
 } Costs;
 
@@ -104,6 +112,15 @@ typedef struct Fusion {
 /* Fills in a fusion that has its job, machine, costs, options and graph. */
 void fuse(Fusion *fusion);
 
+/* Adds a buffer for the node, which is that of the member with this number. */
+static inline int temporary_buffer(Fusion *fusion, NodeId id, int member)
+{
+    const Node *node = graph_node(fusion->graph, id);
+    const char *name = graph_note(fusion->graph, id)->name;
+    return graph_add_buffer(fusion->graph, (Buffer){BUFFER_TEMPORARY, NONE, 0, node->count * DTYPES[node->dtype].size,
+                                                    true, name ? name : format(fusion->job, "temporary%d", member)});
+}
+
 static inline Bulk kernel_room(const Fusion *fusion)
 {
     return (Bulk){3000 >> fusion->options.thrift, 400 >> fusion->options.thrift};
@@ -114,11 +131,22 @@ static inline Member *member_of(const Fusion *fusion, const Group *group, int po
     return &fusion->members.items[group->members.items[position]];
 }
 
-/* The node of a member that reduces; for a field, the reduction that it belongs to. */
+/* The member's node; for a field, the reduction or scan that it belongs to. */
 static inline const Node *member_reduction(const Fusion *fusion, const Member *member)
 {
-    const Node *node = graph_node(fusion->graph, member->node);
-    return node->kind == NODE_FIELD ? graph_node(fusion->graph, node->operands[0]) : node;
+    return graph_owner(fusion->graph, member->node);
+}
+
+/* Whether it is a field whose reduction or scan does its work. */
+static inline bool member_is_field(const Fusion *fusion, const Member *member)
+{
+    return (member->reduces || member->order) && graph_node(fusion->graph, member->node)->kind == NODE_FIELD;
+}
+
+/* The first pass of its group that can use its value. */
+static inline int member_ready(const Member *member)
+{
+    return member->pass + (member->reduces || member->order & SORTS);
 }
 
 static inline bool member_is_in_place(const Fusion *fusion, const Member *member)

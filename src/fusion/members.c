@@ -9,8 +9,9 @@
 #include "fusion/passes.h"
 
 enum {
-    MAX_DEMANDS = 16,
+    MAX_DEMANDS = 32, /* more than a window's taps that are taken in turns */
     MAX_INDEX_DEPTH = 8,
+    LEAF_ARGUMENTS = 3,
     CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
     SHARED_LANES = 8   /* about how many elements share a value that is broadcast along a row */
 };
@@ -27,16 +28,27 @@ typedef struct Sweep {
     const Graph *graph;
     LIST(Demand) demands;
     int *first; /* by node: a demand, plus 1 */
-    Interner seen;
+    Interner seen, terms;
     const Price *prices;
+    const int *users;
+    bool *updated; /* by buffer: it is an input that a scatter writes into */
 } Sweep;
 
-/* Kernel arguments: an address and a span, and a coefficient and a division for each term. */
-static int arguments_for(const Sweep *sweep, NodeId id, AffineId affine)
+/* Kernel arguments: an address, a span and an offset, and for each term that is new to the member a coefficient, and a
+ * division or bounds. */
+static void count_arguments(Sweep *sweep, int member, NodeId id, AffineId affine)
 {
+    Fusion *fusion = sweep->fusion;
     const NodeNote *note = graph_note(sweep->graph, id);
-    const Affine *at = affine_at(&sweep->fusion->indices, affine);
-    return note->tier != TIER_DEVICE ? note->tier != TIER_LITERAL : 3 + (at->depth ? 4 : 1) * at->count;
+    const Affine *at = affine_at(&fusion->indices, affine);
+    int *arguments = &fusion->members.items[member].bulk.arguments;
+    *arguments += note->tier != TIER_DEVICE ? 1 : LEAF_ARGUMENTS;
+    for (int i = 0; note->tier == TIER_DEVICE && i < at->count; i++) {
+        int known = sweep->terms.entries.count;
+        if (intern(fusion->job, &sweep->terms, (int64_t[]){member, at->summands[i].term, at->summands[i].coefficient},
+                   3 * sizeof(int64_t)) == known)
+            *arguments += at->depth ? 4 : 1;
+    }
 }
 
 static void demand(Sweep *sweep, NodeId id, int member, AffineId affine, bool covers)
@@ -47,7 +59,7 @@ static void demand(Sweep *sweep, NodeId id, int member, AffineId affine, bool co
         return;
     PUSH(job, sweep->demands, (Demand){member, affine, covers, sweep->first[id]});
     sweep->first[id] = sweep->demands.count;
-    sweep->fusion->members.items[member].bulk.arguments += arguments_for(sweep, id, affine);
+    count_arguments(sweep, member, id, affine);
 }
 
 static void note_node(Member *member, const Indices *indices, const Node *node, AffineId id)
@@ -81,7 +93,7 @@ static void expand(Sweep *sweep, NodeId id, int number, AffineId affine, bool co
     if (node->kind == NODE_LOAD || node->kind == NODE_RANDOM)
         PUSH(fusion->job, member->accesses, (Access){id, affine, NONE});
     else if (node->kind != NODE_OVERLAY)
-        member->bulk.arguments -= arguments_for(sweep, id, affine);
+        member->bulk.arguments -= LEAF_ARGUMENTS;
     Reads reads;
     node_reads(&fusion->indices, sweep->graph, id, affine, &reads);
     if (node->kind == NODE_VIEW)
@@ -93,22 +105,31 @@ static void expand(Sweep *sweep, NodeId id, int number, AffineId affine, bool co
                    covers && (node->kind == NODE_VIEW || node->kind == NODE_POINTWISE));
 }
 
-static bool is_reduction(const Node *node)
+static unsigned order_of(const Node *node)
 {
-    return node->kind == NODE_REDUCE || node->kind == NODE_FIELD;
+    return node->kind == NODE_SCAN      ? SCANS
+           : node->kind == NODE_SORT    ? SORTS
+           : node->kind != NODE_SCATTER ? 0
+                                        : (node->flags & IN_ORDER ? UPDATES : 0) | (node->flags & BINNED ? BINS : 0);
 }
 
 static int add_member(Sweep *sweep, NodeId id, int buffer, int map, bool home, const char *reason)
 {
     Fusion *fusion = sweep->fusion;
-    const Node *node = graph_node(sweep->graph, id);
-    Member member = {
-        id,   buffer,          map, map_count(graph_map(sweep->graph, map)), home && is_reduction(node), NONE,
-        NONE, .reason = reason};
-    const Node *reduction = member_reduction(fusion, &member);
-    if (member.reduces)
-        member.domain = map_count(graph_map(sweep->graph, reduction->map)) *
-                        map_count(graph_map(sweep->graph, reduction->other_map));
+    const Node *node = graph_node(sweep->graph, id), *owner = graph_owner(sweep->graph, id);
+    Member member = {id,
+                     buffer,
+                     map,
+                     map_count(graph_map(sweep->graph, map)),
+                     home && owner->kind == NODE_REDUCE,
+                     home && node->kind == NODE_SCATTER,
+                     home ? order_of(owner) : 0,
+                     NONE,
+                     NONE,
+                     .reason = reason};
+    if (member.reduces || member.scatters)
+        member.domain = map_count(graph_map(sweep->graph, owner->map)) *
+                        (member.reduces ? map_count(graph_map(sweep->graph, owner->other_map)) : 1);
     member.largest = larger(member.domain,
                             buffer == NONE ? 0 : sweep->graph->buffers.items[buffer].bytes / DTYPES[node->dtype].size);
     member.widest = DTYPES[node->dtype].size;
@@ -124,8 +145,34 @@ static int add_member(Sweep *sweep, NodeId id, int buffer, int map, bool home, c
 
 static void add_temporary(Sweep *sweep, NodeId id, const char *reason)
 {
+    Fusion *fusion = sweep->fusion;
     Map whole = map_line(graph_node(sweep->graph, id)->count, 1, 0);
-    add_member(sweep, id, NONE, graph_add_map(sweep->fusion->graph, &whole), true, reason);
+    bool shares = graph_node(sweep->graph, id)->kind == NODE_SCATTER; /* its buffer with its base */
+    add_member(sweep, id, shares ? temporary_buffer(fusion, id, fusion->members.count) : NONE,
+               graph_add_map(fusion->graph, &whole), true, reason);
+}
+
+/* Puts the base in a scatter's buffer first, unless it is there already. */
+static void add_base(Sweep *sweep, int number)
+{
+    Fusion *fusion = sweep->fusion;
+    Member scatter = fusion->members.items[number];
+    NodeId base = graph_node(sweep->graph, scatter.node)->operands[2];
+    bool chained = earlier_scatter(sweep->graph, sweep->users, scatter.node) != NONE;
+    if (base == NONE || (!chained && member_is_in_place(fusion, &scatter)))
+        return;
+    int producer = add_member(sweep, base, scatter.buffer, scatter.map, chained, "the base of an indexed write");
+    PUSH(fusion->job, fusion->members.items[number].accesses,
+         (Access){base, affine_constant(&fusion->indices, 0), producer});
+}
+
+static const char *collective_name(const Graph *graph, NodeId id)
+{
+    NodeKind kind = graph_owner(graph, id)->kind;
+    return kind == NODE_REDUCE ? "a reduction"
+           : kind == NODE_SCAN ? "a scan"
+           : kind == NODE_SORT ? "a sort"
+                               : "an indexed write";
 }
 
 static bool is_leaf(const Node *node)
@@ -159,8 +206,8 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
 {
     const Fusion *fusion = sweep->fusion;
     const Node *node = graph_node(sweep->graph, id);
-    if (is_reduction(node))
-        return "a reduction";
+    if (node_is_collective(node))
+        return collective_name(sweep->graph, id);
     Placement placement = graph_note(sweep->graph, id)->placement;
     if (placement == CUT && node->kind != NODE_LOAD)
         return "its schedule says so";
@@ -211,13 +258,15 @@ static void visit(Sweep *sweep, NodeId id)
                 user->largest = larger(user->largest, fusion->members.items[home].largest);
         }
     }
-    if (home != NONE && node->kind == NODE_FIELD) { /* its reduction does the work */
+    if (home != NONE && node->kind == NODE_FIELD) { /* its owner does the work */
         if (fusion->homes[node->operands[0]] == NONE)
-            add_temporary(sweep, node->operands[0], "a reduction");
+            add_temporary(sweep, node->operands[0], collective_name(sweep->graph, id));
     } else if (home != NONE) {
         AffineId own = affine_variable(&fusion->indices, MEMBER_VARIABLE, fusion->members.items[home].domain);
-        fusion->members.items[home].bulk.arguments += arguments_for(sweep, id, own);
+        count_arguments(sweep, home, id, own);
         expand(sweep, id, home, own, true);
+        if (node->kind == NODE_SCATTER)
+            add_base(sweep, home);
     }
 }
 
@@ -232,7 +281,7 @@ static void add_results(Sweep *sweep)
         bool home =
             note->tier == TIER_DEVICE && !is_leaf(node) && (node->kind != NODE_VIEW || note->placement == LAID_OUT) &&
             sweep->fusion->homes[store->node] == NONE && node->count == map_count(graph_map(graph, store->map)) &&
-            (!is_reduction(node) || map_is_identity(graph_map(graph, store->map)));
+            (graph_owner(graph, store->node)->kind != NODE_REDUCE || map_is_identity(graph_map(graph, store->map)));
         add_member(sweep, store->node, store->buffer, store->map, home, "a result");
     }
 }
@@ -247,11 +296,22 @@ static const bool *find_overwritten_reads(const Sweep *sweep)
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
         reads[id] = node->kind == NODE_LOAD && written[node->detail];
-        for (int i = 0; !is_reduction(node) && sweep->fusion->homes[id] == NONE && i < 3 && node->operands[i] != NONE;
-             i++)
+        for (int i = 0;
+             !node_is_collective(node) && sweep->fusion->homes[id] == NONE && i < 3 && node->operands[i] != NONE; i++)
             reads[id] |= reads[node->operands[i]];
     }
     return reads;
+}
+
+static void add_updates(Sweep *sweep)
+{
+    const Graph *graph = sweep->graph;
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
+        if (!scatters_in_place(graph, sweep->users, store))
+            continue;
+        sweep->updated[store->buffer] = true;
+        add_member(sweep, store->node, store->buffer, store->map, true, "an indexed write to an input");
+    }
 }
 
 /* A value that goes to an input is first a member of its own, since it may read what is overwritten. Merging joins the
@@ -260,11 +320,20 @@ static void add_writes(Sweep *sweep)
 {
     const Graph *graph = sweep->graph;
     const bool *reads_overwritten = find_overwritten_reads(sweep);
+    const char *reason = "it reads an input that is overwritten";
     for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         if (graph->buffers.items[store->buffer].kind != BUFFER_INPUT)
             continue;
+        bool updated = sweep->updated[store->buffer];
+        for (NodeId id = store->node; updated && id != NONE; id = earlier_scatter(graph, sweep->users, id))
+            for (const NodeId *operand = graph_node(graph, id)->operands; operand < graph_node(graph, id)->operands + 2;
+                 operand++)
+                if (reads_overwritten[*operand] && sweep->fusion->homes[*operand] == NONE)
+                    add_temporary(sweep, *operand, reason);
+        if (updated)
+            continue;
         if (reads_overwritten[store->node] && sweep->fusion->homes[store->node] == NONE)
-            add_temporary(sweep, store->node, "it reads an input that is overwritten");
+            add_temporary(sweep, store->node, reason);
         add_member(sweep, store->node, store->buffer, store->map, false, "a write to an input");
     }
 }
@@ -272,10 +341,12 @@ static void add_writes(Sweep *sweep)
 void choose_members(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
-    Sweep sweep = {fusion, graph, .first = NEW(fusion->job, int, graph_size(graph))};
+    Sweep sweep = {fusion, graph, .first = NEW(fusion->job, int, graph_size(graph)), .users = count_users(graph),
+                   NEW(fusion->job, bool, graph->buffers.count)};
     fusion->homes = NEW(fusion->job, int, graph_size(graph));
     for (NodeId id = 0; id < graph_size(graph); id++)
         fusion->homes[id] = NONE;
+    add_updates(&sweep);
     add_results(&sweep);
     sweep.prices = price_nodes(fusion);
     add_writes(&sweep);

@@ -22,7 +22,9 @@ static const char *join_spaces(const Drafts *drafts, const Draft *first, const D
     if (a->count != b->count) {
         if (b->kept != NONE || !a->whole_rows || b->count != map_count(map_at(drafts, a->kept)))
             return "they have different numbers of elements";
-        return lesser->in_place ? "a whole row reads what one thread would overwrite" : NULL;
+        return lesser->in_place   ? "a whole row reads what one thread would overwrite"
+               : lesser->scatters ? "they have different numbers of elements"
+                                  : NULL;
     }
     if (b->kept == NONE)
         return NULL;
@@ -31,6 +33,9 @@ static const char *join_spaces(const Drafts *drafts, const Draft *first, const D
         return "they reduce different axes";
     joined->whole_rows = a->whole_rows || b->whole_rows;
     joined->column_chunk = larger(a->column_chunk, b->column_chunk);
+    joined->order = a->order | b->order;
+    if (joined->order && (joined->column_chunk || (a->order & (SORTS | BINS) && b->order & (SORTS | BINS))))
+        return "each needs the block to itself";
     if (joined->whole_rows && joined->column_chunk &&
         map_count(map_at(drafts, a->reduced)) > drafts->fusion->costs->summed_row)
         return "the rows are too long to keep their columns' sums in registers";
@@ -44,7 +49,8 @@ static const char *check_overwrite(const Drafts *drafts, const Space *space, con
     AffineId written =
         affine_through(&fusion->indices, affine_variable(&fusion->indices, MEMBER_VARIABLE, writer->domain),
                        map_at(drafts, writer->map));
-    bool same = reader->domain == space->count && writer->domain == space->count && edge->access->index == written &&
+    bool same = !writer->scatters && reader->domain == space->count && writer->domain == space->count &&
+                edge->access->index == written &&
                 DTYPES[graph_dtype(fusion->graph, edge->access->node)].size ==
                     DTYPES[graph_dtype(fusion->graph, writer->node)].size;
     return same ? NULL : "an input is read in another order than it is overwritten";
@@ -61,6 +67,8 @@ static const char *check_edge(const Drafts *drafts, const Space *space, const Ed
         return "its schedule cuts there";
     if (graph_note(fusion->graph, producer->node)->placement == LAID_OUT)
         return "its user would gather it element by element";
+    if (producer->scatters || (user->scatters && user->buffer == producer->buffer))
+        return "an indexed write may land anywhere, and so stands between kernels";
     if (producer->reduces && member_reduction(fusion, producer)->detail)
         return "the reduction is split, and every part must finish first";
     bool made_by_row = member_is_by_row(producer, space), used_by_row = user->domain != space->count;
@@ -115,6 +123,8 @@ static const char *try_merge(Drafts *drafts, int first_member, int second_member
     }
     if (!refusal && joined.in_place && joined.strays)
         refusal = "an input is read in another order than it is overwritten";
+    if (!refusal && joined.space.order && (joined.strays || joined.steered))
+        refusal = joined.strays ? "it is read in another order than it is made" : FIXED_LOOPS;
     refusal = refusal ? refusal : check_cost(drafts, a, b, &joined);
     return refusal ? refusal : drafts_unite(drafts, first->group, second->group, joined);
 }

@@ -49,8 +49,7 @@ static AffineId main_operand(const Fusion *fusion, Indices *indices, const Price
         const Node *node = graph_node(graph, id);
         if (node->kind == NODE_LOAD)
             return index;
-        if (node->kind == NODE_REDUCE || node->kind == NODE_FIELD || node->operands[0] == NONE ||
-            graph_note(graph, id)->placement)
+        if (node_is_collective(node) || node->operands[0] == NONE || graph_note(graph, id)->placement)
             break;
         Reads reads;
         node_reads(indices, graph, id, index, &reads);

@@ -12,6 +12,14 @@ typedef int64_t (*Mark)(const Fusion *fusion, NodeId id, const void *context);
 typedef void (*Replace)(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *results);
 void rewrite_graph(Fusion *fusion, Mark mark, const void *context, Replace replace);
 
+/* ---- ordered.c, scatters.c: these add their node in the stages that the machine can run ---- */
+
+/* Of [rows, length, width]. Both arrays have an item for each field. */
+void add_scan(const Fusion *fusion, const Formula *join, const Expr *sources, const int64_t *sizes, Expr *results);
+Expr add_sort(const Fusion *fusion, Expr words, int64_t rows, int64_t length, BitRange bits);
+/* Does so for every scan, sort and scatter. */
+void expand_ordered(Fusion *fusion);
+
 /* ---- split.c ---- */
 
 /* Whether the reduction, on its own, would take several kernels. `prices` is from price_nodes. */
@@ -31,6 +39,15 @@ void orient_reductions(Fusion *fusion);
 
 void store_transposes(Fusion *fusion);
 void store_repeats(Fusion *fusion);
+
+/* ---- in_place.c ---- */
+
+/* By node, how many live nodes and stores use it. */
+const int *count_users(const Graph *graph);
+/* The scatter whose result this one can update where it lies; else NONE. */
+NodeId earlier_scatter(const Graph *graph, const int *users, NodeId id);
+/* Whether the store is of a scatter that can update the input itself. */
+bool scatters_in_place(const Graph *graph, const int *users, const Store *store);
 
 /* ---- members.c, merge.c ---- */
 

@@ -85,6 +85,14 @@ static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index
         profile->load_bytes += (int)ceil_divide(transfer.size * smaller(spread, count), count);
 }
 
+static int join_work(const Formula *join)
+{
+    int work = 0;
+    for (NodeId id = 0; id < graph_size(&join->graph); id++)
+        work += node_work(graph_node(&join->graph, id));
+    return work;
+}
+
 static void add_member(Profile *profile, const Member *member, Interner *seen)
 {
     Fusion *fusion = profile->fusion;
@@ -95,7 +103,12 @@ static void add_member(Profile *profile, const Member *member, Interner *seen)
     profile->tuples |= member->reduces && is_tuple(member_reduction(fusion, member)->primitive);
     profile->grain = common_divisor(profile->grain, member->grain);
     AffineId own = member->place != NONE ? member->place : affine_variable(indices, MEMBER_VARIABLE, member->domain);
-    if (member->buffer != NONE && !member->reduces)
+    profile->scatters |= member->scatters;
+    if (member->order & SCANS)
+        profile->join_work =
+            (int)larger(profile->join_work, join_work(scan_join(fusion->graph, member_reduction(fusion, member))));
+    own = member->scatters ? scatter_destination(indices, fusion->graph, member->node, own) : own;
+    if (member->buffer != NONE && !member->reduces && !(member->order & BINS))
         add_transfer(profile, member->node, member->buffer,
                      affine_through(indices, own, graph_map(fusion->graph, member->map)), true);
     for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
@@ -323,7 +336,7 @@ int64_t draw_period(const Profile *profile)
 void reduce_by_blocks(const Profile *profile, Schedule *schedule)
 {
     int64_t period = draw_period(profile), round = BLOCK_WORDS * period, count = profile->space->count;
-    bool draws_alone = period && count >= round && count == map_count(&schedule->maps[INNER]) &&
+    bool draws_alone = period && !profile->scatters && count >= round && count == map_count(&schedule->maps[INNER]) &&
                        !profile->fusion->options.batch_invariant;
     for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
         draws_alone = draws_alone && transfer->random;

@@ -30,7 +30,8 @@ typedef struct Profile {
     bool along_rows; /* some operand is the same for every row */
     bool gathers;    /* some small operand is read with a long stride */
     int totals;      /* accumulators */
-    bool tuples;
+    bool tuples, scatters;
+    int join_work; /* of its dearest scan */
     double work;
     bool outgrows_cache; /* its first results have left the last cache when it ends */
     bool follows_reader; /* the kernel before it read one of its large operands */

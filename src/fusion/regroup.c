@@ -98,8 +98,9 @@ void unroll_reductions(Fusion *fusion)
     int64_t *largest = NEW(fusion->job, int64_t, graph_size(graph)); /* of what each node must load or draw */
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
-        bool stands_alone = node->kind == NODE_LOAD || node->kind == NODE_RANDOM ||
-                            (node->kind == NODE_REDUCE && !has_few_terms(fusion, id, largest));
+        bool stands_alone =
+            node->kind == NODE_LOAD || node->kind == NODE_RANDOM ||
+            (node_is_collective(node) && node->kind != NODE_FIELD && !has_few_terms(fusion, id, largest));
         largest[id] = stands_alone ? node->count : 0;
         for (int i = 0; !stands_alone && i < 3 && node->operands[i] != NONE; i++)
             largest[id] = larger(largest[id], largest[node->operands[i]]);

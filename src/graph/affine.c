@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "graph/indexed.h"
 
 /* Terms have extents of 2 or more, so an index that indexes real memory has fewer than 64; the rest is for sums that
  * have not been joined yet. */
@@ -444,12 +445,17 @@ void node_reads(Indices *indices, const Graph *graph, NodeId id, AffineId index,
         overlay_reads(indices, graph, node, index, reads);
     else if (node->kind == NODE_VIEW || node->kind == NODE_GATHER)
         reads->at[0] = affine_through(indices, index, graph_map(graph, node->map));
+    if (node->kind == NODE_SCATTER) {
+        Map places = scatter_index_map(graph, node);
+        reads->at[1] = affine_through(indices, index, &places);
+        reads->at[2] = NONE;
+    }
     for (int i = 0; i < 3; i++)
         if (reads->at[i] != NONE && graph_node(graph, node->operands[i])->count == 1)
             reads->at[i] = affine_constant(indices, 0);
     if (node->kind == NODE_GATHER && graph_node(graph, node->operands[0])->count > 1) {
         const Map *along = graph_map(graph, node->other_map);
-        Term data = {TERM_DATA, (node->flags & STEADY) != 0, reads->at[1], node->operands[1], map_count(along)};
+        Term data = {TERM_DATA, (int16_t)(node->flags & STEADY), reads->at[1], node->operands[1], map_count(along)};
         /* Seen through its views, an index that is broadcast along a row does not depend on the column. */
         for (const Node *view; (view = graph_node(graph, (NodeId)data.detail))->kind == NODE_VIEW;) {
             data.base = affine_through(indices, data.base, graph_map(graph, view->map));
@@ -458,4 +464,16 @@ void node_reads(Indices *indices, const Graph *graph, NodeId id, AffineId index,
         AffineId chosen = affine_of_term(indices, data);
         reads->at[0] = affine_add(indices, reads->at[0], 1, affine_through(indices, chosen, along));
     }
+}
+
+AffineId scatter_destination(Indices *indices, const Graph *graph, NodeId id, AffineId index)
+{
+    const Node *node = graph_node(graph, id);
+    const Map *along = graph_map(graph, node->other_map);
+    Reads reads;
+    node_reads(indices, graph, id, index, &reads);
+    AffineId chosen =
+        affine_of_term(indices, (Term){TERM_DATA, false, reads.at[1], node->operands[1], map_count(along)});
+    return affine_add(indices, affine_through(indices, index, graph_map(graph, node->map)), 1,
+                      affine_through(indices, chosen, along));
 }

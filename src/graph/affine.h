@@ -101,5 +101,7 @@ typedef struct Reads {
     Bound bounds[MAX_AXES + 1]; /* an overlay takes its piece where all of these hold */
 } Reads;
 
-/* A reduction is taken at the index of its source, not of its result. */
+/* A reduction is taken at the index of its source, not of its result. So is a scatter, which does not read its base. */
 void node_reads(Indices *indices, const Graph *graph, NodeId id, AffineId index, Reads *reads);
+/* Where in its result a scatter puts the value at this index. */
+AffineId scatter_destination(Indices *indices, const Graph *graph, NodeId id, AffineId index);

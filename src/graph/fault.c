@@ -28,6 +28,7 @@ const char *fault_message(Job *job, FaultReport report)
         [FAULT_DISTRIBUTION] = "a distribution's parameter is out of range",
         [FAULT_OVERFLOW] = "a scalar cannot be converted to the tensor's type without overflow",
         [FAULT_NEGATIVE_POWER] = "integers to negative integer powers are not allowed",
+        [FAULT_RANGE] = "the data does not fit the range or the size that the op needs",
     };
     Fault fault = (Fault)(report.origin & ((1 << FAULT_BITS) - 1));
     int64_t bound = (int64_t)(report.origin >> BOUND_SHIFT);

@@ -10,7 +10,8 @@ typedef enum Fault {
     FAULT_PROBABILITY,
     FAULT_DISTRIBUTION,
     FAULT_OVERFLOW,
-    FAULT_NEGATIVE_POWER
+    FAULT_NEGATIVE_POWER,
+    FAULT_RANGE
 } Fault;
 
 /* A kernel writes it in one piece, so that the words of two faults never mix. */

@@ -269,6 +269,8 @@ bool *graph_live(const Graph *graph)
         const Node *node = graph_node(graph, id);
         if (node->kind == NODE_POINTWISE && node->primitive == CHECK && graph_note(graph, id)->tier == TIER_HOST)
             live[id] = true;
+        if (live[id] && node->kind == NODE_IOTA && node->detail) /* a stand-in, from join_parameter */
+            fail(graph->job, BZ_INVALID, "a scan's combiner writes to a tensor outside it");
         for (int i = 0; live[id] && i < 3 && node->operands[i] != NONE; i++)
             live[node->operands[i]] = true;
     }

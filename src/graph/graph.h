@@ -24,7 +24,7 @@ typedef enum NodeKind {
     NODE_REDUCE,    /* sources[map(i) + other_map(j)] over j (combiner.h). detail: 0, or how many j make one part */
     NODE_FIELD,     /* operand: a reduction or scan of tuples, which is its own field 0. detail: which other */
     NODE_RANDOM,    /* operands: seed, counter. Word i % detail of subsequence i / detail */
-    NODE_SCAN,      /* as a reduction, with a result at each j (scan.h). primitive: which of the graph's joins */
+    NODE_SCAN,      /* as a reduction, in parts too, with a result at each j (scan.h). primitive: which join */
     NODE_SORT,      /* its rows are a reduction's (indexed.h). detail: the bits that count */
     NODE_SCATTER    /* operands: values, index, base (indexed.h). detail: the width */
 } NodeKind;
@@ -57,6 +57,13 @@ static inline int node_fields(const Node *node)
 {
     bool joins = node->kind == NODE_REDUCE || node->kind == NODE_SCAN;
     return 1 + (joins && node->operands[1] != NONE) + (joins && node->operands[2] != NONE);
+}
+
+/* Whether it joins or moves elements in a way that no formula at one index can, and so is never inlined. */
+static inline bool node_is_collective(const Node *node)
+{
+    return node->kind == NODE_REDUCE || node->kind == NODE_FIELD || node->kind == NODE_SCAN ||
+           node->kind == NODE_SORT || node->kind == NODE_SCATTER;
 }
 
 /* Where a hand-written schedule wants a value. The last is a cut of the planner's own (fusion/layout.c). */
@@ -132,6 +139,13 @@ static inline int graph_size(const Graph *graph)
 static inline const Node *graph_node(const Graph *graph, NodeId id)
 {
     return interned(&graph->nodes, id);
+}
+
+/* The node itself; for a field, the reduction or scan that it belongs to. */
+static inline const Node *graph_owner(const Graph *graph, NodeId id)
+{
+    const Node *node = graph_node(graph, id);
+    return node->kind == NODE_FIELD ? graph_node(graph, node->operands[0]) : node;
 }
 
 static inline NodeNote *graph_note(const Graph *graph, NodeId id)

@@ -52,3 +52,27 @@ Map scatter_index_map(const Graph *graph, const Node *node)
     map_append(&map, scatter.width, 0);
     return map;
 }
+
+Expr padded_rows(Expr x, int64_t rows, int64_t length, int64_t width, int64_t to, Expr fill)
+{
+    Map inside = map_line(rows, to * width, 0);
+    map_append(&inside, length * width, 1);
+    return (Expr){x.graph, graph_overlay(x.graph, fill.id, rows * to * width, x.id, &inside)};
+}
+
+Expr places_in_rows(Graph *graph, int64_t rows, int64_t length, int64_t width)
+{
+    Map map = map_line(rows, 0, 0);
+    map_append(&map, length, 1);
+    map_append(&map, width, 0);
+    return view((Expr){graph, graph_iota(graph, length < INT32_MAX ? I32 : I64, length)}, &map);
+}
+
+Expr kept_of_rows(Expr x, int64_t rows, int64_t length, int64_t width, int64_t start, int64_t count)
+{
+    if (count == length)
+        return x;
+    Expr place = places_in_rows(x.graph, 1, length, 1);
+    return scattered((Expr){x.graph, NONE}, sub(place, known_integer(x.graph, type_of(place), start)), x,
+                     (Scatter){rows, count, length, width, REPLACE, UNIQUE});
+}

@@ -26,6 +26,12 @@ enum {
     UNIQUE = 128
 };
 
+/* How fusion has one run, unless it is UNIQUE. With neither of these, its updates are atomic. */
+enum {
+    IN_ORDER = 16, /* one block takes all the values that may meet */
+    BINNED = 32    /* the same, into bins in scratch memory that start as the identity; it has no base and no width */
+};
+
 /* In row-major order, the base and the result are [batches, places, width], and the values [batches, count, width]. The
  * indices, int32 or int64, are [batches, count], or else [count] for every batch. */
 typedef struct Scatter {
@@ -41,3 +47,10 @@ Expr scattered(Expr base, Expr index, Expr values, Scatter scatter);
 Scatter scatter_of(const Graph *graph, const Node *node);
 /* From an element of the values to its index. */
 Map scatter_index_map(const Graph *graph, const Node *node);
+
+/* Of [rows, length, width]: each row, followed by `fill` up to the length `to`. An id of NONE leaves that undefined. */
+Expr padded_rows(Expr x, int64_t rows, int64_t length, int64_t width, int64_t to, Expr fill);
+/* The number of each element's place in its row, as int32 if that holds it. */
+Expr places_in_rows(Graph *graph, int64_t rows, int64_t length, int64_t width);
+/* The `count` elements of each row from `start` on. Unlike a view, this fuses with a scan or sort that makes them. */
+Expr kept_of_rows(Expr x, int64_t rows, int64_t length, int64_t width, int64_t start, int64_t count);

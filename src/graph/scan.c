@@ -23,6 +23,53 @@ const Formula *join_of_primitive(const Graph *graph, Primitive primitive, DType 
     return join;
 }
 
+Expr join_parameter(Graph *graph, DType dtype, int64_t count)
+{
+    Node node = node_blank(NODE_IOTA, dtype, count);
+    node.detail = graph_size(graph) + 1; /* unlike any other */
+    return (Expr){graph, graph_add(graph, node, TIER_DEVICE, (Number){0})};
+}
+
+const Formula *join_of_nodes(int fields, const Expr *parameters, const Expr *results)
+{
+    Graph *graph = parameters->graph;
+    DType dtypes[MAX_FIELDS] = {0};
+    Expr own[2 * MAX_FIELDS];
+    bool *needed = NEW(graph->job, bool, graph_size(graph));
+    for (int i = 0; i < fields; i++) {
+        dtypes[i] = type_of(parameters[i]);
+        needed[results[i].id] = true;
+    }
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--)
+        for (int i = 0; needed[id] && graph_note(graph, id)->tier == TIER_DEVICE && i < 3 &&
+                        graph_node(graph, id)->operands[i] != NONE;
+             i++)
+            needed[graph_node(graph, id)->operands[i]] = true;
+    Formula *join = join_start(graph, fields, dtypes, own, own + fields);
+    NodeId *copies = NEW(graph->job, NodeId, graph_size(graph));
+    for (int i = 0; i < 2 * fields; i++) {
+        copies[parameters[i].id] = own[i].id;
+        needed[parameters[i].id] = false;
+    }
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        Node node = *graph_node(graph, id);
+        if (needed[id] && graph_note(graph, id)->tier != TIER_DEVICE) {
+            copies[id] = graph_constant(&join->graph, node.dtype, graph_pin(graph, id), TIER_LITERAL);
+        } else if (needed[id]) {
+            if (node.kind != NODE_POINTWISE || node.primitive == CHECK)
+                fail(graph->job, BZ_UNSUPPORTED,
+                     "a scan's combiner must be pointwise, read no other tensor, and have no op that can fault");
+            for (int i = 0; i < 3 && node.operands[i] != NONE; i++)
+                node.operands[i] = copies[node.operands[i]];
+            node.count = 1;
+            copies[id] = graph_add_pointwise(&join->graph, node);
+        }
+    }
+    for (int i = 0; i < fields; i++)
+        join->results[i] = copies[results[i].id];
+    return join;
+}
+
 const Formula *join_widened(const Formula *join)
 {
     const Graph *graph = &join->graph;
@@ -77,11 +124,6 @@ static uint8_t join_number(Graph *graph, const Formula *join)
     for (int i = 0; i < graph->joins.count; i++)
         if (joins_are_equal(graph->joins.items[i], join))
             return (uint8_t)i;
-    for (NodeId id = 2 * join->fields; id < graph_size(&join->graph); id++) {
-        const Node *node = graph_node(&join->graph, id);
-        if (node->kind != NODE_CONSTANT && (node->kind != NODE_POINTWISE || node->primitive == CHECK))
-            fail(graph->job, BZ_UNSUPPORTED, "a scan's combiner must be pointwise, and have no op that can fault");
-    }
     if (graph->joins.count > UINT8_MAX)
         fail(graph->job, BZ_UNSUPPORTED, "a program's scans can have %d different combiners at most", UINT8_MAX + 1);
     PUSH(graph->job, graph->joins, join);
@@ -89,7 +131,7 @@ static uint8_t join_number(Graph *graph, const Formula *join)
 }
 
 void graph_scan(Graph *graph, const Formula *join, const NodeId *sources, const Map *kept, const Map *along,
-                NodeId *results)
+                int64_t chunk, NodeId *results)
 {
     Node node = node_blank(NODE_SCAN, graph_dtype(graph, sources[0]), map_count(kept) * map_count(along));
     for (int field = 0; field < join->fields; field++)
@@ -97,6 +139,7 @@ void graph_scan(Graph *graph, const Formula *join, const NodeId *sources, const 
     if (!node.count || !along->rank)
         return;
     node.primitive = join_number(graph, join);
+    node.detail = chunk;
     node.map = graph_add_map(graph, kept);
     node.other_map = graph_add_map(graph, along);
     graph_add_reduction(graph, node, results);

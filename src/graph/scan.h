@@ -10,14 +10,19 @@
  * its graph, and sets its results, which have the fields' types. */
 Formula *join_start(const Graph *graph, int fields, const DType *dtypes, Expr *earlier, Expr *later);
 const Formula *join_of_primitive(const Graph *graph, Primitive primitive, DType dtype);
-/* The same in float64, if it has float32 fields and no casts; else NULL. */
+/* A stand-in for a field of `count` elements, to write a join with in the graph itself. */
+Expr join_parameter(Graph *graph, DType dtype, int64_t count);
+/* The join that gives `results` from such stand-ins: the earlier tuple's fields, and then the later's. */
+const Formula *join_of_nodes(int fields, const Expr *parameters, const Expr *results);
+/* A join in float64, if it has float32 fields and no casts; else NULL. */
 const Formula *join_widened(const Formula *join);
 /* Adds the join's nodes to the graph that the tuples are of. */
 void join_apply(const Formula *join, const Expr *earlier, const Expr *later, Expr *joined);
 
-/* `kept` and `along` are as a reduction's maps. Both arrays have an item for each field. */
+/* `kept` and `along` are as a reduction's maps, and the second has one axis. Unless `chunk` is 0, the scan starts anew
+ * after each so many elements. Both arrays have an item for each field. */
 void graph_scan(Graph *graph, const Formula *join, const NodeId *sources, const Map *kept, const Map *along,
-                NodeId *results);
+                int64_t chunk, NodeId *results);
 
 static inline const Formula *scan_join(const Graph *graph, const Node *scan)
 {

@@ -40,6 +40,9 @@ static const char *const OPCODE_NAMES[OPCODE_COUNT] = {
     [OP_STREAM] = "stream",
     [OP_STORE_ONE] = "store_one",
     [OP_SCATTER] = "scatter",
+    [OP_SCATTER_IF] = "scatter_if",
+    [OP_ATOMIC] = "atomic",
+    [OP_SORT] = "sort",
     [OP_SHUFFLE] = "shuffle",
     [OP_LOOK_UP] = "look_up",
     [OP_MASK] = "mask",
@@ -79,9 +82,10 @@ static void dump_instruction(Text *text, const Kernel *kernel, Value value)
         text_print(text, instruction->lanes > 1 ? " x%d = " : " = ", instruction->lanes);
     }
     text_print(text, "%s", opcode == OP_PRIMITIVE ? PRIMITIVES[instruction->variant].name : OPCODE_NAMES[opcode]);
-    if (opcode == OP_FOLD || (opcode >= OP_DECODE && opcode <= OP_ROUND))
-        text_print(text, " %s",
-                   opcode == OP_FOLD ? PRIMITIVES[instruction->variant].name : DTYPES[instruction->variant].short_name);
+    if (opcode == OP_FOLD || opcode == OP_ATOMIC)
+        text_print(text, " %s", PRIMITIVES[instruction->variant].name);
+    else if (opcode >= OP_DECODE && opcode <= OP_ROUND)
+        text_print(text, " %s", DTYPES[instruction->variant].short_name);
     for (int i = 0; opcode != OP_END && i < MAX_OPERANDS && instruction->operands[i] != NONE; i++)
         dump_operand(text, kernel, instruction->operands[i]);
     for (int i = 0; (opcode == OP_TABLE || opcode == OP_SHUFFLE) && i < instruction->lanes; i++)

@@ -62,11 +62,15 @@ typedef enum Opcode {
     OP_STREAM,        /* as OP_STORE_PART, but it may go past the caches */
     OP_STORE_ONE,     /* pointer, index, bits, flag */
     OP_SCATTER,       /* pointer, indices, bits, low, high */
-    OP_SHUFFLE,       /* first, second; detail: a table of lanes of the two */
-    OP_LOOK_UP,       /* first, second, the numbers of lanes of the two: for a vector unit */
-    OP_MASK,          /* value, what the other lanes get, low, high */
-    OP_FOLD,          /* value; variant: the primitive that joins its lanes */
-    OP_EXCHANGE,      /* value, distance: from the thread whose number differs by that bit */
+    OP_SCATTER_IF,    /* pointer, indices, bits, condition */
+    OP_ATOMIC,   /* pointer, indices, value, condition; variant: the primitive that joins it to memory's. For threads */
+    OP_SORT,     /* scratch pointer, index, length, lowest bit, end bit; detail: the words that each thread holds, times
+                    MAX_TEAM, plus the threads less 1. The device's sort_words says what room it needs */
+    OP_SHUFFLE,  /* first, second; detail: a table of lanes of the two */
+    OP_LOOK_UP,  /* first, second, the numbers of lanes of the two: for a vector unit */
+    OP_MASK,     /* value, what the other lanes get, low, high */
+    OP_FOLD,     /* value; variant: the primitive that joins its lanes */
+    OP_EXCHANGE, /* value, distance: from the thread whose number differs by that bit */
     OP_BARRIER,
     OP_CLUSTER_ARRIVE, /* a barrier of the cluster, in two halves */
     OP_CLUSTER_WAIT,
@@ -77,7 +81,7 @@ typedef enum Opcode {
     OPCODE_COUNT
 } Opcode;
 
-enum { MAX_OPERANDS = 5 };
+enum { MAX_OPERANDS = 5, MAX_TEAM = 1024 };
 
 /* An instruction's flags, beside those of an approximation. */
 enum {

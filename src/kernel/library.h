@@ -9,7 +9,7 @@
 #include "base/text.h"
 
 extern const char DEVICE_PHILOX[], DEVICE_MTGP[], DEVICE_SPECIAL[], DEVICE_COMMON[], DEVICE_CPU[], DEVICE_CPU_MEMORY[],
-    DEVICE_CPU_MATH[], DEVICE_CUDA[], DEVICE_CUDA_MEMORY[], DEVICE_CUDA_MATH[];
+    DEVICE_CPU_MATH[], DEVICE_CPU_SORT[], DEVICE_CUDA[], DEVICE_CUDA_MEMORY[], DEVICE_CUDA_MATH[], DEVICE_CUDA_SORT[];
 
 typedef struct Paragraph {
     const char *start, *end;

@@ -20,8 +20,8 @@ typedef struct Printer {
 } Printer;
 
 /* In a pattern $0 to $4 are the operands; $T and $U the result's type and its unsigned twin; $V the first operand's
- * unsigned type and $W its highest bit; $D a dtype and $E an element in memory; $N the lanes, and $L a thread's lane.
- */
+ * unsigned type and $W its highest bit; $D a dtype and $E an element in memory; $N the lanes, and $L a thread's lane;
+ * $P a primitive, and $S a sort's threads and their words. */
 static const struct {
     const char *pattern;
     bool by_lane; /* a thread runs it once for each lane */
@@ -55,6 +55,9 @@ static const struct {
     [OP_STREAM] = {"stream($0, $1, $2, $3, $4)"},
     [OP_STORE_ONE] = {"store_one($0, $1, $2, $3)"},
     [OP_SCATTER] = {"scatter($0, $1, $2, $3, $4$L)", true},
+    [OP_SCATTER_IF] = {"scatter_if($0, $1, $2, $3)", true},
+    [OP_ATOMIC] = {"atomic_$P($0, $1, $2, $3)", true},
+    [OP_SORT] = {"sort_words($S, $0 + $1, $2, $3, $4)"},
     [OP_LOOK_UP] = {"look_up($0, $1, $2)"},
     [OP_MASK] = {"mask($0, $1, $2, $3)"},
     [OP_EXCHANGE] = {"exchange($0, $1)", true},
@@ -79,8 +82,8 @@ static const char *const PRIMITIVE_SPELLINGS[PRIMITIVE_COUNT][3] = {
     [MIN] = {NULL, "choose($1 < $0, $1, $0)", "$1 < $0 ? $1 : $0"},
     [MAX] = {NULL, "choose($1 > $0, $1, $0)", "$1 > $0 ? $1 : $0"},
     [AND] = {NULL, "$0 & $1", "$0 & $1"},
-    [OR] = {NULL, "$0 | $1"},
-    [XOR] = {NULL, "$0 ^ $1"},
+    [OR] = {NULL, "$0 | $1", "$0 | $1"},
+    [XOR] = {NULL, "$0 ^ $1", "$0 ^ $1"},
     [NOT] = {NULL, "~$0"},
     [SHIFT_LEFT] = {NULL, "($T)(($U)$0 << ($1 & $W))"},
     [SHIFT_RIGHT] = {NULL, "$0 >> ($1 & $W)", "$0 >> $1"},
@@ -176,7 +179,7 @@ static void print_operand(Printer *printer, Value value, bool by_lane)
         print_constant(printer, instruction->type, (Number){instruction->detail});
     } else if (instruction->opcode == OP_ARGUMENT) {
         bool spread = instruction->type < NO_DTYPE && !printer->arrays;
-        text_print(&printer->text, spread ? "%s(a." : "%.0sa.", spreader(instruction->type));
+        text_print(&printer->text, "%s%sa.", spread ? spreader(instruction->type) : "", spread ? "(" : "");
         print_name(printer, value);
         text_print(&printer->text, "%s", spread ? ")" : "");
     } else {
@@ -214,6 +217,13 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
             break;
         case 'N':
             text_print(text, "%d", instruction->lanes);
+            break;
+        case 'P':
+            text_print(text, "%s", PRIMITIVES[instruction->variant].name);
+            break;
+        case 'S':
+            text_print(text, "%d, %d", (int)(instruction->detail % MAX_TEAM + 1),
+                       (int)(instruction->detail / MAX_TEAM));
             break;
         case 'L':
             text_print(text, "%s", !printer->arrays ? "" : by_lane ? ", lane" : ", 0");
@@ -287,17 +297,25 @@ static void start_line(Printer *printer)
 static void print_table(Printer *printer, const Instruction *instruction)
 {
     const Table *table = interned(&printer->kernel->tables, (int)instruction->detail);
-    bool shuffles = instruction->opcode == OP_SHUFFLE;
+    bool shuffles = instruction->opcode == OP_SHUFFLE, listed = printer->arrays && instruction->lanes > 1;
     int each = shuffles ? lanes_at(printer->kernel, instruction->operands[0]) : 0;
-    print_pattern(printer, instruction, printer->arrays ? "{{" : shuffles ? "shuffle($0, $1, " : "{", false);
+    print_pattern(printer, instruction,
+                  listed            ? "{{"
+                  : printer->arrays ? ""
+                  : shuffles        ? "shuffle($0, $1, "
+                                    : "{",
+                  false);
     for (int i = 0; i < (printer->arrays ? instruction->lanes : printer->kernel->shape.lanes); i++) {
         text_print(&printer->text, "%s", i ? ", " : "");
-        if (printer->arrays && shuffles)
-            print_operand(printer, instruction->operands[table->at[i] / each], false);
-        text_print(&printer->text, printer->arrays && shuffles ? ".at[%d]" : "%d",
-                   printer->arrays && shuffles ? table->at[i] % each : table->at[i]);
+        if (!printer->arrays || !shuffles) {
+            text_print(&printer->text, "%d", table->at[i]);
+            continue;
+        }
+        print_operand(printer, instruction->operands[table->at[i] / each], false);
+        if (each > 1)
+            text_print(&printer->text, ".at[%d]", table->at[i] % each);
     }
-    text_print(&printer->text, printer->arrays ? "}}" : shuffles ? ")" : "}");
+    text_print(&printer->text, "%s", listed ? "}}" : printer->arrays ? "" : shuffles ? ")" : "}");
 }
 
 /* The joining primitive becomes an expression of `left` and `right`. */
@@ -321,11 +339,9 @@ static void print_declaration(Printer *printer, Value value)
     const Instruction *instruction = kernel_at(printer->kernel, value);
     text_print(&printer->text, "%s", is_array(printer, value) ? "Lanes<" : "");
     print_type(printer, instruction);
-    text_print(&printer->text,
-               is_array(printer, value)       ? ", %d> "
-               : instruction->type == POINTER ? ""
-                                              : " ",
-               instruction->lanes);
+    if (is_array(printer, value))
+        text_print(&printer->text, ", %d>", instruction->lanes);
+    text_print(&printer->text, "%s", instruction->type == POINTER ? "" : " ");
     print_name(printer, value);
 }
 

@@ -126,7 +126,7 @@ static Value read_variable(Kernel *kernel, Value variable)
     return variable == NONE ? NONE : ORDERED(kernel, OP_READ, type_at(kernel, variable), variable);
 }
 
-static Tuple read_tuple(Kernel *kernel, Tuple variable)
+Tuple read_tuple(Kernel *kernel, Tuple variable)
 {
     for (int field = 0; field < MAX_FIELDS; field++)
         variable.fields[field] = read_variable(kernel, variable.fields[field]);

@@ -261,14 +261,19 @@ static Address window_address(Lowering *lowering, const Instance *instance, cons
 
 /* ---- Sums ---- */
 
+Value is_in_range(Lowering *lowering, Value index, int64_t owner, int64_t extent)
+{
+    Kernel *kernel = lowering->kernel;
+    index = kernel->shape.index_type == I64 ? kernel_convert(kernel, index, I64) : index;
+    return kernel_apply(kernel, LESS_UNSIGNED, index,
+                        matching(kernel, index_argument(lowering, FOR_SIZE, owner, extent, extent), index));
+}
+
 static Address data_address(Lowering *lowering, const Instance *instance, const Term *term)
 {
     Kernel *kernel = lowering->kernel;
     Value index = values_of(lowering, instance)[item_number(lowering, (NodeId)term->detail, term->base)];
-    if (kernel->shape.index_type == I64)
-        index = kernel_convert(kernel, index, I64);
-    Value size = index_argument(lowering, FOR_SIZE, term->base, term->extent, term->extent);
-    index = kernel_select(kernel, kernel_apply(kernel, LESS_UNSIGNED, index, matching(kernel, size, index)), index,
+    index = kernel_select(kernel, is_in_range(lowering, index, term->base, term->extent), index,
                           kernel_integer(kernel, type_at(kernel, index), 0));
     if (lanes_at(kernel, index) > 1)
         return address_varying(kernel_convert(kernel, index, kernel->shape.index_type), instance->lanes);

@@ -17,8 +17,17 @@ typedef struct Search {
     IntList *needs;
 } Search;
 
+/* The member of this group that scans or sorts for the node; else NULL. */
+static const Member *own_in_order(const Lowering *lowering, NodeId node)
+{
+    const Fusion *fusion = lowering->fusion;
+    const Member *home = fusion->homes[node] == NONE ? NULL : &fusion->members.items[fusion->homes[node]];
+    return home && home->order & (SCANS | SORTS) && &fusion->groups.items[home->group] == lowering->group ? home : NULL;
+}
+
 static int *number_of(Lowering *lowering, NodeId node, AffineId *index)
 {
+    *index = own_in_order(lowering, node) ? lowering->element : *index; /* fusion saw to it that they are equal */
     *index = graph_node(lowering->graph, node)->count == 1 ? affine_constant(lowering->indices, 0) : *index;
     return cached(lowering->job, &lowering->item_numbers, node, *index, 0);
 }
@@ -56,6 +65,8 @@ static Item bare_item(Lowering *lowering, NodeId id, AffineId index)
     } else if (node->kind == NODE_LOAD) {
         item.origin = FROM_MEMORY;
         item.buffer = (int)node->detail;
+    } else if (own_in_order(lowering, id)) {
+        item.origin = home->order & SCANS ? FROM_SCAN : FROM_SORT;
     } else if (node->kind == NODE_REDUCE ||
                node->kind == NODE_FIELD) { /* fusion saw to it that the index is this row */
         item.origin = FROM_TOTAL;
@@ -65,7 +76,7 @@ static Item bare_item(Lowering *lowering, NodeId id, AffineId index)
 
 static void link_operands(Lowering *lowering, Item *item, const Reads *reads)
 {
-    const Node *node = graph_node(lowering->graph, item->node);
+    const Node *node = graph_owner(lowering->graph, item->node);
     item->work = node_work(node);
     for (int i = 0; i < 3; i++) {
         if (reads->at[i] == NONE)
@@ -89,14 +100,16 @@ static int add_item(Lowering *lowering, NodeId wanted, AffineId at)
             continue;
         Item item = bare_item(lowering, top.node, top.index);
         Reads reads = {{NONE, NONE, NONE}};
-        if (item.origin == FROM_OPERANDS)
-            node_reads(lowering->indices, lowering->graph, top.node, top.index, &reads);
+        const Node *node = graph_node(lowering->graph, top.node);
+        if (item.origin == FROM_OPERANDS || item.origin == FROM_SCAN)
+            node_reads(lowering->indices, lowering->graph, node->kind == NODE_FIELD ? node->operands[0] : top.node,
+                       top.index, &reads);
         if (!top.opened) {
             PUSH(lowering->job, search.stack, (Pending){top.node, top.index, true});
             for (int i = 2; i >= 0; i--)
                 if (reads.at[i] != NONE)
                     PUSH(lowering->job, search.stack,
-                         (Pending){graph_node(lowering->graph, top.node)->operands[i], reads.at[i], false});
+                         (Pending){graph_owner(lowering->graph, top.node)->operands[i], reads.at[i], false});
             affine_visit(lowering->indices, top.index, TERM_DATA, push_data, &search);
             continue;
         }
@@ -109,6 +122,16 @@ static int add_item(Lowering *lowering, NodeId wanted, AffineId at)
     return item_number(lowering, wanted, at);
 }
 
+static void add_scatter(Lowering *lowering, Task *task)
+{
+    NodeId id = task->member->node;
+    Reads reads;
+    node_reads(lowering->indices, lowering->graph, id, task->index, &reads);
+    task->item = add_item(lowering, graph_node(lowering->graph, id)->operands[0], reads.at[0]);
+    task->place = add_item(lowering, graph_node(lowering->graph, id)->operands[1], reads.at[1]);
+    task->index = scatter_destination(lowering->indices, lowering->graph, id, task->index);
+}
+
 static Task task_for(Lowering *lowering, const Member *member, AffineId element, AffineId row)
 {
     const Space *space = &lowering->group->space;
@@ -118,31 +141,38 @@ static Task task_for(Lowering *lowering, const Member *member, AffineId element,
                  member->place != NONE ? affine_substitute(lowering->indices, member->place, element)
                  : by_row              ? row
                                        : element,
-                 NONE};
-    task.stored_in = by_row ? NO_PASS : member_is_in_place(lowering->fusion, member) ? space->passes - 1 : member->pass;
-    if (member->buffer != NONE && !member_is_by_column(lowering->fusion, member))
+                 NONE, NONE};
+    task.stored_in = by_row                                         ? NO_PASS
+                     : member_is_in_place(lowering->fusion, member) ? space->passes - 1
+                                                                    : member_ready(member);
+    if (member->scatters)
+        add_scatter(lowering, &task);
+    else if (member->buffer != NONE ? !member_is_by_column(lowering->fusion, member) : member->order)
         task.item = add_item(lowering, member->node, task.index);
-    if (!member->reduces || node->kind == NODE_FIELD)
+    task.item = member->buffer == NONE ? NONE : task.item;
+    if (member->scatters || (!member->reduces && !member->order) || node->kind == NODE_FIELD)
         return task;
     AffineId source =
         member->source_place == NONE ? element : affine_substitute(lowering->indices, member->source_place, element);
-    task.formula = combiner_formula(lowering->graph, node, false);
-    for (int field = 0; field < task.formula->fields; field++)
-        task.sources[field] = add_item(lowering, node->operands[field], source);
+    task.formula = member->reduces ? combiner_formula(lowering->graph, node, false) : NULL;
+    task.join = node->kind == NODE_SCAN ? scan_join(lowering->graph, node) : NULL;
+    for (; task.source_count < node_fields(node); task.source_count++)
+        task.sources[task.source_count] = add_item(lowering, node->operands[task.source_count], source);
     task.fields[0] = member;
     return task;
 }
 
 void list_body(Lowering *lowering, AffineId element, AffineId row)
 {
+    lowering->element = element;
     for (int i = 0; i < lowering->group->members.count; i++)
         PUSH(lowering->job, lowering->tasks,
              task_for(lowering, member_of(lowering->fusion, lowering->group, i), element, row));
     for (const Task *task = lowering->tasks.items; task < END_OF(lowering->tasks); task++) {
         const Node *node = graph_node(lowering->graph, task->member->node);
         for (Task *leader = lowering->tasks.items;
-             task->member->reduces && node->kind == NODE_FIELD && leader < END_OF(lowering->tasks); leader++)
-            if (leader->formula && leader->member->node == node->operands[0])
+             member_is_field(lowering->fusion, task->member) && leader < END_OF(lowering->tasks); leader++)
+            if (leader->source_count && leader->member->node == node->operands[0])
                 leader->fields[node->detail] = task->member;
     }
 }

@@ -10,7 +10,7 @@ static bool ends_can_overlap(const Nest *nest)
     bool can = !lowering->machine->aligns_vectors && schedule->style == POINTWISE && nest->lane_axis == INNER &&
                schedule->extents[OUTER] > 1 && schedule->extents[INNER] >= lowering->lanes;
     for (const Task *task = lowering->tasks.items; can && task < END_OF(lowering->tasks); task++)
-        can = !is_read(lowering, task->member->buffer);
+        can = !is_read(lowering, task->member->buffer) && !task->member->scatters;
     return can;
 }
 

@@ -59,7 +59,7 @@ typedef struct Memory {
 } Memory;
 
 /* Where an item's value comes from. */
-typedef enum Origin { FROM_HOST, FROM_MEMORY, FROM_TOTAL, FROM_OPERANDS } Origin;
+typedef enum Origin { FROM_HOST, FROM_MEMORY, FROM_TOTAL, FROM_SCAN, FROM_SORT, FROM_OPERANDS } Origin;
 
 /* A node at an affine index: what each instance of the loop's body has a value for. */
 typedef struct Item {
@@ -68,7 +68,7 @@ typedef struct Item {
     Origin origin;
     int buffer;      /* if it is in memory, with */
     AffineId offset; /* its place there */
-    int operands[3]; /* items, or NONE */
+    int operands[3]; /* items, or NONE; a scan's fields all have its sources */
     LIST(Bound) bounds;
     IntList needs;  /* the items whose values its index holds */
     int work;       /* since memory */
@@ -79,13 +79,14 @@ typedef struct Item {
 /* What the loops do for a member. */
 typedef struct Task {
     const Member *member;
-    AffineId index; /* of the member, in the schedule's axes */
+    AffineId index; /* of the member, in the schedule's axes; of a scatter, where its value goes */
     int item;       /* what is stored, or NONE */
+    int place;      /* the item of a scatter's index, or NONE */
     int stored_in;  /* which pass; NO_PASS for what has one value a row or a column */
-    /* For a reduction, but not for its further fields. */
-    const Formula *formula;
-    int sources[MAX_FIELDS];          /* items */
-    const Member *fields[MAX_FIELDS]; /* NULL for one that nothing uses */
+    /* For a reduction, a scan or a sort, but not for further fields. */
+    const Formula *formula, *join;         /* of the first and the second */
+    int source_count, sources[MAX_FIELDS]; /* items */
+    const Member *fields[MAX_FIELDS];      /* NULL for one that nothing uses */
 } Task;
 
 typedef struct Cache {
@@ -109,6 +110,10 @@ typedef struct Lowering {
     LIST(Value *) values; /* by instance, then by item; NULL until it evaluates any */
     LIST(Address) address_list;
     Cache arguments, addresses, item_numbers, totals;
+    Cache scans_due;  /* by node and pass */
+    AffineId element; /* the space's index */
+    Memory rows;      /* what is sorted, or the bins: the same room for each of the block's rows */
+    Value row_room;
     int64_t tile[2]; /* extents along OUTER and INNER */
     Value tile_width;
 } Lowering;
@@ -133,6 +138,7 @@ typedef enum Purpose {
     FOR_BLOCKS,
     FOR_BUFFER,
     FOR_NODE,
+    FOR_BITS,
     FOR_FAULT,
     FOR_ORIGIN
 } Purpose;
@@ -172,6 +178,8 @@ Value address_start(Lowering *lowering, const Address *address);
 Value address_lanes(Lowering *lowering, const Address *address);
 /* For an address with a seam: one value in the lanes before it, and another in the rest. */
 Value across_seam(Lowering *lowering, const Address *address, Value before, Value after);
+/* Whether data, as an index, is below the extent. `owner` names the extent's argument. */
+Value is_in_range(Lowering *lowering, Value index, int64_t owner, int64_t extent);
 /* `inside` in the lanes for which the bound holds, and `outside` in the others. */
 Value select_by_bound(Lowering *lowering, const Instance *instance, Bound bound, Value inside, Value outside);
 
@@ -206,6 +214,15 @@ void finish_tiles(Lowering *lowering);
 /* NONE unless an earlier pass left the value for this instance. */
 Value load_staged(Lowering *lowering, const Instance *instance, const Item *item);
 
+/* ---- sort.c ---- */
+
+/* Makes room for the rows of the group's sort, if it has one. */
+void start_sort(Lowering *lowering);
+/* Where an instance's words lie, before and after the sort. */
+Address sorted_address(Lowering *lowering, const Instance *instance);
+/* Once the pass has stored the row's words. */
+void sort_row(Lowering *lowering, const Task *task, const Instance *row);
+
 /* ---- arithmetic.c, random.c: single nodes ---- */
 
 Value cast_value(Kernel *kernel, Value value, DType to);
@@ -218,6 +235,14 @@ Value random_value(Lowering *lowering, const Instance *instance, const Item *ite
 Value evaluate(Lowering *lowering, const Instance *instance, int item);
 /* Of an index that is made from the item's; it first evaluates what that needs. */
 Address evaluate_address(Lowering *lowering, const Instance *instance, const Item *item, AffineId index);
+
+/* ---- scatter.c ---- */
+
+/* A scatter's value at one instance. */
+void scatter_value(Lowering *lowering, const Instance *instance, const Task *task, Value value);
+/* Before and after the passes over a row, if the group has bins. */
+void clear_bins(Lowering *lowering);
+void store_bins(Lowering *lowering, const Instance *row);
 
 /* ---- store.c: what leaves the registers ---- */
 
@@ -258,6 +283,7 @@ const Value *joining_advance(Lowering *lowering, Joining *joining, Primitive *pr
 void joining_resume(Joining *joining, Value total);
 Tuple joining_result(const Joining *joining);
 
+Tuple read_tuple(Kernel *kernel, Tuple variable);
 Tuple identity_of(Lowering *lowering, const Accumulator *accumulator);
 /* Before a loop of so many trips, or (0) none. */
 Accumulator accumulator_start(Lowering *lowering, const Task *task, bool joins_lanes, int64_t trips);
@@ -272,3 +298,16 @@ void accumulator_finish(Lowering *lowering, Accumulator *accumulator);
 /* Joins the accumulators of the threads and blocks that differ along an axis, and leaves the result with each of them.
  * `repeats`: this is in a loop. */
 void exchange_accumulators(Lowering *lowering, Accumulator *accumulators, int count, int axis, bool repeats);
+
+/* ---- scan.c ---- */
+
+/* What a row's scan has joined in the trips so far. */
+typedef struct Carry {
+    const Task *task;
+    int row;
+    Tuple variable; /* NONE if there is no loop */
+} Carry;
+
+Carry carry_start(Lowering *lowering, const Task *task, int row, bool loops);
+/* Gives the scan its value at each of the row's `count` instances. `turn` counts the trips. */
+void scan_instances(Lowering *lowering, const Carry *carry, const Instance *instances, int count, Value turn);

@@ -84,11 +84,13 @@ static Range range_of(Nest *nest, const Instance *outer, int axis)
     return (Range){first, apply(nest, ADD, first, length), first};
 }
 
-/* A loop stops at the end of its axis. But threads meet at barriers, so they make the same trips except along a row. */
+/* A loop stops at the end of its axis. But threads meet at barriers, so they make the same trips except along a row
+ * that they take in any order. */
 static Value trips_of(Nest *nest, const Cursor *cursor, const Instance *outer, const Loop *loop)
 {
     Lowering *lowering = &nest->lowering;
-    if (lowering->machine->has_threads && (loop->extent || loop->axis != INNER || !nest->reduces))
+    if (lowering->machine->has_threads &&
+        (loop->extent || loop->axis != INNER || !nest->reduces || lowering->group->space.order))
         return loop->extent
                    ? index_constant(lowering, loop->extent)
                    : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
@@ -260,7 +262,7 @@ bool ends_can_peel(const Nest *nest)
         open += loop->binding == SERIAL && !loop->extent;
         wide += loop->binding == THREAD && loop->step == lowering->lanes && loop->extent >= 2 * loop->step;
     }
-    if (serial != 1 || !open)
+    if (serial != 1 || !open || lowering->group->space.order)
         return false;
     if (lowering->machine->has_threads)
         return lowering->schedule->phased && nest->row_count == 1 && wide;
@@ -307,7 +309,7 @@ void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
     const Schedule *schedule = lowering->schedule;
     int count = nest->row_count * nest->piece_count;
     bool threads = lowering->machine->has_threads;
-    int64_t trips = threads && schedule->style == ROW ? serial_trips(nest, INNER) : 0;
+    int64_t trips = threads && (schedule->style == ROW || lowering->group->space.order) ? serial_trips(nest, INNER) : 0;
     if (trips || schedule->style == TILE)
         prefetch_loads(lowering, instances, count, loading, INNER, schedule_tile(schedule, INNER) / larger(trips, 1));
     else if (lowering->group->space.passes > 1)

@@ -1,4 +1,4 @@
-/* The loops of a group with reductions: its passes over each row, and the totals of its columns. */
+/* The loops of a group with rows: its passes over each row, and the totals of its columns. */
 #include "lower/nest.h"
 
 typedef LIST(Accumulator) Accumulators;
@@ -136,13 +136,39 @@ static void walk_end_vectors(const Walk *walk, int pass, Accumulators due)
     store_members(lowering, instances, count, pass);
 }
 
+/* The sort that this pass gives its words; else NULL. */
+static const Task *sort_of(const Lowering *lowering, int pass)
+{
+    for (const Task *task = lowering->tasks.items; task < END_OF(lowering->tasks); task++)
+        if (task->member->order & SORTS && task->member->pass == pass)
+            return task;
+    return NULL;
+}
+
 static void walk_row(const Walk *walk, int pass, Accumulators due)
 {
     Lowering *lowering = walk->lowering;
     Nest *nest = walk->nest;
+    LIST(Carry) carries = {0};
+    for (const Task *task = lowering->tasks.items; task < END_OF(lowering->tasks); task++)
+        for (int row = 0;
+             task->join && *cached(lowering->job, &lowering->scans_due, task->member->node, pass, 0) != NONE &&
+             row < nest->row_count;
+             row++)
+            PUSH(lowering->job, carries, carry_start(lowering, task, row, serial_trips(nest, INNER)));
     Cursor cursor = open_loops(nest, walk->rows, &nest->rows[0], INNER);
     int count = nest->row_count * nest->piece_count;
     const Instance *instances = instances_of_pass(nest, &cursor, pass);
+    if (lowering->schedule->prefetched && carries.count && lowering->machine->has_threads) /* before they wait */
+        prefetch_ahead(nest, instances, pass);
+    for (const Carry *carry = carries.items; carry < END_OF(carries); carry++)
+        scan_instances(lowering, carry, instances + (ptrdiff_t)carry->row * nest->piece_count, nest->piece_count,
+                       cursor.turn);
+    for (int i = 0; sort_of(lowering, pass) && i < count; i++) {
+        Address address = sorted_address(lowering, &instances[i]);
+        store_at(lowering, &instances[i], &lowering->rows, &address,
+                 evaluate(lowering, &instances[i], sort_of(lowering, pass)->sources[0]));
+    }
     add_to_rows(walk, due, instances, nest->piece_count);
     for (int i = 0; i < walk->columns.count; i++)
         if (walk->columns.items[i].task->member->pass == pass)
@@ -150,10 +176,12 @@ static void walk_row(const Walk *walk, int pass, Accumulators due)
     fill_stages(lowering, instances, count);
     store_members(lowering, instances, count, pass);
     /* A core has time to spare once the first pass has brought its row in. */
-    if (lowering->schedule->prefetched &&
+    if (lowering->schedule->prefetched && !(carries.count && lowering->machine->has_threads) &&
         pass == smaller(!lowering->machine->has_threads, lowering->group->space.passes - 1))
         prefetch_ahead(nest, instances, 0);
     close_loops(nest, &cursor);
+    if (sort_of(lowering, pass))
+        sort_row(lowering, sort_of(lowering, pass), nest->rows);
 }
 
 static void lower_pass(Walk *walk, int pass)
@@ -227,6 +255,8 @@ void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
     Walk walk = {nest, lowering};
     nest->peeled = ends_can_peel(nest);
     nest->slots = lowering->schedule->staged && serial_trips(nest, INNER) ? instances_along_row(nest) : 0;
+    start_sort(lowering);
+    clear_bins(lowering);
     start_stages(nest, start, whole);
     Cursor parts = open_loops(nest, *start, whole, PART);
     Instance part = instance_of_part(nest, *whole, &parts);
@@ -250,6 +280,7 @@ void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
         if (pass == last_read)
             ORDERED(kernel, OP_CLUSTER_ARRIVE, VOID, NONE);
     }
+    store_bins(lowering, nest->rows);
     store_rows(&walk);
     close_loops(nest, &walk.rows);
     finish_columns(&walk, &parts, part);

@@ -47,8 +47,9 @@ static bool is_worth_staging(const Lowering *lowering, const Item *item)
     const Node *node = graph_node(lowering->graph, item->node);
     const Schedule *schedule = lowering->schedule;
     Placement placement = placement_of(lowering, item);
-    if (placement == STAGED || item->origin == FROM_HOST || item->origin == FROM_TOTAL)
-        return placement == STAGED && item->origin != FROM_HOST && item->origin != FROM_TOTAL;
+    bool at_hand = item->origin == FROM_HOST || item->origin == FROM_TOTAL || item->origin == FROM_SORT;
+    if (placement == STAGED || at_hand)
+        return !at_hand;
     uint32_t variables = affine_at(lowering->indices, item->index)->variables;
     if (lowering->group->space.kept == NONE || (placement != LAID_OUT && node_is_free(lowering->graph, node)) ||
         !(variables & 1U << INNER) || (!(variables & 1U << OUTER) && map_count(&schedule->maps[OUTER]) > 1))
@@ -90,6 +91,11 @@ static void walk(const Chooser *chooser, int root, int pass)
             continue;
         }
         item->first_pass = (int)smaller(item->first_pass, pass);
+        if (item->origin == FROM_SCAN) {
+            const Node *node = graph_node(lowering->graph, item->node);
+            *cached(lowering->job, &lowering->scans_due, node->kind == NODE_FIELD ? node->operands[0] : item->node,
+                    pass, 0) = true;
+        }
         for (int i = 0; i < 3; i++)
             if (item->operands[i] != NONE)
                 PUSH(lowering->job, stack, item->operands[i]);
@@ -105,10 +111,12 @@ void choose_stages(Lowering *lowering, int64_t slots)
         slots && lowering->group->space.kept == NONE; /* a staged pointwise kernel runs its loops once more, first */
     for (int pass = 0; pass < lowering->group->space.passes; pass++) {
         for (const Task *task = lowering->tasks.items; task < END_OF(lowering->tasks); task++) {
-            for (int field = 0; task->formula && task->member->pass == pass && field < task->formula->fields; field++)
+            for (int field = 0; !task->join && task->member->pass == pass && field < task->source_count; field++)
                 walk(&chooser, task->sources[field], pass);
             if (task->item != NONE && task->stored_in == pass)
                 walk(&chooser, task->item, pass + shift);
+            if (task->place != NONE && task->stored_in == pass)
+                walk(&chooser, task->place, pass + shift);
         }
     }
 }

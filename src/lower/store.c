@@ -46,7 +46,8 @@ static int partner_of(Lowering *lowering, const Task *task, const Address *addre
     AffineId next = affine_add(lowering->indices, stored_at(lowering, task), 1, affine_constant(lowering->indices, 1));
     for (int i = 0; i < lowering->tasks.count; i++) {
         const Task *other = &lowering->tasks.items[i];
-        if (values[i] != NONE && other->member->buffer == task->member->buffer && stored_at(lowering, other) == next &&
+        if (values[i] != NONE && other->place == NONE && other->member->buffer == task->member->buffer &&
+            stored_at(lowering, other) == next &&
             graph_dtype(lowering->graph, other->member->node) == graph_dtype(lowering->graph, task->member->node))
             return i;
     }
@@ -61,6 +62,11 @@ static void store_values(Lowering *lowering, const Instance *instance, Value *va
             if (values[i] == NONE)
                 continue;
             const Task *task = &lowering->tasks.items[i];
+            if (task->place != NONE) {
+                scatter_value(lowering, instance, task, values[i]);
+                values[i] = NONE;
+                continue;
+            }
             Memory memory = member_memory(lowering, task->member);
             Address address =
                 evaluate_address(lowering, instance, &lowering->items.items[task->item], stored_at(lowering, task));
@@ -90,6 +96,8 @@ void store_members(Lowering *lowering, const Instance *instances, int count, int
         values[k] = task->item != NONE && task->stored_in == pass
                         ? evaluate(lowering, &instances[k / tasks], task->item)
                         : NONE;
+        if (values[k] != NONE && task->place != NONE)
+            evaluate(lowering, &instances[k / tasks], task->place);
     }
     for (int i = 0; i < count; i++)
         store_values(lowering, &instances[i], values + (ptrdiff_t)i * tasks);
@@ -118,7 +126,7 @@ void prefetch_loads(Lowering *lowering, const Instance *instances, int count, in
             int64_t stride = item->origin == FROM_MEMORY && item->first_pass == loading
                                  ? affine_stride(lowering->indices, item->offset, axis).step
                                  : 0;
-            if (!stride)
+            if (!stride || (item->needs.count && lowering->group->space.order)) /* those may not be at hand */
                 continue;
             Address address = evaluate_address(lowering, instance, item, item->offset);
             if (!address_is_run(&address))

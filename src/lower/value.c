@@ -88,6 +88,10 @@ static Value item_value(Lowering *lowering, const Instance *instance, const Item
         return host_value(lowering, item->node);
     if (item->origin == FROM_TOTAL)
         return *cached(lowering->job, &lowering->totals, item->node, instance->row, 0);
+    if (item->origin == FROM_SORT) {
+        Address address = sorted_address(lowering, instance);
+        return load_at(lowering, NULL, &lowering->rows, &address);
+    }
     if (item->origin == FROM_MEMORY) {
         Memory memory = buffer_memory(lowering, item->buffer, graph_dtype(lowering->graph, item->node));
         Address address = address_of(lowering, instance, item->offset);

@@ -53,6 +53,20 @@ static Value bind_prelu(const Call *call)
     return bind_pointwise(&aligned);
 }
 
+/* The weight's gradient comes for each element, and is summed by the caller. */
+static Value bind_prelu_backward(const Call *call)
+{
+    const Tensor *operands[] = {tensor_at(call, 1), tensor_at(call, 2), tensor_at(call, 0)};
+    DType dtype = operands[0]->dtype, wide = DTYPES[dtype].wide;
+    require_dtype(call, dtype);
+    Frame frame = frame_of(LENGTH(operands), operands);
+    Expr x = frame_read(&frame, operands[0], wide), gradient = frame_read(&frame, operands[2], wide),
+         rises = above(x, 0);
+    return pair_value(
+        frame_result(&frame, choose(rises, gradient, mul(frame_read(&frame, operands[1], wide), gradient)), dtype),
+        frame_result(&frame, choose(rises, number(x, 0), mul(x, gradient)), dtype));
+}
+
 static Expr exponential_unit(Expr x, Expr alpha, Expr factor, Expr input_factor)
 {
     return choose(above(x, 0), mul(x, factor), mul(unary(EXPM1, mul(x, input_factor)), mul(alpha, factor)));
@@ -275,6 +289,7 @@ static const Op OPS[] = {
      op_leaky_relu_backward},
     {"prelu", FORWARD ", Tensor weight", FLOATS, bind_prelu, op_leaky_relu},
     {"_prelu_kernel", FORWARD ", Tensor weight", FLOATS, bind_pointwise, op_leaky_relu},
+    {"_prelu_kernel_backward", BACKWARD ", Tensor weight", FLOATS, bind_prelu_backward},
     {"elu", FORWARD ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", FLOATS, bind_pointwise, op_elu},
     {"elu_backward", "Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self",
      FLOATS, bind_pointwise, op_elu_backward},

@@ -40,6 +40,29 @@ static Value bind_constant(const Call *call)
     return tensor_value(frame_result(&frame, literal_real(call->graph, F32, call->op->detail), dtype));
 }
 
+/* `detail` is the operand with the sizes; the strides follow. */
+static Value bind_strided(const Call *call)
+{
+    DType dtype = default_float(call);
+    Frame frame = factory_frame(call, call->op->detail + 2, &dtype);
+    int64_t strides[2 * BZ_MAX_RANK];
+    if (integers_at(call, call->op->detail + 1, strides) != frame.shape.rank)
+        refuse(call, "size and stride must be equally long");
+    double span = 1;
+    for (int i = 0; i < frame.shape.rank; i++) {
+        if (strides[i] < 0)
+            refuse(call, "a stride is negative");
+        span += (double)strides[i] * (double)larger(frame.shape.sizes[i] - 1, 0);
+    }
+    if (span >= 0x1p53)
+        refuse(call, "the strides overflow");
+    Tensor result = frame_undefined(&(Frame){call->graph, {1, {shape_count(&frame.shape) ? (int64_t)span : 0}}}, dtype);
+    result.shape = frame.shape;
+    for (int i = 0; i < frame.shape.rank; i++)
+        result.strides[i] = frame.shape.sizes[i] > 1 ? strides[i] : smaller(strides[i], INT32_MAX);
+    return tensor_value(result);
+}
+
 /* `detail` is the operand that holds the value. */
 static Value bind_full(const Call *call)
 {
@@ -154,6 +177,8 @@ static Value bind_tensor(const Call *call)
 
 static const Op OPS[] = {
     {"empty", "int[] size, " LIKE_OPTIONS, ALL, bind_constant, .detail = UNDEFINED},
+    {"empty_strided", "int[] size, int[] stride, " TENSOR_OPTIONS, ALL, bind_strided, .detail = 0},
+    {"new_empty_strided", "Tensor self, int[] size, int[] stride, " TENSOR_OPTIONS, ALL, bind_strided, .detail = 1},
     {"zeros", "int[] size, " TENSOR_OPTIONS, ALL, bind_constant, .detail = 0},
     {"ones", "int[] size, " TENSOR_OPTIONS, ALL, bind_constant, .detail = 1},
     {"full", "int[] size, Scalar fill_value, " TENSOR_OPTIONS, ALL, bind_full, .detail = 1},

@@ -202,7 +202,7 @@ void frame_scan(const Frame *frame, int axis, const Formula *join, const Expr *v
     NodeId sources[MAX_FIELDS] = {0}, made[MAX_FIELDS];
     for (int i = 0; i < join->fields; i++)
         sources[i] = values[i].id;
-    graph_scan(frame->graph, join, sources, &kept, &along, made);
+    graph_scan(frame->graph, join, sources, &kept, &along, 0, made);
     for (int i = 0; i < join->fields; i++)
         results[i] = (Expr){frame->graph, made[i]};
 }

@@ -30,27 +30,28 @@ Tensor gather_along(const Frame *frame, const Tensor *source, int axis, Expr ind
 {
     Tensor fixed = *source;
     fixed.shape = frame->shape;
-    fixed.strides[axis] = 0;
+    for (int i = 0; i < fixed.shape.rank; i++)
+        fixed.strides[i] = i == axis || source->shape.sizes[i] == 1 ? 0 : source->strides[i];
     return gather(frame, &fixed, index, (MapAxis){source->shape.sizes[axis], source->strides[axis]});
+}
+
+void require_indices(const Call *call, const Tensor *indices)
+{
+    if (indices->dtype != I32 && indices->dtype != I64)
+        fail(call->job, BZ_UNSUPPORTED, "indices must be int32 or int64, not %s", DTYPES[indices->dtype].name);
 }
 
 /* The indices in a contiguous frame of their own, checked. */
 static Expr read_indices(const Call *call, const Tensor *indices, int64_t size, bool wraps, Frame *frame)
 {
-    if (indices->dtype != I32 && indices->dtype != I64)
-        fail(call->job, BZ_UNSUPPORTED, "indices must be int32 or int64, not %s", DTYPES[indices->dtype].name);
+    require_indices(call, indices);
     *frame = frame_contiguous(call->graph, &indices->shape);
     return checked_index(frame_read(frame, indices, indices->dtype), size, wraps);
 }
 
-static Tensor at_least_vector(const Tensor *tensor)
-{
-    return tensor->shape.rank ? *tensor : tensor_unsqueeze(tensor, 0);
-}
-
 static Value bind_gather(const Call *call)
 {
-    Tensor source = at_least_vector(tensor_at(call, 0)), indices = at_least_vector(tensor_at(call, 2));
+    Tensor source = tensor_raised(tensor_at(call, 0), 1), indices = tensor_raised(tensor_at(call, 2), 1);
     int axis = axis_at(call, 1, source.shape.rank);
     bool fits = source.shape.rank == indices.shape.rank;
     for (int i = 0; fits && i < source.shape.rank; i++)
@@ -106,16 +107,29 @@ static Tensor take(const Tensor *source, AxisSet indexed, int place, const Frame
     return gather(&frame, &fixed, frame_move(&frame, &padded, index), along);
 }
 
+Tensor take_rows(const Tensor *source, int axis, const Frame *own, Expr index)
+{
+    return take(source, 1U << axis, axis, own, index, (MapAxis){source->shape.sizes[axis], source->strides[axis]});
+}
+
 static Tensor take_along(const Call *call, const Tensor *source, int axis, const Tensor *indices)
 {
     Frame own;
     Expr index = read_indices(call, indices, source->shape.sizes[axis], false, &own);
-    return take(source, 1U << axis, axis, &own, index, (MapAxis){source->shape.sizes[axis], source->strides[axis]});
+    return take_rows(source, axis, &own, index);
+}
+
+static Value bind_take(const Call *call)
+{
+    Tensor flat = tensor_reshape(tensor_at(call, 0), &(Shape){1, {tensor_count(tensor_at(call, 0))}});
+    Frame own;
+    Expr index = read_indices(call, tensor_at(call, 1), flat.shape.sizes[0], true, &own);
+    return tensor_value(take_rows(&flat, 0, &own, index));
 }
 
 static Value bind_index_select(const Call *call)
 {
-    Tensor source = at_least_vector(tensor_at(call, 0)), indices = at_least_vector(tensor_at(call, 2));
+    Tensor source = tensor_raised(tensor_at(call, 0), 1), indices = tensor_raised(tensor_at(call, 2), 1);
     if (indices.shape.rank != 1)
         refuse(call, "the indices must be a vector");
     Tensor result = take_along(call, &source, axis_at(call, 1, source.shape.rank), &indices);
@@ -202,6 +216,7 @@ static Value bind_subscript(const Call *call)
 static const Op OPS[] = {
     {"gather", "Tensor self, int dim, Tensor index, bool sparse_grad=False", ALL, bind_gather},
     {"take_along_dim", "Tensor self, Tensor indices, int? dim=None", ALL, bind_take_along_dim},
+    {"take", "Tensor self, Tensor index", ALL, bind_take},
     {"index_select", "Tensor self, int dim, Tensor index", ALL, bind_index_select},
     {"embedding", "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False",
      ALL, bind_embedding},

@@ -101,6 +101,38 @@ static Expr op_angle_unit(const Operands *in)
     return scale(in->x[0], in->call->op->detail ? M_PI / 180 : 180 / M_PI);
 }
 
+/* The first derivative of lgamma, or (`second`) the next. It steps up to where the asymptotic series holds, and
+ * reflects what is negative. */
+static Expr gamma_derivative(Expr x, bool second)
+{
+    static const double BERNOULLI[] = {1.0 / 6, -1.0 / 30, 1.0 / 42, -1.0 / 30, 5.0 / 66, -691.0 / 2730, 7.0 / 6};
+    int steps = type_of(x) == F64 ? 10 : 5, terms = type_of(x) == F64 ? LENGTH(BERNOULLI) : 4;
+    Expr negative = below(x, 0), y = choose(negative, one_minus(x), x), passed = number(x, -0.0), series = number(x, 0);
+    for (int i = steps - 1; i >= 0; i--)
+        passed = add(passed, reciprocal(second ? square(offset_by(y, i)) : i ? offset_by(y, i) : y));
+    Expr far = offset_by(y, steps), small = reciprocal(far);
+    for (int k = terms; k; k--)
+        series = mul(offset_by(series, BERNOULLI[k - 1] / (second ? 1 : 2 * k)), square(small));
+    Expr angle = scale(sub(x, unary(RINT, x)), M_PI);
+    series = add(series, scale(small, 0.5));
+    if (second) {
+        Expr value = add(mul_add(series, small, small), passed);
+        return choose(negative, sub(divide(number(x, M_PI * M_PI), square(unary(SIN, angle))), value), value);
+    }
+    Expr value = sub(sub(unary(LOG, far), series), passed);
+    return choose(negative,
+                  choose(is_zero(angle), number(x, NAN), sub(value, divide(number(x, M_PI), unary(TAN, angle)))),
+                  value);
+}
+
+static Expr op_polygamma(const Operands *in)
+{
+    int64_t order = in->call->count > 1 ? integer_at(in->call, 0) : 0;
+    if (order != 0 && order != 1)
+        fail(in->call->job, BZ_UNSUPPORTED, "n must be 0 or 1");
+    return gamma_derivative(in->x[in->call->count - 1], order);
+}
+
 #define ANALYTIC(names, primitive) \
     {names, "Tensor self", INEXACT | TO_FLOAT, bind_pointwise, NULL, op_complex, primitive}
 #define REAL(names, primitive) {names, "Tensor self", FLOATS | TO_FLOAT, bind_pointwise, .detail = (primitive)}
@@ -132,6 +164,8 @@ static const Op OPS[] = {
     REAL("erfc special_erfc", ERFC),
     REAL("erfinv special_erfinv", ERFINV),
     REAL("lgamma special_gammaln", LGAMMA),
+    {"digamma special_digamma special_psi", "Tensor self", FLOATS | TO_FLOAT | EXACT, bind_pointwise, op_polygamma},
+    {"polygamma special_polygamma", "int n, Tensor self", FLOATS | TO_FLOAT | EXACT, bind_pointwise, op_polygamma},
     {"atan2 arctan2", "Tensor self, Tensor other", FLOATS | TO_FLOAT, bind_pointwise, .detail = ATAN2},
     {"hypot", "Tensor self, Tensor other", FLOATS, bind_pointwise, .detail = HYPOT},
     {"logit special_logit", "Tensor self, float? eps=None", FLOATS | TO_FLOAT, bind_pointwise, op_logit},

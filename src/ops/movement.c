@@ -190,20 +190,6 @@ static Value bind_roll(const Call *call)
     return tensor_value(axis_count ? tensor : tensor_reshape(&tensor, &self->shape));
 }
 
-/* Repeats along one axis: the whole of it, or each element in turn. */
-static Tensor repeated(const Tensor *tensor, int axis, int64_t times, bool each)
-{
-    if (times == 1)
-        return *tensor;
-    Tensor spread = tensor_unsqueeze(tensor, axis + each);
-    Shape wide = {0}, merged = tensor->shape;
-    for (int i = 0; i < spread.shape.rank; i++)
-        shape_append(tensor_job(tensor), &wide, i == axis + each ? times : spread.shape.sizes[i]);
-    spread = tensor_expand(&spread, &wide);
-    merged.sizes[axis] *= times;
-    return tensor_reshape(&spread, &merged);
-}
-
 static Value fresh(const Call *call, const Tensor *tensor)
 {
     Frame frame = frame_contiguous(call->graph, &tensor->shape);
@@ -220,7 +206,7 @@ static Value bind_repeat(const Call *call)
     while (tensor.shape.rank < times.rank)
         tensor = tensor_unsqueeze(&tensor, 0);
     for (int i = 0; i < times.rank; i++)
-        tensor = repeated(&tensor, tensor.shape.rank - times.rank + i, times.sizes[i], false);
+        tensor = tensor_repeated(&tensor, tensor.shape.rank - times.rank + i, times.sizes[i], false);
     return fresh(call, &tensor);
 }
 
@@ -229,7 +215,8 @@ static Value bind_repeat_interleave(const Call *call)
     const Tensor *self = tensor_at(call, 0);
     Tensor tensor =
         given(call, 2) && self->shape.rank ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
-    tensor = repeated(&tensor, given(call, 2) ? axis_at(call, 2, tensor.shape.rank) : 0, integer_at(call, 1), true);
+    tensor =
+        tensor_repeated(&tensor, given(call, 2) ? axis_at(call, 2, tensor.shape.rank) : 0, integer_at(call, 1), true);
     return fresh(call, &tensor);
 }
 

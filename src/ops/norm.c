@@ -208,13 +208,10 @@ static Value gradients(const Norm *norm, Backward from)
         rest = mul_add(neg(unit), weighted_mean(norm, scaled, from.weight), rest);
     Value results[3] = {whole_result(norm, mul(rest, factor)), feature_gradient(norm, scaled, from.weight),
                         feature_gradient(norm, plain, from.bias)};
-    const Values *wanted = call->arguments[call->count - 1].list;
-    if (wanted->count != (from.bias == call->count ? 2 : 3))
-        refuse(call, "output_mask needs one bool for each gradient");
-    for (int i = 0; i < wanted->count; i++)
-        if (wanted->items[i].kind != VALUE_SCALAR || !pinned_integer(&wanted->items[i]))
-            results[i] = none_value();
-    return sequence_value(call->job, VALUE_TUPLE, wanted->count, results);
+    int count = from.bias == call->count ? 2 : 3;
+    for (int i = 0; i < count; i++)
+        results[i] = is_wanted(call, call->count - 1, i) ? results[i] : none_value();
+    return sequence_value(call->job, VALUE_TUPLE, count, results);
 }
 
 /* ---- Layer and RMS norm. `detail` is true for the forms that give their statistics too. ---- */

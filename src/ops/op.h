@@ -113,7 +113,8 @@ typedef struct Family {
 
 extern const Family SCRIPT_OPS, LIST_OPS, DICT_OPS, EINSUM_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS,
     ACTIVATION_OPS, VIEW_OPS, MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, DISTANCE_OPS,
-    MATMUL_OPS, RANDOM_OPS, POOLING_OPS, RESAMPLING_OPS, CONVOLUTION_OPS, SCAN_OPS, ORDER_OPS, SCATTER_OPS;
+    MATMUL_OPS, RANDOM_OPS, POOLING_OPS, FOLDING_OPS, RESAMPLING_OPS, GRID_OPS, CONVOLUTION_OPS, SCAN_OPS, ORDER_OPS,
+    SEARCH_OPS, SCATTER_OPS, BAG_OPS;
 
 #define FAMILY(variable, name, rows) const Family variable = {name, rows, LENGTH(rows)}
 
@@ -151,6 +152,8 @@ int64_t pinned_integer(const Value *value);
 double pinned_real(const Value *value);
 int64_t integer_at(const Call *call, int index);
 bool flag_at(const Call *call, int index);
+/* An item of a list of bools, such as a backward op's output_mask. */
+bool is_wanted(const Call *call, int index, int item);
 int axis_at(const Call *call, int index, int rank);
 /* A list of ints, or a single one; no items for None. Returns the count, at most 2 * BZ_MAX_RANK. */
 int integers_at(const Call *call, int index, int64_t *items);
@@ -228,10 +231,21 @@ Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x);
 /* A contiguous tensor from a value of the frame without the axes. */
 Tensor reduction_result(const Frame *frame, AxisSet axes, bool keep, Complex value, DType dtype);
 /* source[..., index, ...] along `axis` for each element of the frame, with `index` in that frame and in range. The
- * source's other axes are those of the frame. */
+ * source's other axes are those of the frame, or are broadcast. */
 Tensor gather_along(const Frame *frame, const Tensor *source, int axis, Expr index);
 /* The index, with a fault unless 0 <= index < size. A negative one counts from the end if `wraps`. */
 Expr checked_index(Expr index, int64_t size, bool wraps);
+/* Refuses any type but int32 and int64. */
+void require_indices(const Call *call, const Tensor *indices);
+/* The source's axis gives way to the axes of `own`, a contiguous frame that the index is in. */
+Tensor take_rows(const Tensor *source, int axis, const Frame *own, Expr index);
+/* Of the whole frame. */
+Expr running_sum(const Frame *frame, int axis, Expr x);
+/* Stand-ins for two neighbouring slices of the operands of braze::associative_scan: a value for each of the earlier
+ * one's tensors, and then for the later's. */
+Values scan_parameters(const Call *call);
+/* The scan whose combiner gave `joined` from those. */
+Value scan_with(const Call *call, const Values *parameters, const Values *joined);
 Tensor concatenate(int count, const Tensor *pieces, int axis, const Frame *frame, DType dtype);
 /* A tensor from its elements in row-major order. */
 Tensor tensor_of_scalars(const Call *call, const Shape *shape, const Value *elements, DType dtype);

@@ -92,7 +92,7 @@ static Expr draw_normal(const Call *call, const Frame *frame, DType dtype)
                 (Draw){dtype == F64 ? 2 : 1, dtype == F64 ? normal64 : normal32, DISTRIBUTION, DTYPES[dtype].size});
 }
 
-static void require_default_generator(const Call *call, int index)
+void require_default_generator(const Call *call, int index)
 {
     if (given(call, index))
         fail(call->job, BZ_UNSUPPORTED, "an op cannot have a generator of its own; the call gives one");
@@ -135,12 +135,25 @@ static Expr between(Expr uniform, Expr low, Expr high, DType dtype)
     return choose(less(cast(value, wide), end), value, low);
 }
 
+Expr draw_blocks(const Call *call, const Frame *frame)
+{
+    return draw(call, frame, (Draw){1, uniform32, BLOCKS});
+}
+
+/* The logarithm stays below zero, so no draw is 0. */
+Expr draw_exponential(const Call *call, const Frame *frame, DType dtype, Expr rate)
+{
+    double epsilon = dtype == F64 ? DBL_EPSILON : FLT_EPSILON;
+    Expr uniform = draw_uniform(call, frame, dtype);
+    Expr logarithm = choose(below(uniform, 1 - epsilon / 2), intrinsic(LOG, uniform), number(uniform, -epsilon / 2));
+    return kept_finite(mul(divide(number(rate, -1), rate), logarithm), dtype);
+}
+
 enum { UNIFORM, NORMAL, LOG_NORMAL, EXPONENTIAL, CAUCHY };
 
 static Expr distribution(const Call *call, const Frame *frame, DType dtype)
 {
     DType wide = DTYPES[dtype].wide;
-    double epsilon = wide == F32 ? FLT_EPSILON : DBL_EPSILON;
     switch (call->op->detail) {
     case UNIFORM:
         return between(draw_uniform(call, frame, dtype), scalar_at(call, 1, dtype), scalar_at(call, 2, dtype), dtype);
@@ -152,16 +165,12 @@ static Expr distribution(const Call *call, const Frame *frame, DType dtype)
                               scalar_at(call, 1, wide));
         return kept_finite(intrinsic(EXP, normal), dtype);
     }
-    case EXPONENTIAL: { /* the logarithm stays below zero, so no draw is 0 */
-        Expr uniform = draw_uniform(call, frame, dtype), rate = parameter_at(call, 1, dtype, not_positive);
-        Expr logarithm =
-            choose(below(uniform, 1 - epsilon / 2), intrinsic(LOG, uniform), number(uniform, -epsilon / 2));
-        return kept_finite(mul(divide(number(rate, -1), rate), logarithm), dtype);
-    }
+    case EXPONENTIAL:
+        return draw_exponential(call, frame, dtype, parameter_at(call, 1, dtype, not_positive));
     default: {
         Expr uniform = draw_uniform(call, frame, dtype);
         if (wide == F32)
-            uniform = clamp(uniform, number(uniform, epsilon), number(uniform, 1 - epsilon));
+            uniform = clamp(uniform, number(uniform, FLT_EPSILON), number(uniform, 1 - (double)FLT_EPSILON));
         Expr slope = intrinsic(TAN, scale(offset_by(uniform, -0.5), M_PI));
         return kept_finite(mul_add(parameter_at(call, 2, dtype, not_positive), slope, scalar_at(call, 1, wide)), dtype);
     }

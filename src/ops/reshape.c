@@ -43,3 +43,35 @@ Tensor tensor_contiguous(const Tensor *tensor)
     Frame frame = frame_contiguous(tensor_graph(tensor), &tensor->shape);
     return tensor_fills(tensor, &frame) ? *tensor : frame_clone(&frame, tensor, tensor->dtype);
 }
+
+Tensor tensor_padded(const Tensor *tensor, Frame frame, const int64_t *before, const int64_t *after, Expr fill)
+{
+    Tensor inner = *tensor;
+    frame.shape.rank = 0;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        int64_t size = tensor->shape.sizes[axis], start = clamped(-before[axis], 0, size);
+        shape_append(tensor_job(tensor), &frame.shape, size + before[axis] + after[axis]);
+        inner = tensor_narrow(&inner, axis, start, clamped(size + after[axis], start, size) - start);
+    }
+    if (shape_equal(&inner.shape, &frame.shape))
+        return inner;
+    Tensor result = frame_result(&frame, fill, tensor->dtype), place = result;
+    for (int axis = 0; tensor_count(&inner) && axis < frame.shape.rank; axis++)
+        place = tensor_narrow(&place, axis, larger(before[axis], 0), inner.shape.sizes[axis]);
+    if (tensor_count(&inner))
+        tensor_copy(&place, &inner);
+    return result;
+}
+
+Tensor tensor_repeated(const Tensor *tensor, int axis, int64_t times, bool each)
+{
+    if (times == 1)
+        return *tensor;
+    Tensor spread = tensor_unsqueeze(tensor, axis + each);
+    Shape wide = {0}, merged = tensor->shape;
+    for (int i = 0; i < spread.shape.rank; i++)
+        shape_append(tensor_job(tensor), &wide, i == axis + each ? times : spread.shape.sizes[i]);
+    spread = tensor_expand(&spread, &wide);
+    merged.sizes[axis] *= times;
+    return tensor_reshape(&spread, &merged);
+}

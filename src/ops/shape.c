@@ -139,6 +139,22 @@ Tensor tensor_unsqueeze(const Tensor *tensor, int axis)
     return result;
 }
 
+Tensor tensor_raised(const Tensor *tensor, int rank)
+{
+    Tensor result = *tensor;
+    while (result.shape.rank < rank)
+        result = tensor_unsqueeze(&result, result.shape.rank);
+    return result;
+}
+
+Tensor tensor_move_axis(const Tensor *tensor, int from, int to)
+{
+    Tensor result = *tensor;
+    for (int step = from < to ? 1 : -1; from != to; from += step)
+        result = tensor_transpose(&result, from, from + step);
+    return result;
+}
+
 Tensor tensor_drop(const Tensor *tensor, AxisSet axes)
 {
     Tensor result = *tensor;

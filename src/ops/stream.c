@@ -101,8 +101,8 @@ Expr draw(const Call *call, const Frame *frame, Draw what)
     int run = what.kind == DROPOUT ? dropout_run(what.input, count) : 1;
     if (!setting->torch_threads || (what.kind == DROPOUT && run == 1))
         whole = logical;
-    Expr values = !setting->torch_threads         ? consecutive(call, what, count, BLOCK_WORDS)
-                  : !count                        ? consecutive(call, what, count, 0)
+    Expr values = !setting->torch_threads || what.kind == BLOCKS ? consecutive(call, what, count, BLOCK_WORDS)
+                  : !count                                       ? consecutive(call, what, count, 0)
                   : what.kind == TENSOR_BERNOULLI ? consecutive(call, what, count, TENSOR_BERNOULLI_ADVANCE)
                   : what.kind == DROPOUT          ? dealt(call, what, count, run)
                                                   : dealt_in_halves(call, what, count, what.element_size);

@@ -7,13 +7,13 @@
 
 /* Scalar forms come first, so that a statement with no tensor gives a scalar. */
 static const Family *const FAMILIES[] = {
-    &SCRIPT_OPS,     &LIST_OPS,  &DICT_OPS,     &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,
-    &ACTIVATION_OPS, &VIEW_OPS,  &MOVEMENT_OPS, &INDEXING_OPS,   &FACTORY_OPS,    &REDUCTION_OPS,
-    &NORM_OPS,       &LOSS_OPS,  &DISTANCE_OPS, &MATMUL_OPS,     &EINSUM_OPS,     &RANDOM_OPS,
-    &SCAN_OPS,       &ORDER_OPS, &SCATTER_OPS,  &POOLING_OPS,    &RESAMPLING_OPS, &CONVOLUTION_OPS,
+    &SCRIPT_OPS,   &LIST_OPS,     &DICT_OPS,     &ARITHMETIC_OPS, &COMPARISON_OPS, &MATH_OPS,  &ACTIVATION_OPS,
+    &VIEW_OPS,     &MOVEMENT_OPS, &INDEXING_OPS, &FACTORY_OPS,    &REDUCTION_OPS,  &NORM_OPS,  &LOSS_OPS,
+    &DISTANCE_OPS, &MATMUL_OPS,   &EINSUM_OPS,   &RANDOM_OPS,     &SCAN_OPS,       &ORDER_OPS, &SEARCH_OPS,
+    &SCATTER_OPS,  &BAG_OPS,      &POOLING_OPS,  &FOLDING_OPS,    &RESAMPLING_OPS, &GRID_OPS,  &CONVOLUTION_OPS,
 };
 
-enum { MAX_OPERANDS = 12 };
+enum { MAX_OPERANDS = 13 };
 
 bool op_table_row(size_t index, bz_op_info *info)
 {

@@ -52,6 +52,12 @@ Shape shape_broadcast(Job *job, const Shape *a, const Shape *b);
 /* An axis counted from either end. A tensor of rank 0 has an axis 0 for this purpose. */
 int wrap_axis(Job *job, int64_t axis, int rank);
 
+/* The narrowest type that counts this far. */
+static inline DType counting_type(int64_t count)
+{
+    return count < INT32_MAX ? I32 : I64;
+}
+
 /* ---- Frames ---- */
 
 Frame frame_contiguous(Graph *graph, const Shape *shape);
@@ -85,7 +91,13 @@ int64_t frame_extent(const Frame *frame, AxisSet axes);
 
 /* A new tensor: the value, rounded to `dtype`. */
 Tensor frame_result(const Frame *frame, Expr value, DType dtype);
-/* The same; for a real `dtype` the imaginary part is ignored. */
+/* The same, in the value's own type. */
+static inline Tensor frame_holding(const Frame *frame, Expr value)
+{
+    return frame_result(frame, value, type_of(value));
+}
+
+/* As frame_result; for a real `dtype` the imaginary part is ignored. */
 Tensor frame_result_complex(const Frame *frame, Complex value, DType dtype);
 Tensor frame_undefined(const Frame *frame, DType dtype);
 /* A new tensor: `source`, broadcast and converted. */
@@ -117,6 +129,14 @@ Tensor tensor_narrow(const Tensor *tensor, int axis, int64_t start, int64_t size
 Tensor tensor_flip(const Tensor *tensor, int axis);
 Tensor tensor_transpose(const Tensor *tensor, int a, int b);
 Tensor tensor_unsqueeze(const Tensor *tensor, int axis);
+/* With axes of size 1 at the end, up to this rank. */
+Tensor tensor_raised(const Tensor *tensor, int rank);
+/* With the axis `from` at `to`, and the others in their order. */
+Tensor tensor_move_axis(const Tensor *tensor, int from, int to);
+/* A copy in the frame's order, with `fill` before and after each axis; a negative width cuts elements off. */
+Tensor tensor_padded(const Tensor *tensor, Frame frame, const int64_t *before, const int64_t *after, Expr fill);
+/* Repeats along one axis: the whole of it, or each element in turn. */
+Tensor tensor_repeated(const Tensor *tensor, int axis, int64_t times, bool each);
 /* Drops axes, keeping the first element along each. */
 Tensor tensor_drop(const Tensor *tensor, AxisSet axes);
 /* False if the strides do not allow it. */

@@ -118,6 +118,14 @@ bool flag_at(const Call *call, int index)
     return given(call, index) && integer_at(call, index);
 }
 
+bool is_wanted(const Call *call, int index, int item)
+{
+    const Values *list = call->arguments[index].list;
+    if (item >= list->count)
+        refuse(call, "output_mask needs one bool for each gradient");
+    return list->items[item].kind == VALUE_SCALAR && pinned_integer(&list->items[item]);
+}
+
 int axis_at(const Call *call, int index, int rank)
 {
     return wrap_axis(call->job, integer_at(call, index), rank);

@@ -249,6 +249,23 @@ static Value loop(Binder *binder, const Call *call)
     return carried == 1 ? state[1] : sequence_value(binder->job, VALUE_TUPLE, carried, state + 1);
 }
 
+static Value associative_scan(Binder *binder, const Call *call)
+{
+    Values parameters = scan_parameters(call);
+    const Block *block = call->statement->blocks.count == 1 ? block_of(binder, call, 0) : NULL;
+    if (!block || block->parameters.count != parameters.count)
+        refuse(call, "expected one block that takes %d tensors: the earlier ones, and then the later",
+               parameters.count);
+    for (int i = 0; i < parameters.count; i++) { /* copies, since the block may write to them */
+        Tensor own = *parameters.items[i].tensor;
+        own.storage = COPY(binder->job, own.storage, 1);
+        binder->values[block->parameters.items[i]] = tensor_value(own);
+    }
+    Values joined = {run_block(binder, call, 0, NEW(binder->job, Value, block->results.count)), block->results.count};
+    binder->graph->statement = (int)(call->statement - binder->resolved->program->statements.items);
+    return scan_with(call, &parameters, joined.count == 1 && joined.items->list ? joined.items->list : &joined);
+}
+
 static Value direct(Binder *binder, const Call *call)
 {
     const Literal *text = statement_attribute(call->statement, "value");
@@ -295,6 +312,7 @@ static const struct {
     {"prim::CallMethod", no_body},
     {"prim::RaiseException", raise_exception},
     {"aten::format", format_string},
+    {"braze::associative_scan", associative_scan},
     {"braze::schedule", direct},
 };
 

@@ -37,13 +37,8 @@ void add_temporaries(Plan *plan)
     for (const Member *user = fusion->members.items; user < END_OF(fusion->members); user++) {
         for (const Access *access = user->accesses.items; access < END_OF(user->accesses); access++) {
             Member *member = access->producer == NONE ? NULL : &fusion->members.items[access->producer];
-            if (!member || member->buffer != NONE || member->group == user->group)
-                continue;
-            const Node *node = graph_node(fusion->graph, member->node);
-            const char *name = graph_note(fusion->graph, member->node)->name;
-            member->buffer = graph_add_buffer(
-                fusion->graph, (Buffer){BUFFER_TEMPORARY, NONE, 0, node->count * DTYPES[node->dtype].size, true,
-                                        name ? name : format(fusion->job, "temporary%d", access->producer)});
+            if (member && member->buffer == NONE && member->group != user->group)
+                member->buffer = temporary_buffer(fusion, member->node, access->producer);
         }
     }
 }
@@ -51,24 +46,31 @@ void add_temporaries(Plan *plan)
 void place_temporaries(Plan *plan)
 {
     const Fusion *fusion = &plan->fusion;
-    int *last_reader = NEW(fusion->job, int, fusion->members.count);
-    IntList *made = NEW(fusion->job, IntList, plan->steps.count);
-    for (int i = 0; i < fusion->members.count; i++) {
-        const Member *member = &fusion->members.items[i];
-        int step = plan->scheduled[member->group].step;
-        if (member->buffer != NONE && fusion->graph->buffers.items[member->buffer].kind == BUFFER_TEMPORARY)
-            PUSH(fusion->job, made[step], i);
-        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
-            if (access->producer != NONE)
-                last_reader[access->producer] = (int)larger(last_reader[access->producer], step);
+    int count = fusion->graph->buffers.count;
+    int *first = NEW(fusion->job, int, count), *last = NEW(fusion->job, int, count); /* steps; the first plus 1 */
+    for (const Member *member = fusion->members.items; member < END_OF(fusion->members); member++) {
+        int step = plan->scheduled[member->group].step, own = member->buffer;
+        if (own != NONE) {
+            first[own] = first[own] ? (int)smaller(first[own], step + 1) : step + 1;
+            last[own] = (int)larger(last[own], step);
+        }
+        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
+            int read = access->producer == NONE ? NONE : fusion->members.items[access->producer].buffer;
+            if (read != NONE)
+                last[read] = (int)larger(last[read], step);
+        }
     }
+    IntList *made = NEW(fusion->job, IntList, plan->steps.count);
+    for (int i = 0; i < count; i++)
+        if (first[i] && fusion->graph->buffers.items[i].kind == BUFFER_TEMPORARY)
+            PUSH(fusion->job, made[first[i] - 1], i);
     Places spare = {0}, *freed = NEW(fusion->job, Places, plan->steps.count);
     for (int step = 0; step < plan->steps.count; step++) {
         for (const int *number = made[step].items; number < END_OF(made[step]); number++) {
-            Buffer *buffer = &fusion->graph->buffers.items[fusion->members.items[*number].buffer];
+            Buffer *buffer = &fusion->graph->buffers.items[*number];
             Place place = take_place(plan, &spare, round_up(buffer->bytes, PLACE_ALIGNMENT));
             buffer->byte_offset = place.offset;
-            PUSH(fusion->job, freed[last_reader[*number]], place);
+            PUSH(fusion->job, freed[last[*number]], place);
         }
         for (int i = 0; i < freed[step].count; i++)
             PUSH(fusion->job, spare, freed[step].items[i]);

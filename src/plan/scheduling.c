@@ -13,10 +13,11 @@ void read_wishes(Plan *plan)
         note->steered |= wishes.steers;
         note->whole |= wishes.whole_rows;
         note->placement = wishes.placement ? wishes.placement : note->placement;
-        NodeKind kind = graph_node(graph, direction->node)->kind;
-        if (note->placement == INLINED && (kind == NODE_REDUCE || kind == NODE_FIELD)) {
+        if (note->placement == INLINED && node_is_collective(graph_node(graph, direction->node))) {
             plan->blamed = direction->statement;
-            refuse_direction(graph->job, direction, "a reduction cannot be computed again at each use");
+            refuse_direction(
+                graph->job, direction,
+                "a reduction cannot be computed again at each use, nor can a scan, a sort or an indexed write");
         }
     }
     /* What is said of a kernel's loops holds for all that it computes, back to a cut. */
@@ -42,6 +43,11 @@ static const char *choose_in_family(const void *context, const Family *family, S
     const Chooser *chooser = context;
     const Profile *profile = &chooser->profile;
     bool reduces = profile->space->kept != NONE, open = family->style == STYLE_COUNT;
+    if (profile->space->order) {
+        *schedule = reduction_axes(profile, profile->space->order & (SORTS | BINS) ? ROW : STYLE_COUNT);
+        chooser->heuristics->ordered(profile, schedule);
+        return open ? NULL : FIXED_LOOPS;
+    }
     if (!open && reduces != (family->style >= ROW))
         return reduces ? "the kernel has a reduction" : "the kernel has no reduction";
     if (reduces) {

@@ -17,6 +17,7 @@ void find_crowds(Plan *plan)
         } key = {members_likeness(fusion, &group->members, &group->space), group->level};
         plan->scheduled[i].in_crowd = !fusion->options.general && !fusion->options.unfused &&
                                       !(fusion->options.batch_invariant && group->space.kept != NONE) &&
+                                      !group->space.order &&
                                       (double)group->space.count < SMALL_LAUNCHES * fusion->machine->launch_time;
         kinds[i] = intern(fusion->job, &seen, &key, sizeof key);
         sizes[kinds[i]] += plan->scheduled[i].in_crowd;

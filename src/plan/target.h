@@ -13,6 +13,7 @@ typedef struct Heuristics {
     /* Each adds the loops. The first gets the axes of a tile, or else none; the second those of the reduction. */
     void (*elements)(const Profile *profile, const Family *family, Schedule *schedule);
     void (*reduction)(const Profile *profile, const Family *family, Schedule *schedule);
+    void (*ordered)(const Profile *profile, Schedule *schedule); /* likewise, for rows that are walked in order */
 } Heuristics;
 
 /* A kernel's source, and what is needed to compile and load it. */

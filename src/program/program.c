@@ -105,9 +105,12 @@ static const char *copy_string(Job *job, const char *string)
     return string ? job_string(job, string, strlen(string)) : NULL;
 }
 
-static IntList copy_list(Job *job, IntList list)
+static IntList copy_list(Job *job, IntList list, int added)
 {
-    return (IntList){COPY(job, list.items, list.count), list.count, list.count};
+    list = (IntList){COPY(job, list.items, list.count), list.count, list.count};
+    for (int i = 0; i < list.count; i++)
+        list.items[i] += added;
+    return list;
 }
 
 static Type copy_type(Job *job, Type type)
@@ -145,26 +148,27 @@ static size_t shown_length(const char *source)
     return length;
 }
 
-Program program_copy(Job *job, const Program *program)
+int program_include(Job *job, Program *program, const Program *other)
 {
-    Program copy = {.supplied = copy_list(job, program->supplied)};
-    for (int i = 0; i < program->variables.count; i++) {
-        const Variable *variable = &program->variables.items[i];
-        program_variable(job, &copy, variable->name, copy_type(job, variable->type));
-        copy.variables.items[i].supplied = variable->supplied;
+    int variables = program->variables.count, statements = program->statements.count, blocks = program->blocks.count;
+    if (other->statements.count > MAX_STATEMENTS - statements)
+        fail(job, BZ_INVALID, "a program may have %d ops at most", MAX_STATEMENTS);
+    for (int i = 0; i < other->variables.count; i++) {
+        const Variable *variable = &other->variables.items[i];
+        program_variable(job, program, variable->name, copy_type(job, variable->type));
     }
-    for (int i = 0; i < program->blocks.count; i++) {
-        const Block *block = &program->blocks.items[i];
-        PUSH(job, copy.blocks,
-             (Block){copy_list(job, block->parameters), copy_list(job, block->results),
-                     copy_list(job, block->statements)});
+    for (int i = 0; i < other->blocks.count; i++) {
+        const Block *block = &other->blocks.items[i];
+        PUSH(job, program->blocks,
+             (Block){copy_list(job, block->parameters, variables), copy_list(job, block->results, variables),
+                     copy_list(job, block->statements, statements)});
     }
-    for (int i = 0; i < program->statements.count; i++) {
-        const Statement *from = &program->statements.items[i];
+    for (int i = 0; i < other->statements.count; i++) {
+        const Statement *from = &other->statements.items[i];
         Statement to = {.op = copy_string(job, from->op),
-                        .operands = copy_list(job, from->operands),
-                        .results = copy_list(job, from->results),
-                        .blocks = copy_list(job, from->blocks),
+                        .operands = copy_list(job, from->operands, variables),
+                        .results = copy_list(job, from->results, variables),
+                        .blocks = copy_list(job, from->blocks, blocks),
                         .line = from->line,
                         .column = from->column,
                         .source = from->source ? job_string(job, from->source, shown_length(from->source)) : NULL};
@@ -173,8 +177,17 @@ Program program_copy(Job *job, const Program *program)
             PUSH(job, to.attributes,
                  (Attribute){copy_string(job, attribute->name), copy_literal(job, attribute->value)});
         }
-        PUSH(job, copy.statements, to);
+        PUSH(job, program->statements, to);
     }
+    return blocks;
+}
+
+Program program_copy(Job *job, const Program *program)
+{
+    Program copy = {.supplied = copy_list(job, program->supplied, 0)};
+    program_include(job, &copy, program);
+    for (int i = 0; i < copy.supplied.count; i++)
+        copy.variables.items[copy.supplied.items[i]].supplied = true;
     return copy;
 }
 

@@ -103,6 +103,8 @@ bool is_name_byte(char byte);
 
 /* The variables that a call gives values to: the graph's parameters but for modules, then the supplied ones. */
 IntList program_inputs(Job *job, const Program *program);
+/* Adds a copy of another program, as a block that no statement has yet. Returns its number. */
+int program_include(Job *job, Program *program, const Program *other);
 Program program_copy(Job *job, const Program *program);
 
 /* Puts the place before the cause in job->error, and under it the line `source` (if not NULL) with a caret. */

@@ -16,6 +16,7 @@ typedef struct Edit {
     size_t count;
     const bz_value *operands;
     bz_value result;
+    const bz_program *body;
 } Edit;
 
 static bz_value perform(void (*work)(Job *job, void *context), Edit edit)
@@ -273,6 +274,26 @@ bz_value bz_op(bz_program *program, const char *name, size_t count, const bz_val
 bz_value bz_item(bz_program *program, bz_value sequence, int64_t index)
 {
     return bz_op(program, "__getitem__", 2, (bz_value[]){sequence, bz_int(program, index)});
+}
+
+static void add_with_body(Job *job, void *context)
+{
+    Edit *edit = context;
+    Program *program = &edit->owner->program;
+    if (bz_program_check(edit->body, &job->error))
+        fail_again(job);
+    if (edit->body == edit->owner || edit->body->program.blocks.count > MAX_NESTING / 2)
+        fail(job, BZ_INVALID, "a combiner must be another program, of %d blocks at most", MAX_NESTING / 2);
+    Statement statement = {edit->name, operands_of(job, edit), .line = edit->owner->line};
+    PUSH(job, statement.blocks, program_include(job, program, &edit->body->program));
+    edit->result = program_append(job, program, statement, edit->type);
+}
+
+bz_value bz_associative_scan(bz_program *program, const bz_program *combiner, bz_value inputs, bz_value dim,
+                             bz_value reverse)
+{
+    return perform(add_with_body, (Edit){program, "braze::associative_scan", type_of_kind(TYPE_OTHER), .count = 3,
+                                         (bz_value[]){inputs, dim, reverse}, .body = combiner});
 }
 
 void bz_schedule(bz_program *program, bz_value value, const char *directions)

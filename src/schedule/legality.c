@@ -106,7 +106,7 @@ static bool has_block_outermost(const Schedule *schedule)
 const char *schedule_settle(Job *job, const Machine *machine, const Space *space, Schedule *schedule)
 {
     tidy(schedule);
-    const char *refusal = NULL;
+    const char *refusal = space->order ? FIXED_LOOPS : NULL;
     for (int i = 0; !refusal && i < schedule->loop_count; i++)
         refusal = check_loop(machine, space, schedule, &schedule->loops[i]);
     refusal = refusal ? refusal : check_totals(job, machine, schedule);

@@ -15,7 +15,12 @@ typedef struct Space {
     int64_t chunk;     /* of a row in each part, for reductions that are not */
     int64_t column_chunk; /* rows in each part, for reductions down the columns */
     int passes;           /* over each row: one more than the longest chain of reductions that elements wait for */
+    unsigned order;       /* why the rows must be walked in order; 0 if they need not be */
 } Space;
+
+enum { SCANS = 1, SORTS = 2, UPDATES = 4, BINS = 8 };
+
+#define FIXED_LOOPS "the kernel scans, sorts or scatters its rows in order, and so its loops cannot be changed"
 
 typedef enum Style { POINTWISE, TILE, ROW, COLUMN, ROW_AND_COLUMN, STYLE_COUNT } Style;
 

@@ -19,15 +19,20 @@ typedef struct Fibre {
     const Barrier *awaited;
     unsigned ticket;
     bool started, finished;
-    unsigned long long offered;
 } Fibre;
+
+typedef struct Warp {
+    Barrier barrier;
+    unsigned long long offers[2][WARP];
+} Warp;
 
 static struct {
     const Grid *grid;
     unsigned first_block, running; /* the fibre, counted through the cluster */
     ucontext_t scheduler;
     Fibre fibres[MAX_CLUSTER * MAX_THREADS];
-    Barrier warps[MAX_CLUSTER][MAX_THREADS / WARP], blocks[MAX_CLUSTER], cluster;
+    Warp warps[MAX_CLUSTER][MAX_THREADS / WARP];
+    Barrier blocks[MAX_CLUSTER], cluster;
     char *shared[MAX_CLUSTER], *stacks;
 } state;
 
@@ -64,15 +69,32 @@ void emulator_barrier(int cluster)
             state.grid->threads * (cluster ? state.grid->cluster : 1));
 }
 
+/* Gives the threads of the warp. Offers go into two places by turns, so that none is replaced before it is read. */
+static unsigned offer(unsigned long long bits, const unsigned long long **offers)
+{
+    unsigned thread = emulator_thread(), left = state.grid->threads - thread / WARP * WARP;
+    Warp *warp = &state.warps[state.running / state.grid->threads][thread / WARP];
+    unsigned long long *place = warp->offers[warp->barrier.opened % 2];
+    place[thread % WARP] = bits;
+    *offers = place;
+    wait_at(&warp->barrier, left < WARP ? left : WARP);
+    return left < WARP ? left : WARP;
+}
+
 unsigned long long emulator_exchange(unsigned long long bits, int distance)
 {
-    unsigned self = state.running, thread = emulator_thread(), left = state.grid->threads - thread / WARP * WARP;
-    Barrier *warp = &state.warps[self / state.grid->threads][thread / WARP];
-    state.fibres[self].offered = bits;
-    wait_at(warp, left < WARP ? left : WARP);
-    bits = state.fibres[self - thread + (thread ^ (unsigned)distance)].offered;
-    wait_at(warp, left < WARP ? left : WARP);
-    return bits;
+    const unsigned long long *offers;
+    offer(bits, &offers);
+    return offers[(emulator_thread() ^ (unsigned)distance) % WARP];
+}
+
+unsigned emulator_match(unsigned bits)
+{
+    const unsigned long long *offers;
+    unsigned same = 0;
+    for (unsigned count = offer(bits, &offers), i = 0; i < count; i++)
+        same |= (unsigned)(offers[i] == bits) << i;
+    return same;
 }
 
 #pragma GCC visibility pop

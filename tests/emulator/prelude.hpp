@@ -15,6 +15,7 @@ unsigned emulator_thread();
 char *emulator_shared(int block_of_cluster); /* -1: this block's */
 void emulator_barrier(int cluster);
 unsigned long long emulator_exchange(unsigned long long bits, int distance);
+unsigned emulator_match(unsigned bits);
 }
 
 struct Coordinates {
@@ -24,6 +25,12 @@ struct Coordinates {
 #define blockIdx (Coordinates{emulator_block()})
 #define threadIdx (Coordinates{emulator_thread()})
 #define __syncthreads() emulator_barrier(0)
+#define __syncwarp() (void)emulator_match(0)
+#define same_in_warp emulator_match
+#define __popc __builtin_popcount
+#define atomicAdd(address, value) (*(address) += (value))
+#define atomicMin(address, value) (*(address) = (value) < *(address) ? (value) : *(address))
+#define atomicMax(address, value) (*(address) = (value) > *(address) ? (value) : *(address))
 #define cluster_arrive() emulator_barrier(1)
 #define cluster_wait()
 #define shared_memory() emulator_shared(-1)

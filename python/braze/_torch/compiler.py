@@ -30,6 +30,7 @@ from .nodes import (
     refusal,
     source_of,
     tensors_of,
+    unwrap_scans,
     value_of,
 )
 from .padding import pad_products
@@ -177,6 +178,7 @@ def compile_graph(
     compiler = _Compiler(options, dialect, kind)
     source, flat = Graph(), Graph()
     source.output(source.graph_copy(module.graph, {}))
+    unwrap_scans(source, module)
     pad_products(source)
     steps = cut_graph(source, compiler.choose(source))
     # The inputs come in a list that is emptied, so that each is freed at its last use.

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from .. import _core
@@ -35,6 +35,33 @@ FOREIGN = {
     "an accumulating scatter": r"scatter_(add|reduce)|index_(add|reduce)|_?(unsafe_)?index_put.*|"
     r"embedding_dense_backward",
 }
+
+
+class Scan:
+    """PyTorch's associative_scan as an op on its tensors alone."""
+
+    def __init__(self, combiner: GraphModule) -> None:
+        self.combiner, self.__name__ = combiner, "associative_scan"
+
+    def __call__(self, *inputs: torch.Tensor) -> Any:
+        return torch.ops.higher_order.associative_scan(self.combiner, inputs, ())
+
+    def __str__(self) -> str:
+        return self.__name__
+
+    def program(self) -> _core.Handle:
+        *nodes, output = self.combiner.graph.nodes
+        inputs = [node for node in nodes if node.op == "placeholder"]
+        if not all(schema_of(node) or is_item(node) for node in nodes[len(inputs) :]):
+            raise TypeError("its combiner has more than ATen ops")
+        return build_program(nodes[len(inputs) :], inputs, pytree.tree_leaves(output.args[0]))
+
+
+def unwrap_scans(graph: Graph, module: GraphModule) -> None:
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.associative_scan):
+        combiner, inputs, captured = node.args
+        if not captured:
+            node.target, node.args = Scan(getattr(module, combiner.target)), tuple(inputs)
 
 
 def value_of(node: Node) -> Any:
@@ -134,6 +161,10 @@ def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequen
         return _core.constant(program, None if isinstance(operand, torch.layout | torch.device) else operand)
 
     for line, node in enumerate(nodes, 1):
+        if isinstance(node.target, Scan):
+            combiner = node.target.program()
+            numbers[node] = _core.add_scan(program, combiner, number_of(node.args), number_of(0), number_of(False), line)
+            continue
         name = "__getitem__" if is_item(node) else schema_of(node).name
         numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], line)
     for node in outputs:
@@ -169,8 +200,10 @@ def _infer(text: str, options: str, examples: tuple[Any, ...], device: torch.dev
 
 def refusal(node: Node, options: str) -> str | None:
     """Why Braze cannot take the node."""
-    if not schema_of(node):
+    if not schema_of(node) and not isinstance(node.target, Scan):
         return "it is not an ATen op"
+    if node.target is aten.bincount.default:  # Braze's has the length minlength
+        return "its size depends on its data"
     foreign = foreign_reason(node)
     if foreign in (PRODUCT, ATTENTION):
         return foreign
