@@ -71,6 +71,11 @@ static int truth(bool value)
     return add("bool", "prim::Constant[value=%d]()", value);
 }
 
+static int string(const char *contents)
+{
+    return add("str", "prim::Constant[value=\"%s\"]()", contents);
+}
+
 /* Operands end at -1. */
 static int op_of(const char *name, const int *operands)
 {
@@ -164,9 +169,8 @@ static int movement_op(const Value *x)
     case 4:
         if (below(2))
             return OP("pad", x->name, integers(below(5) - 1, below(9)));
-        return OP(
-            "pad", x->name, integers(below(4), below(4)),
-            add("str", "prim::Constant[value=\"%s\"]()", ONE_OF(const char *, "reflect", "replicate", "circular")));
+        return OP("pad", x->name, integers(below(4), below(4)),
+                  string(ONE_OF(const char *, "reflect", "replicate", "circular")));
     case 5:
         return OP("reshape", x->name, below(2) ? integers(size, -1) : integers(-1, size));
     case 6:
@@ -215,6 +219,95 @@ static int reread_op(const Value *x)
                                    integer(below(x->rank - 1))));
     int end = integer(INT32_MAX), two = integer(2);
     return OP("sub", OP("slice", rows, last, integer(0), end, two), OP("slice", rows, last, integer(1), end, two));
+}
+
+static int item(int sequence, int index)
+{
+    return OP("__getitem__", sequence, integer(index));
+}
+
+/* Sums stay exact in any order, and so do products of signs. */
+static int scan_op(const Value *x)
+{
+    int dim = integer(below(2) ? -1 : below(x->rank)), small = OP("clamp", x->name, integer(-9), integer(9));
+    if (!below(4))
+        return item(OP(ONE_OF(const char *, "cummax", "cummin"), x->name, dim), below(2));
+    if (!below(4))
+        return OP("cumprod", OP("sub", OP("mul", OP("lt", x->name, integer(1)), integer(2)), integer(1)), dim);
+    return bounded(OP("cumsum", OP("to", small, integer(ONE_OF(int, 3, 6, 7))), dim));
+}
+
+static int order_op(const Value *x)
+{
+    int axis = below(2) ? x->rank - 1 : below(x->rank), dim = integer(axis);
+    int64_t size = x->rank ? x->sizes[axis] : 1;
+    switch (below(6)) {
+    case 0:
+        return item(OP("topk", x->name, integer(below(2) ? below(size) : ONE_OF(int, 1, 3, 20)), dim, truth(below(2))),
+                    below(2));
+    case 1:
+        return item(OP("median", x->name, dim), below(2));
+    case 2:
+        return OP("bucketize", x->name, OP("arange", integer(-3), integer(below(40))));
+    default:
+        return item(OP("sort", x->name, dim, truth(below(2))), below(2));
+    }
+}
+
+/* Into the value itself, or into new places. The indices are spread, skewed or all alike. */
+static int scatter_op(const Value *x)
+{
+    int axis = below(x->rank), dim = integer(axis),
+        values = OP("to", OP("clamp", x->name, integer(-9), integer(9)), integer(ONE_OF(int, 3, 4, 6, 7)));
+    int64_t count = x->rank ? x->sizes[axis] : 1, places = below(2) ? count : ONE_OF(int64_t, 1, 5, 64, 300, 9 * count);
+    int numbers = OP("arange", integer(count)), base = values;
+    int index =
+        OP("remainder",
+           below(2) ? OP("mul", numbers, numbers) : OP("floor_divide", numbers, integer(ONE_OF(int, 1, 3, 1000))),
+           integer(places));
+    if (places != count || below(2))
+        base = OP(ONE_OF(const char *, "clone", "zeros_like"),
+                  OP("index_select", values, dim, OP("remainder", OP("arange", integer(places)), integer(count))));
+    int everywhere = OP("remainder", OP("to", values, integer(4)), integer(places));
+    const char *reduce = ONE_OF(const char *, "sum", "amax", "amin");
+    switch (below(8)) {
+    case 0:
+        return bounded(OP("scatter_reduce", base, dim, everywhere, below(2) ? values : OP("ones_like", values),
+                          string(reduce), truth(below(2))));
+    case 1:
+        return OP("scatter", base, dim, everywhere, values);
+    case 2:
+        return OP("index_copy", base, dim, index, values);
+    case 3:
+        return OP("index_copy_", x->name, dim, OP("slice", index, integer(0), integer(0), integer(count / 5)),
+                  OP("neg", OP("slice", x->name, dim, integer(0), integer(count / 5))));
+    case 4:
+        return OP("index_reduce_", x->name, dim, index, OP("neg", x->name), string("amax"), truth(below(2)));
+    case 5:
+        return OP("index_fill", base, dim, index, integer(7));
+    default:
+        return bounded(OP("index_add", base, dim, index, values));
+    }
+}
+
+static int window_op(const Value *x)
+{
+    int kernel = integers(1 + below(3), ONE_OF(int, 2, 3, 30)), stride = integers(1 + below(2), 1 + below(3)),
+        padding = integers(0, below(2));
+    int images = OP("to", x->rank == 2 ? OP("unsqueeze", x->name, integer(0)) : x->name, integer(6)), one = integer(1),
+        no = truth(false);
+    int both = OP("max_pool2d_with_indices", images, kernel, stride, padding);
+    switch (below(4)) {
+    case 0:
+        return item(both, below(2));
+    case 1:
+        return OP("max_pool2d_with_indices_backward", item(both, 0), images, kernel, stride, padding, one, no,
+                  item(both, 1));
+    case 2:
+        return bounded(OP("avg_pool2d_backward", item(both, 0), images, kernel, stride, padding, no, no, one));
+    default:
+        return item(OP("adaptive_max_pool2d", images, integers(1 + below(4), 1 + below(9))), below(2));
+    }
 }
 
 static int inexact_op(const Value *x)
@@ -308,12 +401,16 @@ static void draw_program(uint64_t seed)
         CHECK(keep(i, 0));
     for (int wanted = drawn.value_count + 1 + below(6), tries = 0; drawn.value_count < wanted && tries < 60; tries++) {
         size_t mark = strlen(drawn.body);
-        int kind = below(22);
+        int kind = below(32);
         keep((kind < 8    ? pointwise_op
               : kind < 14 ? movement_op
               : kind < 20 ? reduction_op
               : kind < 21 ? crowd_op
-                          : reread_op)(any_value()),
+              : kind < 22 ? reread_op
+              : kind < 25 ? scan_op
+              : kind < 27 ? order_op
+              : kind < 30 ? scatter_op
+                          : window_op)(any_value()),
              mark);
     }
     for (int extra = below(2); drawn.result_count <= extra; drawn.result_count++)

@@ -173,8 +173,7 @@ def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequen
 
 
 def device_of(node: Node) -> torch.device:
-    written = node.all_input_nodes[0] if mutates(node) and not tensors_of(node) else node
-    return tensors_of(written)[0].device
+    return (tensors_of(node) or tensors_of(node.all_input_nodes[0]))[0].device
 
 
 def _placement_problem(node: Node) -> str | None:
