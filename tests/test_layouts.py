@@ -110,6 +110,16 @@ def test_a_piece_that_is_not_chosen_cannot_be_at_fault(device):
     function.check()
 
 
+def test_a_padded_value_of_each_row_serves_every_pass(device):
+    def function(ops, x, scale):
+        shifted = ops.constant_pad_nd(scale[:-1].exp(), [1, 0], 2.0)[:, None]
+        return (x * shifted).softmax(-1) + shifted, shifted * 2
+
+    x, scale = torch.randn(57, 64, device=device), torch.randn(57, device=device)
+    got = braze.jit(lambda x, scale: function(braze, x, scale))(x, scale)
+    torch.testing.assert_close(got, function(torch.ops.aten, x, scale))
+
+
 def test_a_direction_leaves_other_kernels_as_they_were():
     text = (
         "graph(%x : Tensor, %y : Tensor):\n %dim : int = prim::Constant[value=0]()\n"

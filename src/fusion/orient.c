@@ -129,7 +129,7 @@ static void add_reordered(const Fusion *fusion, Graph *graph, Node node, int64_t
     (void)fusion;
     Map order = graph_map_copy(graph, (int)mark - 1), old = graph_map_copy(graph, node.map), walk = {0}, kept = {0},
         reduced = {0}, back = {0};
-    int64_t place = map_count(&order), result_place = node.count, result_strides[MAX_AXES];
+    int64_t place = map_count(&order), result_place = node.count, result_strides[MAX_AXES] = {0};
     for (int i = 0; i < order.rank; i++) {
         MapAxis digit = order.axes[i];
         bool stays = axis_with(&old, digit) != NONE;

@@ -18,7 +18,7 @@ void cut_digits(Map *digits, int64_t place)
 {
     for (int i = 0; i < digits->rank && digits->rank < MAX_AXES; i++) {
         MapAxis axis = digits->axes[i];
-        if (place <= axis.stride || place >= axis.size * axis.stride || place % axis.stride ||
+        if (!place || place <= axis.stride || place >= axis.size * axis.stride || place % axis.stride ||
             axis.size * axis.stride % place)
             continue;
         for (int64_t k = digits->rank++; k > i; k--)

@@ -110,7 +110,7 @@ static void add_by_columns(const Fusion *fusion, Graph *graph, Node node, NodeId
 {
     Map kept = graph_map_copy(graph, node.map), reduced = graph_map_copy(graph, node.other_map);
     MapAxis *last = &reduced.axes[reduced.rank - 1];
-    int64_t width = last->stride, run = width == 1 ? last->size : rows_to_widen(fusion, graph, &node);
+    int64_t width = last->stride, run = width == 1 ? last->size : larger(rows_to_widen(fusion, graph, &node), 1);
     kept.rank -= width > 1;
     map_append(&kept, run * width, 1);
     *last = (MapAxis){last->size / run, width * run};

@@ -56,9 +56,21 @@ static const int *exclusive_costs(const Kernel *kernel, const Machine *machine)
     return costs;
 }
 
-/* The branch holds only an assignment. place_instructions moves the rest in. */
+static bool has_skippable(const Kernel *kernel)
+{
+    for (Value value = 0; value < kernel_size(kernel); value++)
+        if (kernel_at(kernel, value)->flags & SKIPPABLE)
+            return true;
+    return false;
+}
+
+/* A branch is ordered, so its choice must first stand where all of its users can see it. The branch holds only an
+ * assignment: place_instructions moves the rest in. */
 const Kernel *skip_unselected(const Kernel *kernel, const Machine *machine)
 {
+    if (!has_skippable(kernel))
+        return kernel;
+    kernel = place_instructions(kernel, machine);
     const int *costs = exclusive_costs(kernel, machine);
     Copy copy = copy_start(kernel);
     for (Value value = 0; value < kernel_size(kernel); value++) {

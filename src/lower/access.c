@@ -208,7 +208,7 @@ static void store_run(Lowering *lowering, const Memory *memory, const Address *a
                       bool ragged)
 {
     Kernel *kernel = lowering->kernel;
-    int repeats = repeats_of(address), lanes = address->lanes / repeats;
+    int lanes = address_reach(address) + 1, repeats = address->lanes / lanes;
     bool partial = ragged || (lowering->machine->has_vector_unit && repeats > 1);
     Table picks = {0};
     for (int i = 0; i < lanes; i++)

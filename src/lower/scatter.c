@@ -16,7 +16,8 @@ static Instance open_bins(Lowering *lowering, int64_t places, Address *bin)
     Value trips = index_argument(lowering, FOR_TRIPS, NONE, 1, ceil_divide(places, kernel->shape.threads));
     Value number =
         kernel_apply(kernel, MUL, kernel_open(kernel, OP_LOOP, trips), index_constant(lowering, kernel->shape.threads));
-    number = kernel_apply(kernel, ADD, number, PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
+    if (lowering->machine->has_threads)
+        number = kernel_apply(kernel, ADD, number, PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE));
     *bin = address_one(number, 1, 1);
     bin->needed = kernel_apply(kernel, LESS, number, lowering->row_room);
     return valid_if(bin->needed);

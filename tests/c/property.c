@@ -268,7 +268,8 @@ static int scatter_op(const Value *x)
     if (places != count || below(2))
         base = OP(ONE_OF(const char *, "clone", "zeros_like"),
                   OP("index_select", values, dim, OP("remainder", OP("arange", integer(places)), integer(count))));
-    int everywhere = OP("remainder", OP("to", values, integer(4)), integer(places));
+    int own = OP("remainder", index, integer(count)),
+        everywhere = OP("remainder", OP("to", values, integer(4)), integer(places));
     const char *reduce = ONE_OF(const char *, "sum", "amax", "amin");
     switch (below(8)) {
     case 0:
@@ -279,10 +280,10 @@ static int scatter_op(const Value *x)
     case 2:
         return OP("index_copy", base, dim, index, values);
     case 3:
-        return OP("index_copy_", x->name, dim, OP("slice", index, integer(0), integer(0), integer(count / 5)),
+        return OP("index_copy_", x->name, dim, OP("slice", own, integer(0), integer(0), integer(count / 5)),
                   OP("neg", OP("slice", x->name, dim, integer(0), integer(count / 5))));
     case 4:
-        return OP("index_reduce_", x->name, dim, index, OP("neg", x->name), string("amax"), truth(below(2)));
+        return OP("index_reduce_", x->name, dim, own, OP("neg", x->name), string("amax"), truth(below(2)));
     case 5:
         return OP("index_fill", base, dim, index, integer(7));
     default:
