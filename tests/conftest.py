@@ -10,6 +10,19 @@ ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
 DATA = ROOT / "tests/data"
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+# Of the op table. OpInfo's samples test these, with their gradients.
+COLLECTIVE_FAMILIES = (
+    "Scans",
+    "Order",
+    "Searches and sampling",
+    "Indexed writes",
+    "Embeddings",
+    "Pooling",
+    "Folding",
+    "Resampling",
+    "Grids",
+    "Depthwise convolutions",
+)
 
 os.environ.setdefault("BRAZE_CACHE_DIR", str(BUILD / "test-cache"))
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores, and waiting threads must not spin
@@ -29,6 +42,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", GPU])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    """On which a test's sizes count as large."""
+    monkeypatch.setenv("BRAZE_SHRINK", "16")
 
 
 @pytest.fixture(autouse=True)

@@ -9,12 +9,6 @@ import braze
 from braze import Spec
 
 
-@pytest.fixture
-def small_machine(monkeypatch):
-    """On which these sizes count as large."""
-    monkeypatch.setenv("BRAZE_SHRINK", "16")
-
-
 def whole_numbers(*shape, device):
     return torch.randint(-99, 99, shape, device=device).float()
 

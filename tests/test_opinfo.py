@@ -8,13 +8,14 @@ import warnings
 
 import pytest
 import torch
+from conftest import COLLECTIVE_FAMILIES
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 import braze
 from braze import _ops
 from braze._torch.compiler import Options, compile_graph
-from braze._torch.nodes import foreign_reason, is_random, is_view, schema_of, tensors_of
+from braze._torch.nodes import ATTENTION, PRODUCT, foreign_reason, is_random, is_view, refusal, schema_of, tensors_of
 
 op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 common_utils = pytest.importorskip("torch.testing._internal.common_utils")
@@ -34,7 +35,8 @@ SLICE = 2  # samples of each op, each in one dtype
 
 # Samples that cannot agree, by the name of their OpInfo.
 EXCEPTIONS = {
-    **dict.fromkeys(("empty", "empty_like", "new_empty"), "the contents are undefined"),
+    **dict.fromkeys(("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"), "the contents are undefined"),
+    **{op.full_name: "it draws its windows" for op in op_db if "fractional" in op.name},
     **{op.full_name: "its own kernel runs on the tracer's null pointers" for op in op_db if "jiterator" in op.name},
 }
 # Forms of a claimed op that Braze refuses by name, and so leaves to PyTorch outside strict mode.
@@ -50,32 +52,55 @@ REFUSALS = (
 )
 
 
-def traced(op, sample):
+# PyTorch does not say which of equal elements these choose. test_order.py has Braze's rule.
+ANY_OF_EQUALS = ("topk", "kthvalue", "median", "nanmedian", "sort")
+
+
+def is_claimed(node):
+    """A convolution is Braze's own only if it is depthwise."""
+    foreign = foreign_reason(node)
+    if foreign in (PRODUCT, ATTENTION) or (foreign == "a convolution" and refusal(node, "")):
+        return False
+    return is_view(node) or (_ops.forms_of(schema_of(node).name) and not is_random(node))
+
+
+def is_collective(node):
+    return any(form.family in COLLECTIVE_FAMILIES for form in _ops.forms_of(schema_of(node).name) or ())
+
+
+def gradients(results, tensors):
+    """Of a weighted sum, whose weights are exact in every dtype."""
+    results = [result for result in results if result.requires_grad]
+    weights = [(torch.arange(x.numel(), device=x.device) % 5 - 2).view(x.shape).to(x.dtype) for x in results]
+    found = torch.autograd.grad(results, [x for x in tensors if x.requires_grad], weights, allow_unused=True)
+    return [gradient for gradient in found if gradient is not None]
+
+
+def traced(op, sample, backward=False):
     """The sample as a functional ATen graph; None if it has ops that Braze does not claim, or none at all."""
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
+    ties = op.name in ANY_OF_EQUALS and sample.input.float().unique().numel() < sample.input.numel()
 
     def function(*given, widen=False):
+        given = [widened(x) if widen else x for x in given]
+        if backward:
+            given = [x.detach().requires_grad_(x.is_floating_point()) for x in given]
         stand_ins = iter(given)
-        filled = [next(stand_ins) if torch.is_tensor(leaf) else leaf for leaf in leaves]
-        first, args, kwargs = pytree.tree_unflatten([widened(leaf) if widen else leaf for leaf in filled], structure)
-        return [leaf for leaf in pytree.tree_leaves(op(first, *args, **kwargs)) if torch.is_tensor(leaf)]
+        filled = [next(stand_ins) if torch.is_tensor(leaf) else widened(leaf) if widen else leaf for leaf in leaves]
+        first, args, kwargs = pytree.tree_unflatten(filled, structure)
+        results = [leaf for leaf in pytree.tree_leaves(op(first, *args, **kwargs)) if torch.is_tensor(leaf)]
+        return gradients(results, given) if backward else results[:1] if ties else results
 
     try:
-        module = make_fx(torch.func.functionalize(function), tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+        module = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors) if backward else function
+        module = make_fx(torch.func.functionalize(module), tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
     except Exception:  # it depends on the data, or PyTorch cannot trace it
         return None
     nodes = [node for node in module.graph.nodes if schema_of(node)]
-    claimed = all(
-        is_view(node) or (_ops.forms_of(schema_of(node).name) and not foreign_reason(node) and not is_random(node))
-        for node in nodes
-    )
-    works = any(tensors_of(node) and not is_view(node) for node in nodes)
-    return (
-        (function, module, tensors)
-        if claimed and works and all(tensor.layout == torch.strided for tensor in tensors)
-        else None
-    )
+    works = any(tensors_of(node) and not is_view(node) for node in nodes) and not (ties and backward)
+    dense = all(tensor.layout == torch.strided for tensor in tensors)
+    return (function, module, tensors) if works and dense and all(map(is_claimed, nodes)) else None
 
 
 def widened(leaf):
@@ -134,11 +159,14 @@ def test_samples(dtype, part, device, request):
                 if (unclaimed := unclaimed + 1) > 3:  # its other samples will be no different
                     break
                 continue
+            collective = any(is_collective(node) for node in case[1].graph.nodes if schema_of(node))
             try:
                 compare(*case)
+                if collective and dtype.is_floating_point and (case := traced(op, sample, backward=True)):
+                    compare(*case)
                 count, unclaimed = count + 1, -len(samples)
             except (AssertionError, RuntimeError) as error:
-                if not (isinstance(error, braze.Error) and any(refusal in str(error) for refusal in REFUSALS)):
+                if not (isinstance(error, braze.Error) and any(words in str(error) for words in REFUSALS)):
                     problems.append(f"{op.full_name}: {' '.join(str(error).split())[:200]} <- {sample.summary()[:300]}")
     assert not problems, "\n".join(problems)
     assert count

@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from conftest import COLLECTIVE_FAMILIES
 
 import braze
 from braze import _ops
@@ -25,19 +26,8 @@ WIDEST = {
 }
 SHAPE = (4, 19)
 BATCH = 12  # ops in one program, to save compiling
-TESTED_ELSEWHERE = (
-    "Scalars",
-    "Lists",
-    "Dicts",
-    "Random numbers",
-    "Scans",
-    "Order",
-    "Indexed writes",
-    "Pooling",
-    "Resampling",
-    "Convolutions",
-)
-UNDEFINED = {"empty", "empty_like", "new_empty"}
+TESTED_ELSEWHERE = ("Scalars", "Lists", "Dicts", "Random numbers", *COLLECTIVE_FAMILIES)
+UNDEFINED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 
 
 class Like:
@@ -159,6 +149,11 @@ BY_OP = {
     "index_select": {"index": indices(19, 21)},
     "embedding": {"indices": indices(4, 5)},
     "index": {"indices": [None, indices(19, 21)]},
+    "take": {"index": indices(76, 21) - 38},
+    "polygamma": {"n": 1, "self": Like(*SHAPE, low=0.1, high=9)},
+    "digamma": {"self": Like(*SHAPE, low=0.1, high=9)},
+    "empty_strided": {"stride": [1, 19]},
+    "new_empty_strided": {"stride": [1, 19]},
     "one_hot": {"self": indices(19, 4), "num_classes": 19},
     "lerp": {"end": Like(*SHAPE)},
     "prelu": {"weight": FEATURES},
@@ -208,6 +203,7 @@ FORMULAS = {
     "ldexp": lambda x, n: torch.where(((x == 0) | x.isinf()) & n.isfinite(), x, x * 2**n),
     "fmod": lambda x, y: torch.from_numpy(np.fmod(x.numpy(), y.numpy())),
     "remainder": lambda x, y: torch.from_numpy(np.remainder(x.numpy(), y.numpy())),
+    "polygamma": lambda _, x: torch.special.zeta(2, x),
     "special_ndtr": lambda x: torch.erfc(-x * math.sqrt(0.5)) / 2,
     "hardsigmoid_backward": lambda g, x: torch.where(x.abs() < 3, g / 6, 0),
     "logit_backward": lambda g, x: g / (x * (1 - x)),
@@ -376,7 +372,7 @@ def problems_of(name, form, arguments, got, expected, device):
         and dtype
         and not dtype.is_complex
         and "add" not in name
-        and name not in ("logit", "sinc", "lgamma", "special_ndtr")
+        and name not in ("logit", "sinc", "lgamma", "digamma", "special_ndtr")
         else 2
     )
     for index, (ours, theirs) in enumerate(zip(got, expected, strict=True)):

@@ -22,11 +22,14 @@ class Plan:
     """What a call would do. It prints as text, and a notebook shows it as a picture.
 
     `kernels` has a dict for each launch, as `braze explain --json` prints it, and `dot` is the source for Graphviz.
+    `temporary_bytes` is the memory that the call needs beside its inputs and results.
     """
 
     def __init__(self, ask: Callable[[int], str]) -> None:
         self._text = ask(EXPLAIN)
-        self.kernels: list[dict[str, Any]] = json.loads(ask(JSON))["kernels"]
+        whole = json.loads(ask(JSON))
+        self.kernels: list[dict[str, Any]] = whole["kernels"]
+        self.temporary_bytes: int = whole["temporary_bytes"]
         self.dot = ask(DOT)
 
     def __repr__(self) -> str:

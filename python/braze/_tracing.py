@@ -19,6 +19,8 @@ SPLITS = {"chunk", "unsafe_chunk", "split", "unsafe_split", "split_with_sizes", 
 GIVE_LISTS = {*SPLITS, "broadcast_tensors", "meshgrid"}
 EXTENTS = {"size", "sym_size", "prim::shape", "stride", "sym_stride"}  # a list, unless they are given an axis
 KEEP_LISTS = {"add", "add_", "mul", "slice", "list", "copy", "sorted", "append", "insert", "_set_item"}
+GIVE_PAIRS = {"sort", "topk", "kthvalue", "cummax", "cummin"}
+GIVE_PAIRS_ALONG_AXIS = {"max", "min", "median", "nanmedian"}
 UPDATE_STATISTICS = {"batch_norm", "instance_norm", "native_batch_norm", "_native_batch_norm_legit"}
 MIRRORS = {"conj": "conj", "_conj": "conj", "_neg_view": "_neg_view"}
 
@@ -125,7 +127,8 @@ class Trace:
         elif in_place or _is_view(name) or name in MAY_COPY or name in ("__getitem__", "braze::unpack"):
             memory = join([value._memory for value in _values_in(operands[:1])])
         else:
-            return Value(self, number, is_list=is_list)
+            along_axis = name in GIVE_PAIRS_ALONG_AXIS and int in map(type, operands[1:2])
+            return (_Pair if name in GIVE_PAIRS or along_axis else Value)(self, number, is_list=is_list)
         if memory.mirrors and (name in MAY_COPY or any(name in COPIES[mirror.op] for mirror in memory.mirrors)):
             return self._copy_of_mirror(name, numbers, number, memory)
         if in_place and not _is_view(name):
@@ -272,7 +275,7 @@ class Value(_numpy.Traced):
 
     A method means what PyTorch's does, for NumPy's arrays too: `var` is unbiased, `repeat` tiles, and `transpose` swaps
     two axes. `axis` and `keepdims` may stand for `dim` and `keepdim`. The attributes are `shape`, `ndim`, `dtype`, `T`,
-    `mT`, `real` and `imag`.
+    `mT`, `real` and `imag`, and the result of `sort`, `topk` and their like has `values` and `indices`.
 
     These functions of NumPy take it, with NumPy's meanings, and others refuse it: `sum`, `prod`, `mean`, `var`, `std`,
     `max`, `min`, `argmax`, `argmin`, `any`, `all`, `dot`, `inner`, `kron` with a constant, `diff`, `swapaxes`,
@@ -409,6 +412,16 @@ class Value(_numpy.Traced):
     )
     half, bfloat16, double, long = _cast("float16"), _cast("bfloat16"), _cast("float64"), _cast("int64")
     float, int, bool = _cast("float32"), _cast("int32"), _cast("bool")
+
+
+class _Pair(Value):
+    """Values and their indices, by PyTorch's names."""
+
+    values = property(lambda self: self[0])
+    indices = property(lambda self: self[1])
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter((self[0], self[1]))
 
 
 class _DType(Value):

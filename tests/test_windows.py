@@ -1,0 +1,36 @@
+"""Windows at sizes that fill vectors and blocks, in both memory orders, with their gradients."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import braze
+
+WINDOWS = {
+    "max": lambda x, w: F.max_pool2d(x.relu(), 3, 2, 1),
+    "average": lambda x, w: F.avg_pool2d(x, (2, 3), (2, 1), 1, ceil_mode=True, count_include_pad=False),
+    "wide": lambda x, w: F.avg_pool2d(x, 9, 4) + F.max_pool2d(x, 9, 4),
+    "adaptive": lambda x, w: F.adaptive_avg_pool2d(x, (7, 5)) + F.adaptive_max_pool2d(x, (7, 5)),
+    "nearest": lambda x, w: F.interpolate(x, scale_factor=2.0),
+    "linear": lambda x, w: F.interpolate(x, (50, 17), mode="bilinear"),
+    "cubic": lambda x, w: F.interpolate(x, (30, 44), mode="bicubic", align_corners=True),
+    "reflect": lambda x, w: F.pad(x, (3, 2, 1, 4), "reflect"),
+    "grid": lambda x, w: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1).detach().sin(), align_corners=False),
+    "columns": lambda x, w: F.unfold(x, 3, 1, 1, 2),
+    "depthwise": lambda x, w: F.conv2d(x, w, w[:, 0, 0, 0], padding=1, groups=24).tanh(),
+    "strided": lambda x, w: F.conv2d(x, w, None, 2, 2, 2, groups=24),
+}
+
+
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=["planes", "pixels"])
+@pytest.mark.parametrize("name", WINDOWS)
+def test_values_and_gradients(name, order, device):
+    x = torch.randn(3, 24, 21, 38, device=device).contiguous(memory_format=order).requires_grad_()
+    w = torch.randn(24, 1, 3, 3, device=device, requires_grad=True)
+    braze.reports(clear=True)
+    got = torch.compile(WINDOWS[name], backend="braze")(x, w)
+    expected, gradient = WINDOWS[name](x.double(), w.double()), torch.randn_like(got)
+    torch.testing.assert_close(got, expected.float(), rtol=1e-4, atol=1e-4)
+    ours, theirs = (torch.autograd.grad(y, (x, w), gradient.to(y), allow_unused=True) for y in (got, expected))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
+    assert not any(report.left for report in braze.reports())
