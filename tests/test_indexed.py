@@ -1,5 +1,6 @@
 """Indexed writes: repeated and skewed indices, their bits from run to run, their cost, and bad indices."""
 
+import math
 import sys
 
 import pytest
@@ -44,6 +45,22 @@ def test_the_same_call_gives_the_same_bits(width, device):
     results = [add(*(x.to(device) for x in inputs)).cpu() for _ in range(3)]
     assert all(torch.equal(results[0], other) for other in results)
     torch.testing.assert_close(results[0], inputs[0].double().index_add(0, inputs[1], inputs[2].double()).float(), rtol=1e-4, atol=1e-2)
+
+
+def test_each_place_keeps_its_own_scale_and_its_infinities(device):
+    terms = [
+        [1e-44, 3e-45, -1e-45, 0],
+        [1e-30, 1e-31, 7e-36, 1e-30],
+        [3e38, -1e38, 1e31, 0],
+        [3e38, 3e38, 0, 0],
+        [math.inf, 1, math.inf, -3e38],
+        [-math.inf, 1, 2, 3],
+        [math.inf, -math.inf, 0, 0],
+        [math.nan, 1, 2, math.inf],
+    ]
+    x, index = torch.tensor(terms).t().flatten(), torch.arange(8).repeat(4)
+    got = braze.jit(lambda x, index: x.new_zeros([9]).index_add(0, index, x))(x.to(device), index.to(device))
+    torch.testing.assert_close(got.cpu(), torch.zeros(9).index_add(0, index, x), atol=0, rtol=3e-7, equal_nan=True)
 
 
 def test_the_bits_do_not_depend_on_the_cores():
@@ -95,6 +112,7 @@ def test_a_bad_index_touches_no_other_memory(write, bad, device):
     memory, function = torch.zeros(120, 8, device=device), braze.jit(write)
     with pytest.raises(braze.Error, match=f"index {bad} is out of range"):
         function(memory[40:80], torch.tensor([3, bad], device=device), torch.ones(2, 8, device=device))
+        torch.get_device_module(device).synchronize()
         function.check()
     assert not memory[:40].any()
     assert not memory[80:].any()

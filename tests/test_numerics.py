@@ -93,10 +93,10 @@ def test_ops_that_round_their_number(dtype, device):
     def function(x, n):
         return x % 0.3, x.fmod(n), n % x, 0.3 // x, 0.3**x, x.hardshrink(n), torch.ops.aten.softshrink(x, n)
 
-    x = torch.cat([torch.tensor([0.3, 0.6, -0.3, 0.1, 0.15]), torch.randn(999)]).to(dtype)
+    x = torch.cat([torch.tensor([0.3, 0.6, -0.3, 0.1, 0.15]), torch.randn(999)]).to(device, dtype)
     fused = braze.jit(lambda x, n: (x % 0.3, x.fmod(n), n % x, 0.3 // x, 0.3**x, x.hardshrink(n), x.softshrink(n)))
     torch.testing.assert_close(
-        fused(x.to(device), 0.3), function(x, 0.3), rtol=torch.finfo(dtype).eps, atol=0, check_device=False
+        fused(x, 0.3), function(x, 0.3), rtol=torch.finfo(dtype).eps, atol=0
     )
 
 

@@ -46,6 +46,11 @@ REFUSALS = (
     "Braze cannot take aten.linspace.Scalar_Tensor",
     "indices must be int32 or int64, not bool",  # the size depends on the data
     "aten.repeat_interleave.Tensor",  # the size depends on the data
+    "aten.bincount.default: its size depends on its data",
+    "aten.polygamma.default: n must be 0 or 1",
+    "aten._embedding_bag_backward.default: Braze lacks a tensor's layout",  # a sparse gradient
+    "2d.default: not defined for uint8",  # PyTorch resamples bytes in fixed point
+    "2d_aa.default: not defined for uint8",
     "it moves data between devices",  # a program runs on one
     # For 16-bit running statistics PyTorch's tracer predicts float32, where its kernel and Braze keep the type.
     "aten._native_batch_norm_legit_functional.default: Braze would give another dtype",

@@ -24,13 +24,13 @@ WINDOWS = {
 
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=["planes", "pixels"])
 @pytest.mark.parametrize("name", WINDOWS)
-def test_values_and_gradients(name, order, device):
-    x = torch.randn(3, 24, 21, 38, device=device).contiguous(memory_format=order).requires_grad_()
+def test_values_and_gradients(name, order, device, small_machine):
+    x = torch.randn(3, 24, 20, 38, device=device).contiguous(memory_format=order).requires_grad_()
     w = torch.randn(24, 1, 3, 3, device=device, requires_grad=True)
     braze.reports(clear=True)
     got = torch.compile(WINDOWS[name], backend="braze")(x, w)
-    expected, gradient = WINDOWS[name](x.double(), w.double()), torch.randn_like(got)
-    torch.testing.assert_close(got, expected.float(), rtol=1e-4, atol=1e-4)
+    expected, gradient = WINDOWS[name](x.double().cpu(), w.double().cpu()), torch.randn_like(got)
+    torch.testing.assert_close(got, expected.to(got), rtol=1e-4, atol=1e-4)
     ours, theirs = (torch.autograd.grad(y, (x, w), gradient.to(y), allow_unused=True) for y in (got, expected))
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
     assert not any(report.left for report in braze.reports())

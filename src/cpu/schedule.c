@@ -9,9 +9,10 @@ enum {
     CLASHING_LINES = 16,   /* single lines that lie a multiple of this apart stream out slowly */
     FAR_STRIDE = 8,
     SHORTEST_ROW = 16,
-    LONG_CHAIN = 16,   /* work for each element: a core's window then holds too few vectors to hide their latency */
-    LIGHT_WORK = 40,   /* more needs the registers that unrolling would take */
-    FEW_TRANSFERS = 6, /* twice as many addresses still fit in the registers */
+    OWNED_ELEMENTS = 32, /* of a scattered row, that repay one more look at its index */
+    LONG_CHAIN = 16,     /* work for each element: a core's window then holds too few vectors to hide their latency */
+    LIGHT_WORK = 40,     /* more needs the registers that unrolling would take */
+    FEW_TRANSFERS = 6,   /* twice as many addresses still fit in the registers */
     MANY_ELEMENTS = 1 << 18, /* fewer cannot repay the time to compile a longer kernel */
     BRIEF_ROW = 128,
     STREAMED_ROW = 768,
@@ -36,7 +37,7 @@ static int64_t side_by_side(const Profile *profile)
 static void flat(const Profile *profile, Schedule *schedule)
 {
     int lanes = is_launch_bound(profile, profile->grain) ? 1 : full_lanes(profile);
-    schedule_set_axis(schedule, INNER, map_line(profile->space->count, 1, 0));
+    schedule_set_axis(schedule, INNER, joined_digits(profile));
     schedule->any_length = true;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, UNROLLED, side_by_side(profile));
@@ -48,16 +49,20 @@ static void flat(const Profile *profile, Schedule *schedule)
 static bool has_rows(const Profile *profile)
 {
     int64_t width = last_digit(profile);
-    return width >= SHORTEST_ROW && profile->space->count > width && !is_launch_bound(profile, width) &&
-           !(profile->random && width % full_lanes(profile));
+    bool broken = false; /* a flat kernel would gather some large operand */
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        broken |= transfer_stride(profile, transfer).step && transfer_stride(profile, transfer).run == width;
+    return width >= SHORTEST_ROW / (broken ? 2 : 1) && map_count(&profile->digits) > width &&
+           !is_launch_bound(profile, width) && !(profile->random && width % full_lanes(profile));
 }
 
 static void nested(const Profile *profile, const Family *family, Schedule *schedule)
 {
-    int64_t lanes = full_lanes(profile), taken = last_digit(profile);
+    int64_t taken = last_digit(profile),
+            lanes = smaller(full_lanes(profile), taken < SHORTEST_ROW ? SHORTEST_ROW / 2 : taken);
     nest_axes(profile, 1, 1, family->plain ? (int)larger(family->outer_axes, 1) : MAX_LOOP_AXES, schedule);
     schedule_wrap(schedule, INNER, VECTOR, lanes);
-    schedule_wrap(schedule, INNER, UNROLLED, side_by_side(profile));
+    schedule_wrap(schedule, INNER, UNROLLED, taken > lanes ? side_by_side(profile) : 1);
     schedule_wrap(schedule, INNER, SERIAL, BLOCK_ELEMENTS / lanes * 4);
     bool whole[MAX_LOOP_AXES] = {0};
     for (int axis = OUTER; axis < schedule->axis_count && (axis == OUTER || 2 * taken <= BLOCK_ELEMENTS);
@@ -122,7 +127,7 @@ static void elements(const Profile *profile, const Family *family, Schedule *sch
 static int64_t rows_side_by_side(const Profile *profile)
 {
     bool light = profile->totals <= 2 && profile->work <= LIGHT_WORK;
-    return light && profile->space->count >= scaled(profile->machine, MANY_ELEMENTS) &&
+    return light && !profile->in_patches && profile->space->count >= scaled(profile->machine, MANY_ELEMENTS) &&
                    !profile->fusion->options.general
                ? 4
                : 1;
@@ -215,12 +220,53 @@ static void reduction(const Profile *profile, const Family *family, Schedule *sc
     }
 }
 
+/* Whole rows go to their places in order. Since each owner keeps that order, their number changes no bit. */
+static void owned_rows(const Profile *profile, Scatter scatter, Schedule *schedule)
+{
+    int64_t owners =
+        scatter.batches >= profile->machine->processors || profile->fusion->options.general
+            ? 1
+            : clamped(scatter.width / OWNED_ELEMENTS, 1, smaller(profile->machine->processors, scatter.places));
+    *schedule = schedule_start(POINTWISE);
+    schedule->has_owners = true;
+    schedule_set_axis(schedule, INNER, map_line(scatter.width, 1, 0));
+    schedule_set_axis(schedule, OUTER, map_line(scatter.count, scatter.width, 0));
+    schedule_set_axis(schedule, PART, map_line(scatter.batches, scatter.count * scatter.width, 0));
+    schedule_set_axis(schedule, FURTHER, map_line(owners, 0, 0));
+    schedule_wrap(schedule, INNER, VECTOR, smaller(full_lanes(profile), larger(ceil_power_of_two(scatter.width), 4)));
+    schedule_wrap(schedule, INNER, SERIAL, 0);
+    schedule_wrap(schedule, OUTER, SERIAL, 0);
+    schedule_wrap(schedule, FURTHER, BLOCK, 0);
+    schedule_wrap(schedule, PART, BLOCK, 0);
+}
+
+/* Whether the values that may meet can be computed as vectors, and then be added lane after lane. */
+static bool updates_by_lanes(const Profile *profile)
+{
+    const Graph *graph = profile->fusion->graph;
+    bool can = true;
+    for (int i = 0; i < profile->group->members.count; i++) {
+        const Member *member = member_of(profile->fusion, profile->group, i);
+        const Node *node = graph_node(graph, member->node);
+        if (member->order & (UPDATES | BINS))
+            can = can && node->primitive == ADD && node->dtype == DTYPES[node->dtype].wide &&
+                  scatter_of(graph, node).width == 1;
+    }
+    return can;
+}
+
 /* Values that may meet in a row's places come one at a time. Columns have places of their own. */
 static void ordered(const Profile *profile, Schedule *schedule)
 {
     const Space *space = profile->space;
+    const Node *first = graph_node(profile->fusion->graph, member_of(profile->fusion, profile->group, 0)->node);
+    if (space->order == UPDATES && profile->group->members.count == 1 &&
+        scatter_of(profile->fusion->graph, first).width > 1) {
+        owned_rows(profile, scatter_of(profile->fusion->graph, first), schedule);
+        return;
+    }
     bool columns = schedule->style == COLUMN;
-    int lanes = !columns && space->order & (UPDATES | BINS) ? 1 : full_lanes(profile);
+    int lanes = !columns && !updates_by_lanes(profile) ? 1 : full_lanes(profile);
     int64_t tile_rows = columns || space->order != SCANS ? 0 : rows_to_tile(profile, schedule);
     schedule->tiled = tile_rows;
     schedule->staged = !columns && space->passes > 1;
@@ -228,6 +274,11 @@ static void ordered(const Profile *profile, Schedule *schedule)
     schedule_wrap(schedule, columns ? OUTER : INNER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, UNROLLED,
                   columns && schedule->extents[OUTER] >= 8L * lanes ? rows_side_by_side(profile) : 1);
+    schedule_wrap(schedule, INNER, UNROLLED,
+                  !columns && space->order == SCANS && schedule->extents[INNER] > BRIEF_ROW &&
+                          profile->work <= 2 * LIGHT_WORK
+                      ? 2
+                      : 1);
     schedule_wrap(schedule, INNER, SERIAL, 0);
     schedule_wrap(schedule, OUTER, SERIAL, larger(tile_rows, 1));
     wrap_rows_in_blocks(profile, schedule);

@@ -12,7 +12,7 @@ enum {
 
 static void flat(const Profile *profile, Schedule *schedule)
 {
-    schedule_set_axis(schedule, INNER, map_line(profile->space->count, 1, 0));
+    schedule_set_axis(schedule, INNER, joined_digits(profile));
     schedule->any_length = profile->in_crowd;
     int lanes = is_launch_bound(profile, profile->grain) || (profile->gathers && !profile->random)
                     ? 1
@@ -55,8 +55,9 @@ static void nested(const Profile *profile, Schedule *schedule)
 {
     int lanes = usable_lanes(profile, schedule, INNER);
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), across = threads_across(vectors);
-    int64_t rows =
-        clamped(BYTES_IN_FLIGHT / (lanes * larger(profile->load_bytes, 1)), 2, profile->work > 100 ? 2 : NESTED_ROWS);
+    int64_t rows = profile->in_patches ? 1
+                                       : clamped(BYTES_IN_FLIGHT / (lanes * larger(profile->load_bytes, 1)), 2,
+                                                 profile->work > 100 ? 2 : NESTED_ROWS);
     rows = ceil_divide(schedule->extents[OUTER], ceil_divide(schedule->extents[OUTER], rows));
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, THREAD, across);

@@ -11,7 +11,7 @@ int full_lanes(const Profile *profile)
                : profile->random || profile->widest > 4 || profile->space->kept != NONE ? 2
                                                                                         : 1;
     for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
-        if (!transfer->random)
+        if (!transfer->random && (transfer->store || !profile->in_patches)) /* a patch's loads are mostly cached */
             size = (int)larger(size, transfer->size / transfer->repeats);
     return (int)larger(profile->machine->vector_bytes / size, profile->random ? BLOCK_WORDS : 1);
 }
@@ -40,6 +40,6 @@ int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
 
 int64_t unroll_for(const Profile *profile, int lanes, int bytes)
 {
-    int64_t most = profile->work > 200 ? 1 : lanes > 1 ? 4 : 8;
+    int64_t most = profile->work > 200 || profile->in_patches ? 1 : lanes > 1 ? 4 : 8;
     return clamped(bytes / (lanes * (profile->load_bytes ? profile->load_bytes : 4)), 1, most);
 }

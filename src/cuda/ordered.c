@@ -29,7 +29,7 @@ static void walk_rows(const Profile *profile, int lanes, int64_t threads, int64_
         schedule_wrap(schedule, INNER, SERIAL, 0);
     schedule->staged = loops && profile->space->passes > 1 + !!(profile->space->order & SORTS);
     schedule->prefetched = loops && threads > WARP && profile->space->order == SCANS;
-    schedule_wrap(schedule, OUTER, THREAD, threads > WARP ? 1 : BLOCK_THREADS / threads);
+    schedule_wrap(schedule, profile->space->chunk ? PART : OUTER, THREAD, threads > WARP ? 1 : BLOCK_THREADS / threads);
     wrap_rows_in_blocks(profile, schedule);
 }
 

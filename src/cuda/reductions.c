@@ -100,8 +100,8 @@ static void row_in_loop(const Profile *profile, Schedule *schedule, int lanes)
 /* Rows of an uneven size that are over within a few launches' time. One looping kernel serves all of those sizes. */
 static bool is_brief(const Profile *profile, const Schedule *schedule)
 {
-    return schedule->extents[INNER] % ROUND_SIZE && schedule->extents[INNER] <= BRIEF_ROW &&
-           !profile->fusion->options.batch_invariant &&
+    return schedule->extents[INNER] % ROUND_SIZE && schedule->extents[INNER] > WARP / 2 &&
+           schedule->extents[INNER] <= BRIEF_ROW && !profile->fusion->options.batch_invariant &&
            (double)profile->space->count <= 2 * profile->machine->launch_time;
 }
 
@@ -198,9 +198,9 @@ static void column(const Profile *profile, Schedule *schedule)
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     if (length < SHORT_COLUMN) {
         schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS);
-        schedule_wrap(schedule, INNER, UNROLLED, length);
+        schedule_wrap(schedule, INNER, profile->in_patches ? SERIAL : UNROLLED, profile->in_patches ? 0 : length);
         schedule_wrap(schedule, OUTER, UNROLLED,
-                      lanes == 1
+                      lanes == 1 && !profile->in_patches
                           ? clamped(BYTES_IN_FLIGHT / (length * larger(profile->load_bytes, 1)), length < 4 ? 2 : 1, 4)
                           : 1);
     } else {

@@ -48,9 +48,15 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 
 #define load_one(type, pointer, at) ((__typeof__((type){0}[0]))(pointer)[at] - (type){0})
 
-#define unpack(type, raw) convert(type, raw)
+#define WIDENS(raw, bytes) (IS_REGISTER(LANES * 4) && LANES > 4 && sizeof(raw) == LANES * (bytes))
 
-#define pack(element, bits) convert(RAW(element), bits)
+#define unpack(type, raw)                              \
+    convert_by("vpmovzxbd", WIDENS(raw, 1), type, raw, \
+               convert_by("vpmovzxwd", WIDENS(raw, 2), type, raw, convert(type, raw)))
+
+#define pack(element, bits)                                                                         \
+    convert_by("vpmovdw", IS_REGISTER(64) && LANES > 4 && sizeof(element) == 2, RAW(element), bits, \
+               convert(RAW(element), bits))
 
 #define pack_bf16(value) pack(uint16_t, encode_bf16(value))
 
@@ -62,10 +68,10 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 #define GATHERED(lane, pointer) (pointer)[places[lane]]
 
 /* Indices that are worked out lane by lane are still mostly consecutive: all but the vectors that cross a row's end. */
-#define gather(type, pointer, indices)                                                                    \
-    ({                                                                                                    \
-        __auto_type places = (indices);                                                                   \
-        is_run(places) ? unpack(type, load(LANES, pointer, places[0])) : (type){EACH(GATHERED, pointer)}; \
+#define gather(type, pointer, indices)                                                                     \
+    ({                                                                                                     \
+        __auto_type places = (indices);                                                                    \
+        is_run(places) ? convert(type, load(LANES, pointer, places[0])) : (type){EACH(GATHERED, pointer)}; \
     })
 
 #define store(pointer, at, raw, valid)                                  \
@@ -120,6 +126,25 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
             ROLLED for (int lane = 0; lane < LANES; lane++) if ((condition)[lane])(pointer)[(indices)[lane]] = \
                 values[lane];                                                                                  \
     }
+
+/* Lane after lane. One core has all the values that may meet. */
+#define update_lanes(pointer, indices, values, condition, update)                                      \
+    ({                                                                                                 \
+        __auto_type places = (indices);                                                                \
+        __auto_type terms = (values);                                                                  \
+        __typeof__(terms[0]) *totals = (void *)(pointer);                                              \
+        OPAQUE(places);                                                                                \
+        OPAQUE(terms);                                                                                 \
+        if (LIKELY(!any_lane(~(condition))))                                                           \
+            UNROLL for (int lane = 0; lane < LANES; lane++) update(totals[places[lane]], terms[lane]); \
+        else                                                                                           \
+            ROLLED for (int lane = 0; lane < LANES; lane++) if ((condition)[lane])                     \
+                update(totals[places[lane]], terms[lane]);                                             \
+    })
+
+#define ADD_TO(total, term) total += term
+
+#define atomic_add(...) update_lanes(__VA_ARGS__, ADD_TO)
 
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
 

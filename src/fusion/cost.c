@@ -59,7 +59,9 @@ const Price *price_nodes(const Fusion *fusion)
                 continue;
             const Price *from = &prices[node->operands[i]];
             int64_t count = graph_node(graph, node->operands[i])->count;
-            price->work = fmin(most, price->work + (count > 1 ? from->work : 0));
+            price->work = fmin(most, price->work + (count == 1                         ? 0
+                                                    : count * FEW * FEW <= node->count ? from->work / FEW
+                                                                                       : from->work));
             price->bytes = fmin(most, price->bytes + from->bytes * fmin(1, (double)count / (double)node->count));
             price->ends_reduction |= from->ends_reduction && node->kind == NODE_POINTWISE && count == node->count;
         }

@@ -91,8 +91,8 @@ static const char *check_cost(const Drafts *drafts, const Draft *a, const Draft 
 {
     const Fusion *fusion = drafts->fusion;
     const Draft *slowed = a->space.kept == NONE ? a : b;
-    if (joined->steered || fusion->options.general || fusion->options.batch_invariant || slowed->space.kept != NONE ||
-        !joined->space.whole_rows || slowed->space.count != joined->space.count ||
+    if (joined->steered || joined->space.order || fusion->options.general || fusion->options.batch_invariant ||
+        slowed->space.kept != NONE || !joined->space.whole_rows || slowed->space.count != joined->space.count ||
         space_efficiency(fusion, &joined->space, 0, true) > 0.5)
         return NULL;
     const IntList both[] = {a->members, b->members};

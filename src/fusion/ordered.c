@@ -39,6 +39,17 @@ static Expr at_elements(Expr x, bool by_part, const int64_t *sizes, int64_t chun
     return view(view(x, &whole), &used);
 }
 
+/* Of each part but the last, as [rows, parts - 1, width]. */
+static Expr reduced_parts(Primitive primitive, Expr x, const int64_t *sizes, int64_t chunk)
+{
+    int64_t parts = ceil_divide(sizes[1], chunk) - 1, width = sizes[2];
+    Map whole = map_line(sizes[0], sizes[1] * width, 0), kept = map_line(sizes[0] * parts, chunk * width, 0),
+        along = map_line(chunk, width, 0);
+    map_append(&whole, parts * chunk * width, 1);
+    map_append(&kept, width, 1);
+    return (Expr){x.graph, graph_reduce(x.graph, primitive, view(x, &whole).id, &kept, &along)};
+}
+
 void add_scan(const Fusion *fusion, const Formula *join, const Expr *sources, const int64_t *sizes, Expr *results)
 {
     Graph *graph = sources->graph;
@@ -55,8 +66,10 @@ void add_scan(const Fusion *fusion, const Formula *join, const Expr *sources, co
     Expr ends = equal(at_elements(place, false, line, chunk), known_integer(graph, type_of(place), chunk - 1));
     Expr totals[MAX_FIELDS], before[MAX_FIELDS], joined[MAX_FIELDS];
     for (int field = 0; field < join->fields; field++)
-        totals[field] = scattered((Expr){graph, NONE}, choose(ends, part, number(part, -1)), results[field],
-                                  (Scatter){rows, parts - 1, length, width, REPLACE, UNIQUE});
+        totals[field] = join_primitive(join) != NONE
+                            ? reduced_parts(join_primitive(join), *sources, sizes, chunk)
+                            : scattered((Expr){graph, NONE}, choose(ends, part, number(part, -1)), results[field],
+                                        (Scatter){rows, parts - 1, length, width, REPLACE, UNIQUE});
     add_scan(fusion, join, totals, (int64_t[]){rows, parts - 1, width}, before);
     Map later = map_line(rows, parts * width, width);
     map_append(&later, (parts - 1) * width, 1);

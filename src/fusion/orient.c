@@ -115,15 +115,6 @@ static int64_t better_order(const Fusion *fusion, NodeId id, const void *context
     return graph_add_map(fusion->graph, &order) + 1;
 }
 
-/* The axis of the map that holds a digit, or NONE. */
-static int axis_with(const Map *map, MapAxis digit)
-{
-    for (int i = 0; i < map->rank; i++)
-        if (digit.stride >= map->axes[i].stride && digit.stride < map->axes[i].stride * map->axes[i].size)
-            return i;
-    return NONE;
-}
-
 static void add_reordered(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *results)
 {
     (void)fusion;
@@ -132,7 +123,7 @@ static void add_reordered(const Fusion *fusion, Graph *graph, Node node, int64_t
     int64_t place = map_count(&order), result_place = node.count, result_strides[MAX_AXES] = {0};
     for (int i = 0; i < order.rank; i++) {
         MapAxis digit = order.axes[i];
-        bool stays = axis_with(&old, digit) != NONE;
+        bool stays = map_axis_with(&old, digit) != NONE;
         map_append(&walk, digit.size, digit.stride);
         map_append(stays ? &kept : &reduced, digit.size, place /= digit.size);
         result_strides[i] = result_place /= stays ? digit.size : 1;

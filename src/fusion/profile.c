@@ -137,7 +137,8 @@ Profile profile_group(Fusion *fusion, const Group *group)
     for (int i = 0; i < group->members.count; i++)
         if (member_of(fusion, group, i)->domain == group->space.count)
             add_member(&profile, member_of(fusion, group, i), &seen);
-    cut_digits(&profile.digits, profile.grain);
+    if (profile.digits.rank == 1) /* by something that is not loaded, such as a position */
+        cut_digits(&profile.digits, profile.grain);
     profile.outgrows_cache = group_cost(fusion, group).bytes > (double)fusion->machine->cache_bytes;
     return profile;
 }
@@ -177,6 +178,14 @@ bool is_launch_bound(const Profile *profile, int64_t row_size)
                                 (double)profile->space->count * LANELESS_COST < profile->machine->launch_time);
 }
 
+Map joined_digits(const Profile *profile)
+{
+    Map map = {0};
+    for (int i = 0; i < profile->digits.rank; i++)
+        map_append(&map, profile->digits.axes[i].size, profile->digits.axes[i].stride);
+    return map;
+}
+
 int64_t last_digit(const Profile *profile)
 {
     return profile->digits.rank ? profile->digits.axes[profile->digits.rank - 1].size : 1;
@@ -184,17 +193,19 @@ int64_t last_digit(const Profile *profile)
 
 void nest_axes(const Profile *profile, int64_t inner, int64_t outer, int most, Schedule *schedule)
 {
-    int64_t count = profile->space->count, place = 1, left = profile->digits.rank;
-    for (int axis = INNER, made = 0; place < count;
-         axis = axis == INNER ? OUTER : (int)larger(axis + 1, FURTHER), made++) {
-        int64_t size = 1, least = made == most || axis == MAX_LOOP_AXES - 1 ? count
-                                  : axis == INNER                           ? inner
-                                  : axis == OUTER                           ? outer
-                                                                            : 1;
+    int64_t left = profile->digits.rank;
+    for (int axis = INNER, made = 0; left; axis = axis == INNER ? OUTER : (int)larger(axis + 1, FURTHER), made++) {
+        int64_t size = 1, end = left,
+                least = made == most || axis == MAX_LOOP_AXES - 1 ? INT64_MAX
+                        : axis == INNER                           ? inner
+                        : axis == OUTER                           ? outer
+                                                                  : 1;
         while (left && (size < least || size == 1))
             size *= profile->digits.axes[--left].size;
-        schedule_set_axis(schedule, axis, map_line(size, place, 0));
-        place *= size;
+        Map map = {0};
+        for (int64_t i = left; i < end; i++)
+            map_append(&map, profile->digits.axes[i].size, profile->digits.axes[i].stride);
+        schedule_set_axis(schedule, axis, map);
     }
 }
 

@@ -31,6 +31,7 @@ typedef struct Profile {
     bool gathers;    /* some small operand is read with a long stride */
     int totals;      /* accumulators */
     bool tuples, scatters;
+    bool in_patches;
     int join_work; /* of its dearest scan */
     double work;
     bool outgrows_cache; /* its first results have left the last cache when it ends */
@@ -56,6 +57,8 @@ int64_t transfer_jump(const Profile *profile, const Transfer *transfer, int64_t 
  * repay that, so it does without lanes unless its rows are a round size. */
 bool is_launch_bound(const Profile *profile, int64_t row_size);
 
+/* All the digits as one axis. */
+Map joined_digits(const Profile *profile);
 /* The size of the fastest one. */
 int64_t last_digit(const Profile *profile);
 /* The axes of a pointwise kernel from the digits: INNER has at least `inner` elements and OUTER `outer`, if they allow,
@@ -79,5 +82,8 @@ int64_t rows_to_tile(const Profile *profile, const Schedule *schedule);
 int64_t draw_period(const Profile *profile);
 /* A reduction of a whole tensor of such draws is free to take together the elements that share a block. */
 void reduce_by_blocks(const Profile *profile, Schedule *schedule);
+/* patch.c: gives a pointwise or a column schedule a patch, if that spares many loads. The profile's digits then count
+ * the patches, and so does a column's axis OUTER. */
+void choose_patch(Profile *profile, Schedule *schedule);
 /* The flat index, from the variables of the schedule's axes. */
 AffineId schedule_index(Indices *indices, const Schedule *schedule);

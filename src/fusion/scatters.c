@@ -1,16 +1,19 @@
 /* How each scatter runs, so that the same call gives the same bits.
  *
  * A core takes the values that may meet one after another, as eager PyTorch does. Threads update atomically where any
- * order gives the same result. Else they sort the values by destination, scan each run of equal ones, and write the
- * last of each. */
+ * order gives the same result. float32 sums are made so in fixed point. Else they sort the values by destination, scan
+ * each run of equal ones, and write the last of each. */
+#include <math.h>
+
 #include "fusion/passes.h"
 
 enum {
     DENSE = 4, /* places for each value, up to which all the places may be walked */
     MOST_BINS = 4096,
-    BIN_CHUNK = 1 << 14, /* values that repay a set of bins */
-    WIDE_ROW = 32,       /* from here on, gathering rows is quicker than an atomic for each element */
-    CARRIES = 1 << 22,   /* the most totals of parts: enough threads for any GPU */
+    BIN_CHUNK = 1 << 14,        /* values that repay a set of bins */
+    WIDE_ROW = 32,              /* from here on, gathering rows is quicker than an atomic for each element */
+    CARRIES = 1 << 22,          /* the most totals of parts: enough threads for any GPU */
+    MOST_FIXED_TERMS = 1 << 26, /* each then keeps 36 bits below its place's greatest */
     ROW_PART = 2048,
     SHORT_PART = 32,
     SMALL_PART = 256 /* where launches count for more than threads */
@@ -91,7 +94,9 @@ static Expr by_counts(Write write)
 {
     Expr counts = across(&write, tally(write, ADD, literal_integer(write.graph, I32, 1), 0), write.shape.places);
     return choose(is_zero(counts), write.base,
-                  joined_to_base(&write, mul(cast(counts, type_of(write.values)), write.values)));
+                  write.shape.combiner == REPLACE
+                      ? write.values
+                      : joined_to_base(&write, mul(cast(counts, type_of(write.values)), write.values)));
 }
 
 /* Each place gathers the last value that is sent to it, and so fuses with its users. */
@@ -118,6 +123,41 @@ static Expr by_bins(Write write, int64_t chunk)
     map_append(&kept, shape.places, 1);
     return joined_to_base(&write,
                           (Expr){write.graph, graph_reduce(write.graph, shape.combiner, bins.id, &kept, &down)});
+}
+
+/* The values' own place in something of [batches, places, width]. */
+static Expr at_places(const Write *write, Expr x)
+{
+    Write back = *write;
+    back.values = x;
+    back.shape.count = write->shape.places;
+    return values_at(&back, write->index, write->shape.count);
+}
+
+/* Integers add up alike in any order. So each float32 is scaled by the greatest that goes to its place, to as many bits
+ * as the sum has room for. Where that greatest is not finite, the infinities of each sign are counted instead. */
+static Expr in_fixed_point(Write write)
+{
+    enum { FRACTION = 23, BIAS = 127, NOT_FINITE = 255, WIDE_FRACTION = 52, WIDE_BIAS = 1023 };
+    Graph *graph = write.graph;
+    Expr x = write.values, bits = bitcast(unary(ABS, x), I32), one = literal_integer(graph, I64, 1);
+    Write own = {write.fusion, graph, number(bits, 0), write.index, binary(SHIFT_RIGHT, bits, number(bits, FRACTION)),
+                 write.shape};
+    own.shape.combiner = MAX;
+    Expr exponents = add_scatter(own), exponent = at_places(&write, exponents);
+    Expr unit = known_integer(graph, I64, 61 - ceil_log2(write.shape.count) + BIAS), shift = number(one, WIDE_FRACTION);
+    Expr up = binary(SHIFT_LEFT, offset_by(sub(unit, cast(exponent, I64)), WIDE_BIAS), shift),
+         down = binary(SHIFT_LEFT, offset_by(sub(cast(exponents, I64), unit), WIDE_BIAS), shift);
+    Expr signs = add(only_if(unary(NOT, below(x, INFINITY)), one),
+                     only_if(unary(NOT, above(x, -INFINITY)), number(one, 0x1p32)));
+    own.base = number(one, 0);
+    own.values =
+        choose(below(exponent, NOT_FINITE), cast(unary(RINT, mul(cast(x, F64), bitcast(up, F64))), I64), signs);
+    own.shape.combiner = ADD;
+    Expr sums = add_scatter(own), infinity = number(x, INFINITY);
+    Expr beyond = sub(only_if(above(cast(sums, I32), 0), infinity), only_if(above(sums, INT32_MAX), infinity));
+    Expr total = choose(below(exponents, NOT_FINITE), mul(cast(sums, F64), bitcast(down, F64)), cast(beyond, F64));
+    return choose(is_zero(sums), write.base, cast(add(cast(write.base, F64), total), type_of(write.base)));
 }
 
 /* ---- By sorting ---- */
@@ -224,11 +264,16 @@ static Expr add_scatter(Write write)
     Scatter shape = write.shape;
     bool dense = shape.places <= DENSE * shape.count, replaces = shape.combiner == REPLACE,
          threads = machine->has_threads;
+    bool counts = replaces ? shape.width > 1 && shape.places < shape.count && write.base.id != NONE
+                           : dense && shape.combiner == ADD && (type_of(write.values) != I32 || shape.width > 1);
+    if (counts && !(shape.flags & UNIQUE) && is_uniform(write.values) && shape.count < INT32_MAX)
+        return by_counts(write);
     if (shape.flags & UNIQUE || (replaces && is_uniform(write.values)))
         return without_repeats(write);
-    if (dense && shape.combiner == ADD && is_uniform(write.values) && shape.count < INT32_MAX &&
-        (type_of(write.values) != I32 || shape.width > 1))
-        return by_counts(write);
+    if (threads && dense && shape.combiner == ADD && type_of(write.values) == F32 && shape.width < WIDE_ROW &&
+        !write.graph->semantics.relaxed && !(shape.flags & ASCENDING) && shape.count <= MOST_FIXED_TERMS &&
+        shape.count > scaled(machine, write.fusion->costs->sorted_row) && !options->batch_invariant)
+        return in_fixed_point(write);
     if (dense && replaces && (threads || shape.width > 1))
         return by_last_writers(write);
     int64_t chunk = larger(scaled(machine, BIN_CHUNK), round_up(4 * shape.places, MAX_LANES));

@@ -169,7 +169,7 @@ static void split_term(Indices *indices, Summand summand, int64_t factor, Sum *q
     sum_digit(indices, remainder, base, divisor, factor, summand.coefficient);
 }
 
-/* Starts the quotient with the summands that the divisor divides, if the rest is never negative. Gives the rest. */
+/* Starts the quotient with what the divisor divides. Gives the rest, whose least value is below the divisor. */
 static AffineId without_multiples(Indices *indices, AffineId id, int64_t divisor, Sum *quotient)
 {
     const Affine *affine = affine_at(indices, id);
@@ -181,8 +181,9 @@ static AffineId without_multiples(Indices *indices, AffineId id, int64_t divisor
                  each->coefficient / (each->coefficient % divisor ? 1 : divisor));
     int64_t low, high;
     sum_range(indices, &rest, &low, &high);
-    quotient->count = low < 0 ? 0 : quotient->count;
-    return low < 0 ? id : sum_finish(indices, &rest);
+    quotient->constant = floor_divide(low, divisor);
+    rest.constant -= quotient->constant * divisor;
+    return sum_finish(indices, &rest);
 }
 
 /* Writes an index as unit * upper + low, for the greatest unit that divides `divisor` and that the low part stays
@@ -390,6 +391,9 @@ static AffineId substitute_term(Indices *indices, Term term, AffineId variable)
             affine_divide(indices, base, term.extent, &unused, &base);
         return base;
     }
+    const Affine *range = affine_at(indices, base);
+    if (term.kind == TERM_WINDOW && range->low >= term.detail && range->high < term.detail + term.extent)
+        return affine_add(indices, base, 1, affine_constant(indices, -term.detail));
     term.base = base;
     return affine_of_term(indices, term);
 }

@@ -53,6 +53,14 @@ void map_range(const Map *map, int64_t *low, int64_t *high)
         *(map->axes[i].stride < 0 ? low : high) += (map->axes[i].size - 1) * map->axes[i].stride;
 }
 
+int map_axis_with(const Map *map, MapAxis digit)
+{
+    for (int i = 0; i < map->rank; i++)
+        if (digit.stride >= map->axes[i].stride && digit.stride < map->axes[i].stride * map->axes[i].size)
+            return i;
+    return NONE;
+}
+
 Map map_spread(const Map *kept, const Map *reduced)
 {
     Map map = {0};

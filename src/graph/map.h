@@ -28,6 +28,9 @@ bool map_is_identity(const Map *map);
 /* The least and greatest offsets. */
 void map_range(const Map *map, int64_t *low, int64_t *high);
 
+/* The axis whose offsets a digit of the offset lies in, or NONE. */
+int map_axis_with(const Map *map, MapAxis digit);
+
 /* For maps that together cover an array once, as a reduction's do: the map from that array to the first one's index. */
 Map map_spread(const Map *kept, const Map *reduced);
 /* Whether it reaches every one of the first `count` offsets. It may say no wrongly. */

@@ -23,6 +23,15 @@ const Formula *join_of_primitive(const Graph *graph, Primitive primitive, DType 
     return join;
 }
 
+int join_primitive(const Formula *join)
+{
+    const Node *node = graph_node(&join->graph, join->results[0]);
+    bool simple = join->fields == 1 && node->kind == NODE_POINTWISE && node->operands[0] + node->operands[1] == 1;
+    bool commutes =
+        node->primitive == ADD || node->primitive == MUL || node->primitive == MIN || node->primitive == MAX;
+    return simple && commutes && node->operands[1] != NONE && node->dtype != BOOL ? node->primitive : NONE;
+}
+
 Expr join_parameter(Graph *graph, DType dtype, int64_t count)
 {
     Node node = node_blank(NODE_IOTA, dtype, count);

@@ -10,6 +10,8 @@
  * its graph, and sets its results, which have the fields' types. */
 Formula *join_start(const Graph *graph, int fields, const DType *dtypes, Expr *earlier, Expr *later);
 const Formula *join_of_primitive(const Graph *graph, Primitive primitive, DType dtype);
+/* The primitive, if the join is just one that a reduction can have; else NONE. */
+int join_primitive(const Formula *join);
 /* A stand-in for a field of `count` elements, to write a join with in the graph itself. */
 Expr join_parameter(Graph *graph, DType dtype, int64_t count);
 /* The join that gives `results` from such stand-ins: the earlier tuple's fields, and then the later's. */

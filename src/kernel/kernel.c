@@ -77,8 +77,9 @@ Value kernel_apply(Kernel *kernel, Primitive primitive, Value a, Value b)
 
 Value kernel_select(Kernel *kernel, Value condition, Value yes, Value no)
 {
-    if (is_integer_constant(kernel, condition, 1) || yes == no)
-        return yes;
+    const Instruction *known = kernel_at(kernel, condition);
+    if (known->opcode == OP_CONSTANT || yes == no)
+        return known->detail || yes == no ? yes : no;
     return PURE(kernel, OP_PRIMITIVE, type_at(kernel, yes), SELECT, 0, condition, yes, no);
 }
 

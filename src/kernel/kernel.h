@@ -63,7 +63,8 @@ typedef enum Opcode {
     OP_STORE_ONE,     /* pointer, index, bits, flag */
     OP_SCATTER,       /* pointer, indices, bits, low, high */
     OP_SCATTER_IF,    /* pointer, indices, bits, condition */
-    OP_ATOMIC,   /* pointer, indices, value, condition; variant: the primitive that joins it to memory's. For threads */
+    OP_ATOMIC,        /* pointer, indices, value, condition; variant: the primitive that joins it to memory's. A vector
+      unit has only ADD, for a place that no other core updates */
     OP_SORT,     /* scratch pointer, index, length, lowest bit, end bit; detail: the words that each thread holds, times
                     MAX_TEAM, plus the threads less 1. The device's sort_words says what room it needs */
     OP_SHUFFLE,  /* first, second; detail: a table of lanes of the two */

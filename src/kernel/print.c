@@ -263,6 +263,8 @@ static const char *cast_pattern(const Printer *printer, int from, int to)
 {
     if (from > NO_DTYPE)
         return format(printer->job, "%s($0)", spreader(to));
+    if (from == F32 && to == F64 && !printer->arrays)
+        return "convert_f32_f64($0)";
     return to > NO_DTYPE ? "($T)first_lane($0)" : "convert($T, $0)";
 }
 

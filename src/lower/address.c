@@ -229,6 +229,27 @@ static Meeting meet_bound(Lowering *lowering, const Instance *instance, Bound bo
     return meeting;
 }
 
+static bool implies(const Kernel *kernel, Value flag, Value other)
+{
+    const Instruction *both = kernel_at(kernel, flag);
+    return flag == other || (both->opcode == OP_PRIMITIVE && both->variant == AND &&
+                             (implies(kernel, both->operands[0], other) || implies(kernel, both->operands[1], other)));
+}
+
+/* Whether the value is zero where the flag does not hold, because it comes from a load that is then not made. */
+static bool is_zero_unless(const Kernel *kernel, Value value, Value flag)
+{
+    const Instruction *from = kernel_at(kernel, value);
+    if (is_load(from))
+        return implies(kernel, from->operands[2], flag);
+    bool passes = from->opcode == OP_DECODE || from->opcode == OP_UNPACK ||
+                  (from->opcode == OP_PRIMITIVE && from->variant == CAST);
+    bool picks = from->opcode == OP_SHUFFLE || from->opcode == OP_MASK;
+    return (from->opcode == OP_CONSTANT && !from->detail) ||
+           ((passes || picks) && is_zero_unless(kernel, from->operands[0], flag) &&
+            (passes || is_zero_unless(kernel, from->operands[1], flag)));
+}
+
 Value select_by_bound(Lowering *lowering, const Instance *instance, Bound bound, Value inside, Value outside)
 {
     Kernel *kernel = lowering->kernel;
@@ -237,6 +258,9 @@ Value select_by_bound(Lowering *lowering, const Instance *instance, Bound bound,
         inside = PURE(kernel, OP_MASK, type_at(kernel, inside), 0, 0, kernel_splat(kernel, inside, instance->lanes),
                       outside, kernel_apply(kernel, SUB, index_constant(lowering, 0), meeting.offset),
                       kernel_apply(kernel, SUB, meeting.size, meeting.offset));
+    if (kernel_at(kernel, outside)->opcode == OP_CONSTANT && !kernel_at(kernel, outside)->detail &&
+        is_zero_unless(kernel, inside, meeting.holds))
+        return inside;
     Instruction select = {OP_PRIMITIVE, (uint8_t)type_at(kernel, inside), SELECT,
                           type_at(kernel, meeting.holds) == FLAG ? SKIPPABLE : 0};
     return kernel_add(kernel, select, (Value[]){meeting.holds, inside, outside, NONE});

@@ -44,8 +44,9 @@ Value pointwise_value(Kernel *kernel, const Graph *graph, const Node *node, Valu
         return cast_value(kernel, operands[0], node->dtype);
     if (primitive == BITCAST)
         return kernel_decode(kernel, kernel_encode(kernel, operands[0], from), node->dtype);
-    bool as_numbers = from == BOOL && primitive != SELECT && primitive != AND && primitive != OR && primitive != XOR &&
-                      primitive != NOT;
+    if (primitive == SELECT)
+        return kernel_select(kernel, operands[0], operands[1], operands[2]);
+    bool as_numbers = from == BOOL && primitive != AND && primitive != OR && primitive != XOR && primitive != NOT;
     for (int i = 0; as_numbers && operands[i] != NONE; i++)
         operands[i] = cast_value(kernel, operands[i], I32);
     DType type = as_numbers && !is_comparison(primitive) ? I32 : DTYPES[node->dtype].wide;

@@ -54,8 +54,15 @@ static Item bare_item(Lowering *lowering, NodeId id, AffineId index)
     const Fusion *fusion = lowering->fusion;
     const Node *node = graph_node(lowering->graph, id);
     const Member *home = fusion->homes[id] == NONE ? NULL : &fusion->members.items[fusion->homes[id]];
-    Item item = {
-        id, index, FROM_OPERANDS, NONE, index, {NONE, NONE, NONE}, .first_pass = NO_PASS, .stage.pointer = NONE};
+    Item item = {id,
+                 index,
+                 FROM_OPERANDS,
+                 NONE,
+                 index,
+                 {NONE, NONE, NONE},
+                 .neighbour = lowering->neighbours,
+                 .first_pass = NO_PASS,
+                 .stage.pointer = NONE};
     if (graph_note(lowering->graph, id)->tier != TIER_DEVICE) {
         item.origin = FROM_HOST;
     } else if (home && &fusion->groups.items[home->group] != lowering->group) {
@@ -137,7 +144,7 @@ static Task task_for(Lowering *lowering, const Member *member, AffineId element,
     const Space *space = &lowering->group->space;
     const Node *node = graph_node(lowering->graph, member->node);
     bool by_row = member_is_by_row(member, space);
-    Task task = {member,
+    Task task = {member, lowering->neighbours,
                  member->place != NONE ? affine_substitute(lowering->indices, member->place, element)
                  : by_row              ? row
                                        : element,
@@ -175,4 +182,5 @@ void list_body(Lowering *lowering, AffineId element, AffineId row)
             if (leader->source_count && leader->member->node == node->operands[0])
                 leader->fields[node->detail] = task->member;
     }
+    lowering->neighbours++;
 }

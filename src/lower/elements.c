@@ -1,4 +1,6 @@
 /* The loops of a group with no reduction. */
+#include <string.h>
+
 #include "lower/nest.h"
 
 /* A row's end needs no masks if its last vectors back up and compute some elements again. They must be able to start
@@ -42,4 +44,28 @@ void lower_elements(Nest *nest, const Cursor *start, Instance *whole)
         close_loops(nest, &cursor);
     }
     close_loops(nest, &shared);
+}
+
+/* Each block reads all the indices, and skips the rows that are for another's places. */
+void lower_owned_rows(Nest *nest, const Cursor *start, const Instance *whole)
+{
+    Lowering *lowering = &nest->lowering;
+    Kernel *kernel = lowering->kernel;
+    const Task *task = lowering->tasks.items;
+    int64_t places = scatter_of(lowering->graph, graph_node(lowering->graph, task->member->node)).places;
+    start_stages(nest, start, whole);
+    Instance part = instance_of_part(nest, *whole, start);
+    Value share = index_argument(lowering, FOR_CHUNK, 0, 0, ceil_divide(places, lowering->schedule->extents[FURTHER]));
+    Value first = apply(nest, MUL, start->blocks[FURTHER], share);
+    Cursor rows = open_loops(nest, *start, &part, OUTER);
+    Instance row = instance_at(nest, part, &rows, OUTER, 0);
+    Value place = kernel_convert(kernel, evaluate(lowering, &row, task->place), INDEX);
+    kernel_open(kernel, OP_IF, apply(nest, LESS_UNSIGNED, apply(nest, SUB, place, first), share));
+    Cursor along = open_loops(nest, rows, &row, INNER);
+    Instance instance = instance_at(nest, row, &along, INNER, 0);
+    memcpy(values_of(lowering, &instance), values_of(lowering, &row), (size_t)lowering->items.count * sizeof(Value));
+    store_members(lowering, &instance, 1, 0);
+    close_loops(nest, &along);
+    kernel_close(kernel);
+    close_loops(nest, &rows);
 }

@@ -47,6 +47,21 @@ static AffineId row_index(const Nest *nest)
     return row;
 }
 
+static void list_patch(Nest *nest)
+{
+    Lowering *lowering = &nest->lowering;
+    Indices *indices = lowering->indices;
+    const Schedule *schedule = lowering->schedule;
+    for (int64_t k = 0; k < map_count(&schedule->patch); k++) {
+        AffineId offset = affine_constant(indices, map_apply(&schedule->patch, k)), row = row_index(nest);
+        if (schedule->patch.rank && nest->reduces)
+            row = affine_place_in(indices,
+                                  affine_add(indices, affine_through(indices, row, &schedule->maps[OUTER]), 1, offset),
+                                  graph_map(lowering->graph, lowering->group->space.kept));
+        list_body(lowering, affine_add(indices, nest->flat, 1, offset), row);
+    }
+}
+
 static Cursor open_block(Nest *nest)
 {
     Lowering *lowering = &nest->lowering;
@@ -86,17 +101,19 @@ Kernel *lower_group(Fusion *fusion, const Group *group, const Schedule *schedule
     Nest nest = {{job, fusion, fusion->machine, fusion->graph, &fusion->indices, group, schedule, caching, kernel,
                   kernel->shape.lanes},
                  schedule_index(&fusion->indices, schedule),
-                 .reduces = group->space.kept != NONE,
+                 .reduces = schedule->style >= ROW,
                  .lane_axis = schedule_lane_axis(schedule),
                  .first = schedule->loops,
                  .end = schedule->loops + schedule->loop_count,
                  .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
                  .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
-    list_body(&nest.lowering, nest.flat, row_index(&nest));
+    list_patch(&nest);
     Instance whole = whole_space(&nest.lowering);
     Cursor cursor = open_block(&nest);
     if (nest.reduces)
         lower_reductions(&nest, &cursor, &whole);
+    else if (schedule->has_owners)
+        lower_owned_rows(&nest, &cursor, &whole);
     else
         lower_elements(&nest, &cursor, &whole);
     kernel_close(kernel);

@@ -71,6 +71,7 @@ typedef struct Item {
     int operands[3]; /* items, or NONE; a scan's fields all have its sources */
     LIST(Bound) bounds;
     IntList needs;  /* the items whose values its index holds */
+    int neighbour;  /* the first element of the patch that needs it */
     int work;       /* since memory */
     int first_pass; /* that evaluates it */
     Memory stage;   /* if the pointer is not NONE, that pass leaves it there for the later ones */
@@ -79,6 +80,7 @@ typedef struct Item {
 /* What the loops do for a member. */
 typedef struct Task {
     const Member *member;
+    int neighbour;  /* which element of the patch */
     AffineId index; /* of the member, in the schedule's axes; of a scatter, where its value goes */
     int item;       /* what is stored, or NONE */
     int place;      /* the item of a scatter's index, or NONE */
@@ -106,12 +108,13 @@ typedef struct Lowering {
     Kernel *kernel;
     int lanes;
     LIST(Item) items;     /* operands first */
-    LIST(Task) tasks;     /* by position in the group */
+    LIST(Task) tasks;     /* by element of the patch, then by position in the group */
     LIST(Value *) values; /* by instance, then by item; NULL until it evaluates any */
     LIST(Address) address_list;
     Cache arguments, addresses, item_numbers, totals;
     Cache scans_due;  /* by node and pass */
     AffineId element; /* the space's index */
+    int neighbours;   /* the elements of the patch that have been listed */
     Memory rows;      /* what is sorted, or the bins: the same room for each of the block's rows */
     Value row_room;
     int64_t tile[2]; /* extents along OUTER and INNER */
@@ -154,7 +157,7 @@ Value *values_of(Lowering *lowering, const Instance *instance);
 
 /* ---- body.c: the items and tasks ---- */
 
-/* `element` and `row` are the indices of the space and of its results. */
+/* `element` and `row` are the indices of the space and of its results. It is called for each element of a patch. */
 void list_body(Lowering *lowering, AffineId element, AffineId row);
 /* Of a node at an index that the body has. */
 int item_number(Lowering *lowering, NodeId node, AffineId index);

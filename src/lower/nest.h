@@ -85,4 +85,5 @@ void start_stages(Nest *nest, const Cursor *cursor, const Instance *whole);
 /* ---- elements.c and reductions.c fill a block's loops ---- */
 
 void lower_elements(Nest *nest, const Cursor *start, Instance *whole);
+void lower_owned_rows(Nest *nest, const Cursor *start, const Instance *whole);
 void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole);

@@ -204,8 +204,8 @@ static void lower_pass(Walk *walk, int pass)
         const Task *task = due.items[i].task;
         for (int field = 0; field < task->formula->fields; field++)
             if (task->fields[field])
-                *cached(lowering->job, &lowering->totals, task->fields[field]->node, i % nest->row_count, 0) =
-                    due.items[i].value.fields[field];
+                *cached(lowering->job, &lowering->totals, task->fields[field]->node, i % nest->row_count,
+                        task->neighbour) = due.items[i].value.fields[field];
     }
     ORDERED(lowering->kernel, OP_FENCE, VOID, NONE);
 }

@@ -80,16 +80,15 @@ static Tuple with_lanes(const Scanner *scanner, Tuple x, int lanes)
 /* A vector unit doubles the distance at each step. `all` gets the last lane in each. */
 static Tuple scan_vector(const Scanner *scanner, Tuple x, Tuple *all)
 {
-    Kernel *kernel = scanner->kernel;
     int lanes = scanner->lowering->lanes;
-    Address run = address_run(NONE, 1, lanes);
-    Table picks = {0};
+    Table picks = {0}, reached = {0};
     for (int distance = 1; distance < lanes; distance *= 2) {
-        for (int i = 0; i < lanes; i++)
+        for (int i = 0; i < lanes; i++) {
             picks.at[i] = (int16_t)larger(i - distance, 0);
-        Value reaches = kernel_apply(kernel, LESS_EQUAL, kernel_integer(kernel, kernel->shape.index_type, distance),
-                                     kernel_table(kernel, &run.table, lanes));
-        x = with_lanes(scanner, after(scanner, (Prefix){shuffled(scanner, x, x, &picks, lanes), reaches}, x), lanes);
+            reached.at[i] = (int16_t)(i < distance ? i : lanes + i);
+        }
+        Tuple joined = after(scanner, always(scanner, shuffled(scanner, x, x, &picks, lanes)), x);
+        x = shuffled(scanner, x, with_lanes(scanner, joined, lanes), &reached, lanes);
     }
     for (int i = 0; i < lanes; i++)
         picks.at[i] = (int16_t)(lanes - 1);

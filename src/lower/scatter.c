@@ -73,6 +73,13 @@ static Instance valid_within(Lowering *lowering, Instance instance, Value flag)
     return instance;
 }
 
+static bool lanes_meet(const Lowering *lowering, const Task *task)
+{
+    return lowering->lanes > 1 &&
+           scatter_of(lowering->graph, graph_node(lowering->graph, task->member->node)).width == 1 &&
+           lowering->schedule->style == ROW;
+}
+
 void scatter_value(Lowering *lowering, const Instance *instance, const Task *task, Value value)
 {
     Kernel *kernel = lowering->kernel;
@@ -88,7 +95,8 @@ void scatter_value(Lowering *lowering, const Instance *instance, const Task *tas
     Address address = address_of(lowering, instance, index);
     Value inside = is_in_range(lowering, evaluate(lowering, instance, task->place),
                                lowering->items.items[task->place].index, scatter_of(lowering->graph, node).places);
-    bool atomic = lowering->machine->has_threads && !(node->flags & UNIQUE),
+    bool atomic = !(node->flags & UNIQUE) &&
+                  (lowering->machine->has_threads || (node->primitive == ADD && lanes_meet(lowering, task))),
          together = !atomic && lanes_at(kernel, inside) == 1;
     Instance own = together ? valid_within(lowering, *instance, kernel_convert(kernel, inside, FLAG)) : *instance;
     if (!atomic && node->primitive != REPLACE) {

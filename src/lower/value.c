@@ -87,7 +87,7 @@ static Value item_value(Lowering *lowering, const Instance *instance, const Item
     if (item->origin == FROM_HOST)
         return host_value(lowering, item->node);
     if (item->origin == FROM_TOTAL)
-        return *cached(lowering->job, &lowering->totals, item->node, instance->row, 0);
+        return *cached(lowering->job, &lowering->totals, item->node, instance->row, item->neighbour);
     if (item->origin == FROM_SORT) {
         Address address = sorted_address(lowering, instance);
         return load_at(lowering, NULL, &lowering->rows, &address);

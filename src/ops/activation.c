@@ -112,9 +112,15 @@ static Expr ramp(Expr x)
     return clamp(offset_by(x, 3), number(x, 0), number(x, 6));
 }
 
+/* As eager PyTorch does it on each device. */
+static Expr sixth(const Operands *in, Expr x)
+{
+    return in->call->on_gpu ? scale(x, 1.0 / 6) : divide(x, number(x, 6));
+}
+
 static Expr op_hardsigmoid(const Operands *in)
 {
-    return divide(ramp(in->x[0]), number(in->x[0], 6));
+    return sixth(in, ramp(in->x[0]));
 }
 
 static Expr op_hardsigmoid_backward(const Operands *in)
@@ -124,7 +130,7 @@ static Expr op_hardsigmoid_backward(const Operands *in)
 
 static Expr op_hardswish(const Operands *in)
 {
-    return divide(mul(in->x[0], ramp(in->x[0])), number(in->x[0], 6));
+    return sixth(in, mul(in->x[0], ramp(in->x[0])));
 }
 
 static Expr op_hardswish_backward(const Operands *in)

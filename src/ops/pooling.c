@@ -97,11 +97,13 @@ static Value greatest_backward(const Call *call, const Pool *pool)
     Tensor own = plane_positions(call->graph, &pool->in.shape, pool->window.rank);
     Tensor gradients = back_by_window(pool, tensor_at(call, 0), 0),
            chosen = back_by_window(pool, tensor_at(call, call->count - 1), 0);
+    Tensor holds = window_holds(call->graph, &pool->window, pool->in.shape.rank);
     Expr total = {0};
-    for (Taps taps = taps_start(&pool->in, &chosen.shape); taps_next(&taps);)
-        total = tap_join(&taps, ADD, total,
-                         only_if(equal(tap_read(&taps, &chosen, own.dtype), tap_read(&taps, &own, own.dtype)),
-                                 tap_read(&taps, &gradients, DTYPES[gradients.dtype].wide)));
+    for (Taps taps = taps_start(&pool->in, &chosen.shape); taps_next(&taps);) {
+        Expr taken = only_if(equal(tap_read(&taps, &chosen, own.dtype), tap_read(&taps, &own, own.dtype)),
+                             tap_read(&taps, &gradients, DTYPES[gradients.dtype].wide));
+        total = tap_join(&taps, ADD, total, only_if(tap_read(&taps, &holds, BOOL), taken));
+    }
     return tensor_value(frame_result(&pool->in, total, gradients.dtype));
 }
 

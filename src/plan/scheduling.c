@@ -41,7 +41,7 @@ typedef struct Chooser {
 static const char *choose_in_family(const void *context, const Family *family, Schedule *schedule)
 {
     const Chooser *chooser = context;
-    const Profile *profile = &chooser->profile;
+    Profile own = chooser->profile, *profile = &own;
     bool reduces = profile->space->kept != NONE, open = family->style == STYLE_COUNT;
     if (profile->space->order) {
         *schedule = reduction_axes(profile, profile->space->order & (SORTS | BINS) ? ROW : STYLE_COUNT);
@@ -52,8 +52,10 @@ static const char *choose_in_family(const void *context, const Family *family, S
         return reduces ? "the kernel has a reduction" : "the kernel has no reduction";
     if (reduces) {
         *schedule = reduction_axes(profile, family->style);
-        if (!family->plain)
+        if (!family->plain) {
             reduce_by_blocks(profile, schedule);
+            choose_patch(profile, schedule);
+        }
         chooser->heuristics->reduction(profile, family, schedule);
         return open || schedule->style == family->style
                    ? NULL
@@ -66,6 +68,8 @@ static const char *choose_in_family(const void *context, const Family *family, S
     if (!tiles ||
         (open && is_launch_bound(profile, common_divisor(schedule->extents[OUTER], schedule->extents[INNER]))))
         *schedule = schedule_start(POINTWISE);
+    if (!family->plain)
+        choose_patch(profile, schedule);
     chooser->heuristics->elements(profile, family, schedule);
     return NULL;
 }

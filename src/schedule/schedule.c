@@ -89,6 +89,8 @@ const char *schedule_text(Job *job, const Schedule *schedule)
     text_print(&text, "%s", STYLE_NAMES[schedule->style]);
     for (int i = 0; i < FLAG_COUNT; i++)
         text_print(&text, *schedule_flag(&copy, i) ? " %s" : "%.0s", FLAG_NAMES[i]);
+    for (int i = 0; i < schedule->patch.rank; i++)
+        text_print(&text, "%s%" PRId64, i ? "x" : " in patches of ", schedule->patch.axes[i].size);
     text_print(&text, ":");
     for (int i = 0; i < schedule->loop_count; i++) {
         const Loop *loop = &schedule->loops[i];

@@ -50,6 +50,7 @@ typedef struct Schedule {
     int axis_count;                 /* FURTHER at least */
     int64_t extents[MAX_LOOP_AXES]; /* that the loops cover: of one part, where a reduction is split */
     Map maps[MAX_LOOP_AXES];        /* the flat index is the sum of each axis through its map */
+    Map patch;                      /* each position of the axes stands for the elements at these offsets from it */
     Loop loops[MAX_LOOPS];          /* outermost first */
     int loop_count;
 
@@ -61,6 +62,7 @@ typedef struct Schedule {
     bool reversed;   /* the last block starts first, and finds in the cache what the kernel before ended with */
 
     bool overhangs;   /* the axes reach past the last element, and an axis that is all unrolled has constant places */
+    bool has_owners;  /* a pointwise scatter: each block along FURTHER takes the values for its share of the places */
     bool any_length;  /* the code allows for a ragged end of INNER even if there is none */
     int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
 } Schedule;
