@@ -18,7 +18,9 @@ INDICES = {
 
 
 @pytest.mark.parametrize("kind", INDICES)
-@pytest.mark.parametrize(("places", "count", "width"), [(50, 30011, 1), (9001, 7000, 1), (300, 5003, 37), (7000, 90, 64)])
+@pytest.mark.parametrize(
+    ("places", "count", "width"), [(50, 30011, 1), (9001, 7000, 1), (300, 5003, 37), (7000, 90, 64)]
+)
 def test_every_way_of_joining(kind, places, count, width, device, small_machine):
     def function(base, index, values):
         everywhere = index[:, None].expand_as(values)
@@ -44,7 +46,9 @@ def test_the_same_call_gives_the_same_bits(width, device):
     inputs = torch.zeros(100, width), INDICES["skewed"](100, 200000), torch.randn(200000, width)
     results = [add(*(x.to(device) for x in inputs)).cpu() for _ in range(3)]
     assert all(torch.equal(results[0], other) for other in results)
-    torch.testing.assert_close(results[0], inputs[0].double().index_add(0, inputs[1], inputs[2].double()).float(), rtol=1e-4, atol=1e-2)
+    torch.testing.assert_close(
+        results[0], inputs[0].double().index_add(0, inputs[1], inputs[2].double()).float(), rtol=1e-4, atol=1e-2
+    )
 
 
 def test_each_place_keeps_its_own_scale_and_its_infinities(device):
@@ -68,8 +72,10 @@ def test_the_bits_do_not_depend_on_the_cores():
 import braze, numpy, zlib
 generator = numpy.random.default_rng(0)
 x, index = generator.normal(size=(400000, 1)).astype("f"), generator.integers(99, size=400000)
-function = braze.jit(lambda x, i: (x[:99].index_add(0, i, x), x.view(-1, 40)[:99].index_add(0, i[:10000], x.view(-1, 40)), x.cumsum(0)))
-print([zlib.crc32(result.tobytes()) for result in function(x, index)])
+def scatters(x, index):
+    rows = x.view(-1, 80)
+    return x[:99].index_add(0, index, x), rows[:99].index_add(0, index[:5000], rows), x.cumsum(0)
+print([zlib.crc32(result.tobytes()) for result in braze.jit(scatters)(x, index)])
 """
     assert len({run(sys.executable, "-c", script, env={"OMP_NUM_THREADS": n}).stdout for n in "137"}) == 1
 

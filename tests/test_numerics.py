@@ -95,9 +95,7 @@ def test_ops_that_round_their_number(dtype, device):
 
     x = torch.cat([torch.tensor([0.3, 0.6, -0.3, 0.1, 0.15]), torch.randn(999)]).to(device, dtype)
     fused = braze.jit(lambda x, n: (x % 0.3, x.fmod(n), n % x, 0.3 // x, 0.3**x, x.hardshrink(n), x.softshrink(n)))
-    torch.testing.assert_close(
-        fused(x, 0.3), function(x, 0.3), rtol=torch.finfo(dtype).eps, atol=0
-    )
+    torch.testing.assert_close(fused(x, 0.3), function(x, 0.3), rtol=torch.finfo(dtype).eps, atol=0)
 
 
 def test_a_string_given_to_to():

@@ -35,7 +35,9 @@ SLICE = 2  # samples of each op, each in one dtype
 
 # Samples that cannot agree, by the name of their OpInfo.
 EXCEPTIONS = {
-    **dict.fromkeys(("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"), "the contents are undefined"),
+    **dict.fromkeys(
+        ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"), "the contents are undefined"
+    ),
     **{op.full_name: "it draws its windows" for op in op_db if "fractional" in op.name},
     **{op.full_name: "its own kernel runs on the tracer's null pointers" for op in op_db if "jiterator" in op.name},
 }
@@ -44,9 +46,6 @@ REFUSALS = (
     "not defined for complex",  # docs/ops.md claims no complex form of these
     "Braze cannot take aten.linspace.Tensor",  # an end is a tensor
     "Braze cannot take aten.linspace.Scalar_Tensor",
-    "indices must be int32 or int64, not bool",  # the size depends on the data
-    "aten.repeat_interleave.Tensor",  # the size depends on the data
-    "aten.bincount.default: its size depends on its data",
     "aten.polygamma.default: n must be 0 or 1",
     "aten._embedding_bag_backward.default: Braze lacks a tensor's layout",  # a sparse gradient
     "2d.default: not defined for uint8",  # PyTorch resamples bytes in fixed point

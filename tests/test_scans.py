@@ -47,7 +47,9 @@ def test_log_sums_keep_their_range(shape, dim, device, small_machine):
 def test_a_long_sum_does_not_stall(dtype, device):
     x = torch.full((1 << 20,), 0.1, dtype=dtype, device=device)
     exact = x.double().cumsum(0).to(dtype)
-    torch.testing.assert_close(braze.jit(lambda x: x.cumsum(0))(x), exact, rtol=max(torch.finfo(dtype).eps, 2e-5), atol=0)
+    torch.testing.assert_close(
+        braze.jit(lambda x: x.cumsum(0))(x), exact, rtol=max(torch.finfo(dtype).eps, 2e-5), atol=0
+    )
 
 
 def test_a_scan_fuses_with_what_is_around_it(device):

@@ -19,6 +19,7 @@ from .._report import RECENT, Report
 from .draws import drawing_region, layout_of
 from .nodes import (
     FOREIGN,
+    SIZED_BY_DATA,
     aten,
     build_program,
     device_of,
@@ -80,7 +81,7 @@ class _Compiler:
             return reason is None
         if reason is None:
             self.report.fused[name] += 1
-        elif self.options.strict and reason not in (*FOREIGN, LEFT_ON_REQUEST):
+        elif self.options.strict and reason not in (*FOREIGN, SIZED_BY_DATA, LEFT_ON_REQUEST):
             raise Error(f"Braze cannot take {name}: {reason}\n{source_of(node)}".strip(), UNSUPPORTED)
         else:
             self.report.left[name, reason] += 1

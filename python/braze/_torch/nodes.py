@@ -23,7 +23,7 @@ aten = torch.ops.aten
 MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
-PRODUCT, ATTENTION = "a matrix product", "attention"
+PRODUCT, ATTENTION, SIZED_BY_DATA = "a matrix product", "attention", "its size depends on its data"
 # Strict mode lets these pass. Braze leaves the first two alone, and takes the forms of the others that it has.
 FOREIGN = {
     PRODUCT: r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|"
@@ -163,7 +163,9 @@ def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequen
     for line, node in enumerate(nodes, 1):
         if isinstance(node.target, Scan):
             combiner = node.target.program()
-            numbers[node] = _core.add_scan(program, combiner, number_of(node.args), number_of(0), number_of(False), line)
+            numbers[node] = _core.add_scan(
+                program, combiner, number_of(node.args), number_of(0), number_of(False), line
+            )
             continue
         name = "__getitem__" if is_item(node) else schema_of(node).name
         numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], line)
@@ -197,17 +199,23 @@ def _infer(text: str, options: str, examples: tuple[Any, ...], device: torch.dev
     return _core.ask(_core.compile(_core.create(text), options), examples, place_of(device), None, INFER)
 
 
+def _is_sized_by_data(node: Node) -> bool:
+    if node.target is aten.index.Tensor:
+        return any(value_of(index).dtype in (torch.bool, torch.uint8) for index in operands_of(node)[1] if index)
+    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+
+
 def refusal(node: Node, options: str) -> str | None:
     """Why Braze cannot take the node."""
     if not schema_of(node) and not isinstance(node.target, Scan):
         return "it is not an ATen op"
     if node.target is aten.bincount.default:  # Braze's has the length minlength
-        return "its size depends on its data"
+        return SIZED_BY_DATA
     foreign = foreign_reason(node)
     if foreign in (PRODUCT, ATTENTION):
         return foreign
     problem = _placement_problem(node) or _binding_problem(node, options)
-    return problem and (foreign or problem)
+    return problem and (SIZED_BY_DATA if _is_sized_by_data(node) else foreign or problem)
 
 
 def _binding_problem(node: Node, options: str) -> str | None:
