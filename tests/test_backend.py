@@ -35,15 +35,15 @@ def test_is_found_without_an_import():
 
 def test_unknown_op_stays_with_pytorch_and_is_reported(device):
     def function(x):
-        return (x + 1).sort().values.cumsum(0) * 2
+        return torch.special.i0((x + 1).cumsum(0).sin()) * 2
 
     x = torch.randn(50, device=device)
     torch.testing.assert_close(compiled(function)(x), function(x))
     (report,) = braze.reports()
     assert report.regions == 2
-    assert set(report.left) == {("aten.sort.default", "this op is not supported"), ("aten.cumsum.default", "a scan")}
+    assert set(report.left) == {("aten.i0.default", "this op is not supported")}
     torch._dynamo.reset()
-    with pytest.raises(RuntimeError, match=r"Braze cannot take aten\.sort"):
+    with pytest.raises(RuntimeError, match=r"Braze cannot take aten\.i0"):
         compiled(function, strict=True)(x)
 
 
@@ -346,7 +346,7 @@ def test_portable_layout_is_the_same_on_every_device(device):
 @pytest.mark.gpu
 def test_draws_are_eager_s_own():
     def function(x):
-        noise = torch.randn_like(x) * torch.rand_like(x).cumsum(0)
+        noise = torch.randn_like(x) * torch.rand_like(x).flip(0)
         return (
             F.dropout(x.t(), 0.3),
             noise,

@@ -15,7 +15,8 @@ from torch.utils import _pytree as pytree
 import braze
 from braze import _ops
 from braze._torch.compiler import Options, compile_graph
-from braze._torch.nodes import ATTENTION, PRODUCT, foreign_reason, is_random, is_view, refusal, schema_of, tensors_of
+from braze._torch.nodes import ATTENTION, PRODUCT, foreign_reason, is_random, is_view, refusal, tensors_of
+from braze._torch.private import schema_of
 
 op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 common_utils = pytest.importorskip("torch.testing._internal.common_utils")
@@ -51,8 +52,6 @@ REFUSALS = (
     "2d.default: not defined for uint8",  # PyTorch resamples bytes in fixed point
     "2d_aa.default: not defined for uint8",
     "it moves data between devices",  # a program runs on one
-    # For 16-bit running statistics PyTorch's tracer predicts float32, where its kernel and Braze keep the type.
-    "aten._native_batch_norm_legit_functional.default: Braze would give another dtype",
 )
 
 

@@ -14,6 +14,7 @@ class Report:
     regions: how many native calls the graph became.
     fused: a Counter of its ops, by name.
     left: a Counter of those that stayed with PyTorch, by name and reason.
+    uncaptured: why it is not replayed as a CUDA graph, if that was asked for; else None.
     """
 
     kind: str
@@ -21,6 +22,7 @@ class Report:
     fused: Counter[str] = field(default_factory=Counter)
     left: Counter[tuple[str, str]] = field(default_factory=Counter)
     _executables: list[_core.Handle] = field(default_factory=list, repr=False)
+    uncaptured: str | None = None
 
     @property
     def kernel_count(self) -> int:
@@ -32,6 +34,7 @@ class Report:
             f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, "
             f"{self.left.total()} left to PyTorch"
         ]
+        lines += [f"  not captured: {self.uncaptured}"] if self.uncaptured else []
         lines += [f"  fused {count:5} x {name}" for name, count in self.fused.most_common()]
         lines += [f"  left  {count:5} x {name}: {reason}" for (name, reason), count in self.left.most_common()]
         return "\n".join(lines)

@@ -64,7 +64,7 @@ void add_scan(const Fusion *fusion, const Formula *join, const Expr *sources, co
     Expr place = places_in_rows(graph, 1, chunk, 1),
          part = at_elements(places_in_rows(graph, 1, parts, 1), true, line, chunk);
     Expr ends = equal(at_elements(place, false, line, chunk), known_integer(graph, type_of(place), chunk - 1));
-    Expr totals[MAX_FIELDS], before[MAX_FIELDS], joined[MAX_FIELDS];
+    Expr totals[MAX_FIELDS] = {0}, before[MAX_FIELDS] = {0}, joined[MAX_FIELDS] = {0};
     for (int field = 0; field < join->fields; field++)
         totals[field] = join_primitive(join) != NONE
                             ? reduced_parts(join_primitive(join), *sources, sizes, chunk)
@@ -98,7 +98,7 @@ static Expr digit_of(Expr words, BitRange bits)
 static Expr distances(const Fusion *fusion, Expr counts, int64_t rows, int64_t tiles, int64_t digits)
 {
     const Formula *sum = join_of_primitive(counts.graph, ADD, type_of(counts));
-    Expr so_far, lower;
+    Expr so_far = counts, lower = counts;
     add_scan(fusion, sum, &counts, (int64_t[]){rows, tiles, digits}, &so_far);
     Map last = map_line(rows, tiles * digits, (tiles - 1) * digits);
     map_append(&last, tiles, 0);

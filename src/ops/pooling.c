@@ -100,7 +100,7 @@ static Value greatest_backward(const Call *call, const Pool *pool)
     Tensor holds = window_holds(call->graph, &pool->window, pool->in.shape.rank);
     Expr total = {0};
     for (Taps taps = taps_start(&pool->in, &chosen.shape); taps_next(&taps);) {
-        Expr taken = only_if(equal(tap_read(&taps, &chosen, own.dtype), tap_read(&taps, &own, own.dtype)),
+        Expr taken = only_if(equal(tap_read(&taps, &chosen, I64), tap_read(&taps, &own, I64)),
                              tap_read(&taps, &gradients, DTYPES[gradients.dtype].wide));
         total = tap_join(&taps, ADD, total, only_if(tap_read(&taps, &holds, BOOL), taken));
     }
@@ -120,7 +120,7 @@ static Expr window_sizes(const Pool *pool, bool with_padding, DType wide)
 {
     const Window *window = &pool->window;
     Graph *graph = pool->out.graph;
-    int first = pool->out.shape.rank - window->rank;
+    int first = (int)larger(pool->out.shape.rank - window->rank, 0);
     Frame plane = frame_without(&pool->out, (1U << first) - 1);
     DType integer = counting_type(4 * frame_extent(&pool->in, ~0U << first));
     Expr product = literal_integer(graph, wide, 1);

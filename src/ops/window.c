@@ -167,7 +167,7 @@ Taps taps_start(const Frame *result, const Shape *windows)
         bool unrolls = !taps.looped && taps.turns * windows->sizes[axis] <= MOST_TURNS;
         taps.turns *= unrolls ? windows->sizes[axis] : 1;
         taps.frame.shape.sizes[axis] = unrolls ? 1 : windows->sizes[axis];
-        taps.looped |= (AxisSet)!unrolls << axis;
+        taps.looped |= (AxisSet)!unrolls << (axis % MAX_AXES);
     }
     return taps;
 }

@@ -2,6 +2,8 @@
  * innermost ones along which no index changes. The axes between make one place. */
 #include "ops/writing.h"
 
+#include "base/integer.h"
+
 static bool changes_along(const Writing *writing, int axis)
 {
     for (int i = 0; i < writing->frame.shape.rank; i++)
@@ -24,7 +26,7 @@ typedef struct Layout {
 static Layout layout_of(const Writing *writing)
 {
     const Frame *base = &writing->frame;
-    int rank = base->shape.rank, first = 0, end = rank, further = writing->shape.rank - rank;
+    int rank = (int)larger(base->shape.rank, 0), first = 0, end = rank, further = writing->shape.rank - rank;
     Layout layout = {.values = {base->graph, writing->shape}};
     while (end && is_whole(writing, base->order[end - 1]) && !changes_along(writing, base->order[end - 1]))
         layout.width |= 1U << base->order[--end];

@@ -14,7 +14,7 @@ static void pretend_smaller(Machine *machine)
 {
     const char *factor = getenv("BRAZE_SHRINK");
     machine->shrinkage = factor ? (int)clamped(strtol(factor, NULL, 10), 1, 1024) : 1;
-    machine->processors = (int)larger(machine->processors / machine->shrinkage, 2);
+    machine->processors = (int)larger(machine->processors / larger(machine->shrinkage, 1), 2);
     machine->cache_bytes /= larger((int64_t)machine->shrinkage * machine->shrinkage, 1);
     machine->launch_time /= (double)machine->shrinkage * machine->shrinkage;
 }

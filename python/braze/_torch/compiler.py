@@ -35,7 +35,9 @@ from .nodes import (
     value_of,
 )
 from .padding import pad_products
+from .private import Boxed, boxed
 from .regions import Region, cut_graph
+from .replay import after_replay, obstacle_in, recipe_for, replayed
 from .saving import VISIBLE
 from .tensors import place_of
 from .views import shortcut, view_chains, watched_views
@@ -61,10 +63,18 @@ class Options:
     relaxed: bool = False
     batch_invariant: bool = False
     tune: bool = False
+    cudagraphs: bool = False
 
     def __post_init__(self) -> None:
         if self.random not in ("torch", "portable", "eager"):
             raise ValueError(f"the option random must be 'torch', 'portable' or 'eager', not {self.random!r}")
+
+
+@dataclass
+class Step:
+    """What a backward graph must know of its forward one."""
+
+    captured_on: int | None = None  # which GPU
 
 
 class _Compiler:
@@ -173,22 +183,19 @@ def _copy_node(flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
     return copy
 
 
-def compile_graph(
-    options: Options, kind: str, module: GraphModule, _examples: Any, dialect: str = ""
-) -> Callable[[list[Any]], Any]:
-    compiler = _Compiler(options, dialect, kind)
+def _uncaptured(compiler: _Compiler, module: GraphModule) -> Boxed:
     source, flat = Graph(), Graph()
     source.output(source.graph_copy(module.graph, {}))
     unwrap_scans(source, module)
     pad_products(source)
     steps = cut_graph(source, compiler.choose(source))
     # The inputs come in a list that is emptied, so that each is freed at its last use.
-    boxed = flat.placeholder("inputs")
+    box = flat.placeholder("inputs")
     copies = {
-        node: flat.call_function(operator.getitem, (boxed, index))
+        node: flat.call_function(operator.getitem, (box, index))
         for index, node in enumerate(source.find_nodes(op="placeholder"))
     }
-    flat.call_method("clear", (boxed,))
+    flat.call_method("clear", (box,))
     chains = view_chains(step for step in steps if isinstance(step, Node))
     watched = watched_views(source, module.meta.get(VISIBLE))
     for step in steps:
@@ -213,5 +220,25 @@ def compile_graph(
         with torch.no_grad():
             return forward(inputs)
 
-    run._boxed_call = True  # type: ignore[attr-defined]
     return run
+
+
+def compile_graph(
+    options: Options, kind: str, module: GraphModule, _examples: Any, dialect: str = "", step: Step | None = None
+) -> Boxed:
+    compiler, step = _Compiler(options, dialect, kind), step or Step()
+    run, report = _uncaptured(compiler, module), compiler.report
+    if not options.cudagraphs:
+        return boxed(run)
+    follows = kind != "backward" or step.captured_on is not None
+    report.uncaptured = obstacle_in(module) if follows else "its forward pass is not captured"
+    if report.uncaptured:
+        return boxed(run if step.captured_on is None else after_replay(run, step.captured_on))
+
+    def check() -> None:
+        for executable in report._executables:
+            _core.check(executable)
+
+    recipe = recipe_for(module, kind == "backward")
+    step.captured_on = recipe.device
+    return boxed(replayed(run, recipe, kind, check))

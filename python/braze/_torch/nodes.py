@@ -7,21 +7,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.utils import _pytree as pytree
 
 from .. import _core
 from .._arrays import Spec, dtype_code
 from .._errors import Error
 from .._function import INFER
 from .._tracing import SCALAR_KINDS, TENSOR
+from .private import fake_mode_of, schema_of, tree_leaves
 from .tensors import place_of
 
 aten = torch.ops.aten
 MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+# With operands of mixed types, PyTorch's tracer may predict another than its kernels, and Braze, give.
+MISTYPED = {aten.binary_cross_entropy_with_logits.default, aten._native_batch_norm_legit_functional.default}
 
 PRODUCT, ATTENTION, SIZED_BY_DATA = "a matrix product", "attention", "its size depends on its data"
 # Strict mode lets these pass. Braze leaves the first two alone, and takes the forms of the others that it has.
@@ -54,7 +54,7 @@ class Scan:
         inputs = [node for node in nodes if node.op == "placeholder"]
         if not all(schema_of(node) or is_item(node) for node in nodes[len(inputs) :]):
             raise TypeError("its combiner has more than ATen ops")
-        return build_program(nodes[len(inputs) :], inputs, pytree.tree_leaves(output.args[0]))
+        return build_program(nodes[len(inputs) :], inputs, tree_leaves(output.args[0]))
 
 
 def unwrap_scans(graph: Graph, module: GraphModule) -> None:
@@ -77,17 +77,13 @@ def insert(graph: Graph, op: Any, *args: Any, **kwargs: Any) -> Node:
     """Adds a node, with the example of its result."""
     examples: Any = map_arg((args, kwargs), value_of)
     node = graph.call_function(op, args, kwargs)
-    with detect_fake_mode(examples) or FakeTensorMode():
+    with fake_mode_of(examples):
         node.meta["val"] = op(*examples[0], **examples[1])
     return node
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(value_of(node)) if isinstance(leaf, torch.Tensor)]
-
-
-def schema_of(node: Node) -> Any:
-    return node.target._schema if isinstance(node.target, torch._ops.OpOverload) else None
+    return [leaf for leaf in tree_leaves(value_of(node)) if isinstance(leaf, torch.Tensor)]
 
 
 def is_item(node: Node) -> bool:
@@ -100,6 +96,12 @@ def is_random(node: Node) -> bool:
 
 def mutates(node: Node) -> bool:
     return bool(schema_of(node) and schema_of(node).is_mutable)
+
+
+def written_by(node: Node) -> list[Node]:
+    parameters = schema_of(node).arguments if mutates(node) else []
+    pairs = zip(parameters, operands_of(node) if parameters else [], strict=True)
+    return [leaf for each, operand in pairs if each.is_write for leaf in tree_leaves(operand) if leaf is not None]
 
 
 def is_view(node: Node) -> bool:
@@ -226,14 +228,14 @@ def _binding_problem(node: Node, options: str) -> str | None:
         found = _infer(text, options, tuple(example_of(value_of(source)) for source in sources), device_of(node))
     except (Error, TypeError, OverflowError) as error:
         return re.sub(r"^(line \d+, column \d+: )?\w+::\w+: ", "", str(error).splitlines()[0])
-    expected = example_of(value_of(node))
+    expected, own_dtype = example_of(value_of(node)), node.target in MISTYPED
     expected = expected if isinstance(expected, tuple) else (expected,)
     used = {user.args[1] for user in node.users} if all(map(is_item, node.users)) else range(len(expected))
     for index, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
         if (
             index in used
             and isinstance(theirs, Spec)
-            and (ours is None or ours[:2] != (dtype_code(theirs.dtype), theirs.shape))
+            and (ours is None or ours[1] != theirs.shape or not (own_dtype or ours[0] == dtype_code(theirs.dtype)))
         ):
             return "Braze would give another dtype or shape"
     return None if len(found) == len(expected) else "Braze would give another number of results"

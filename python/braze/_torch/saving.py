@@ -2,24 +2,22 @@
 
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
-from torch._decomp import get_decompositions
-from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import _ops
 from .nodes import aten, example_of, operands_of, value_of
+from .private import decompositions_of, min_cut_partitioner
 
 VISIBLE = "braze_visible"  # in a forward graph's meta: how many results come before the saved ones
 
 
 def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
     """In pieces, a float32 softmax lets the partitioner save its narrower input and a number for each row."""
-    decompose = get_decompositions([op])[op]
+    decompose = decompositions_of([op])[op]
 
     def decomposition(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
         wide = half_to_float or x.dtype == torch.float32
@@ -30,7 +28,7 @@ def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
 
 def decompositions() -> dict[Any, Any]:
     softmaxes = {op: _softmax_in_pieces(op) for op in (aten._softmax.default, aten._log_softmax.default)}
-    return {**softmaxes, **get_decompositions([aten._safe_softmax])}
+    return {**softmaxes, **decompositions_of([aten._safe_softmax])}
 
 
 def _drop_through_masks(graph: Graph) -> None:
@@ -50,14 +48,13 @@ def partition(own_draws: bool, module: GraphModule, *arguments: Any, **keywords:
     """PyTorch's min-cut, told that Braze fuses ops which Inductor would have decomposed."""
     if own_draws:
         _drop_through_masks(module.graph)
-    kinds = partitioners.get_default_op_list()
     views = [aten.detach, aten.transpose, aten._unsafe_view]
-    kinds.view_ops.update(views)
-    kinds.recomputable_ops.update([*views, aten.native_dropout_backward, aten.masked_fill, aten.all])
-    kinds.fusible_ops.update(
-        [*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)]
-    )
-    with mock.patch.object(partitioners, "get_default_op_list", lambda: kinds):
-        forward, backward = partitioners.min_cut_rematerialization_partition(module, *arguments, **keywords)
+    with min_cut_partitioner() as (min_cut, kinds):
+        kinds.view_ops.update(views)
+        kinds.recomputable_ops.update([*views, aten.native_dropout_backward, aten.masked_fill, aten.all])
+        kinds.fusible_ops.update(
+            [*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)]
+        )
+        forward, backward = min_cut(module, *arguments, **keywords)
     forward.meta[VISIBLE] = keywords["num_fwd_outputs"]
     return forward, backward

@@ -1,14 +1,13 @@
 """PyTorch as one of the array libraries."""
 
-import functools
 import itertools
 from typing import Any, cast
 
 import torch
-from torch.utils import _pytree as pytree
 
 from .. import _core
 from .._arrays import LEGACY_STREAM, Lazy, Library, Place, Sizes, export_any, gpu_or_cpu
+from . import private
 
 
 def _vet(tensor: torch.Tensor) -> torch.Tensor:
@@ -17,7 +16,7 @@ def _vet(tensor: torch.Tensor) -> torch.Tensor:
         raise TypeError(
             "a tensor requires a gradient; use torch.compile for that, or else detach it or use torch.no_grad()"
         )
-    if tensor._is_zerotensor():
+    if private.is_zeros_without_memory(tensor):
         return torch.zeros_like(tensor)
     return tensor.resolve_conj().resolve_neg() if _is_pending(tensor) else tensor
 
@@ -33,7 +32,7 @@ def _end(tensor: torch.Tensor) -> int:
 
 def _vet_writes(inputs: list[Any], changed: bytes) -> None:
     """A conjugate or negative view is copied for the call, and the copy would miss a write to the same memory."""
-    leaves = [(i, leaf) for i, each in enumerate(inputs) for leaf in pytree.tree_leaves(each) if torch.is_tensor(leaf)]
+    leaves = [(i, leaf) for i, each in enumerate(inputs) for leaf in private.tree_leaves(each) if torch.is_tensor(leaf)]
     for (i, written), (k, other) in itertools.permutations(leaves, 2):
         pending = _is_pending(written) or _is_pending(other)
         if changed[i] and pending and written.data_ptr() < _end(other) and other.data_ptr() < _end(written):
@@ -72,16 +71,8 @@ def _place(number: int) -> Place:
     def empty(sizes: Sizes, strides: Sizes, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
 
-    # These skip the dispatcher, as Inductor's code does. The one for CUDA uses the current device.
-    guards: Any = torch._C._dynamo.guards
-    quick = (
-        guards._empty_strided_cpu
-        if number < 0
-        else guards._empty_strided_cuda
-        if torch.cuda.device_count() == 1
-        else empty
-    )
-    stream = int if number < 0 else functools.partial(torch._C._cuda_getCurrentRawStream, number)
+    quick = private.empty_on_cpu if number < 0 else private.empty_on_gpu if torch.cuda.device_count() == 1 else empty
+    stream = int if number < 0 else private.stream_getter(number)
     capturing = torch.cuda.is_current_stream_capturing
     return Place("torch", *gpu_or_cpu(number), dtypes, quick, torch.Tensor.data_ptr, _view, stream, capturing=capturing)
 
@@ -92,7 +83,7 @@ LIBRARY = Library(
     export_any,
     exchange=torch.Tensor.__dlpack_c_exchange_api__,
     doubts=("requires_grad", torch.Tensor.is_neg),
-    hollow=torch.Tensor._is_zerotensor,
+    hollow=private.is_zeros_without_memory,
     vet=_vet,
     vet_writes=_vet_writes,
     changed=_changed,

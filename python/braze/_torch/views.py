@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
 from .nodes import is_view, value_of
-
-_guards: Any = torch._C._dynamo.guards
+from .private import reinterpret, tree_leaves
 
 
 def _layout(node: Node) -> tuple[Any, ...] | None:
@@ -30,7 +28,7 @@ def _memory_of(node: Node) -> Node:
 def watched_views(graph: Graph, visible: int | None) -> set[Node]:
     """Results in memory that the caller can write to: an input's, or that of the first so many results. Autograd must
     notice such a write, and can only if the dispatcher made the view."""
-    results = pytree.tree_leaves(graph.output_node().args)
+    results = tree_leaves(graph.output_node().args)
     reachable = {_memory_of(node) for node in results[:visible] if isinstance(node, Node)}
     watched = set()
     for node in results:
@@ -65,7 +63,7 @@ def shortcut(
 
     def braze_view(tensor: torch.Tensor) -> Any:
         if tensor.shape == sizes and tensor.stride() == strides:
-            return _guards._reinterpret_tensor(tensor, *layout)
+            return reinterpret(tensor, *layout)
         for op, arguments, keywords in steps:
             tensor = op(tensor, *arguments, **keywords)
         return tensor
