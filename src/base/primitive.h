@@ -76,7 +76,8 @@ typedef enum Primitive {
 enum {
     COARSE = 1,    /* feeds a 16-bit result alone */
     INTRINSIC = 2, /* as loose as eager PyTorch: CUDA's fast intrinsic in a draw, a plainer formula in an activation */
-    SUMMED = 4,    /* an exponential of at most 1 that is only added to one that is 1 */
+    SUMMED =
+        4, /* an exponential of at most 1 that is only added to one that is 1; a product that a sum need not round */
     APPROXIMATE = COARSE | INTRINSIC | SUMMED
 };
 

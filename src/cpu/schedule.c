@@ -193,7 +193,7 @@ static void rows_and_columns(const Profile *profile, Schedule *schedule)
     schedule->prefetched = !in_sequence && profile->outgrows_cache;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, UNROLLED,
-                  whole_rows                          ? 1
+                  whole_rows || profile->in_patches   ? 1
                   : profile->tuples                   ? 8
                   : profile->work > 20 || in_sequence ? 1
                                                       : 4);

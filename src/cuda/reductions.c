@@ -12,6 +12,8 @@ enum {
     ROUND_SIZE = 32,
     LIGHT_WORK = 40, /* for each element: more needs the registers that unrolling would take */
     LANELESS_UNROLL = 12,
+    COLUMN_REGISTERS = 128, /* for a thread's accumulators, and what it keeps of each column */
+    PATCH_VECTORS = 10,     /* about what a patch takes of those */
     SHORT_COLUMN = 8,
     SECTOR = 32,
     SHORT_ROW = 128 /* one warp runs through this many in no time */
@@ -225,6 +227,9 @@ static void column(const Profile *profile, Schedule *schedule)
 static void rows_and_columns(const Profile *profile, Schedule *schedule)
 {
     int lanes = usable_lanes(profile, schedule, INNER);
+    int held = profile->totals + profile->along_rows + (profile->in_patches ? PATCH_VECTORS : 0);
+    while (!profile->space->whole_rows && lanes > BLOCK_WORDS && lanes * held > COLUMN_REGISTERS)
+        lanes /= 2;
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes);
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     if (profile->space->whole_rows) {

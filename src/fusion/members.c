@@ -220,6 +220,8 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     bool reorders = node->kind == NODE_VIEW && sweep->prices[id].work &&
                     node->count == graph_node(sweep->graph, node->operands[0])->count &&
                     !map_is_identity(graph_map(sweep->graph, node->map));
+    bool pads = node->kind == NODE_OVERLAY && node->operands[1] != NONE &&
+                graph_note(sweep->graph, node->operands[1])->tier != TIER_DEVICE; /* storing its piece is as good */
     bool free = node_is_free(sweep->graph, node) && !reorders; /* a value is best kept in the order of its users */
     int count = 0;
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next, count++) {
@@ -233,9 +235,10 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     }
     if (free || placement != ANYWHERE)
         return NULL;
-    return count > MAX_DEMANDS                                   ? "it has many users"
-           : !fusion->options.general && storing_pays(sweep, id) ? "storing it is quicker than computing it again"
-                                                                 : NULL;
+    return count > MAX_DEMANDS ? "it has many users"
+           : !fusion->options.general && !pads && storing_pays(sweep, id)
+               ? "storing it is quicker than computing it again"
+               : NULL;
 }
 
 static void visit(Sweep *sweep, NodeId id)

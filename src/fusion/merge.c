@@ -103,7 +103,8 @@ static const char *check_cost(const Drafts *drafts, const Draft *a, const Draft 
                : "one kernel would leave too much of the machine idle";
 }
 
-static const char *try_merge(Drafts *drafts, int first_member, int second_member)
+/* Two that walk one operand share most of their arguments. */
+static const char *try_merge(Drafts *drafts, int first_member, int second_member, bool share)
 {
     const Fusion *fusion = drafts->fusion;
     const Member *first = member_at(drafts, first_member), *second = member_at(drafts, second_member);
@@ -114,6 +115,7 @@ static const char *try_merge(Drafts *drafts, int first_member, int second_member
         return "the option unfused";
     const Draft *a = &drafts->items[first->group], *b = &drafts->items[second->group];
     Draft joined = drafts_sum(drafts, first->group, second->group);
+    joined.bulk.arguments -= share ? (int)smaller(a->bulk.arguments, b->bulk.arguments) * 3 / 4 : 0;
     const char *refusal = join_spaces(drafts, a, b, &joined.space);
     const IntList *edges = a->edges.count < b->edges.count ? &a->edges : &b->edges;
     for (int i = 0; !refusal && i < edges->count; i++) {
@@ -135,7 +137,7 @@ static void join_producers(Drafts *drafts, int number)
     for (int round = 0; round < 2; round++) /* one merge can make another legal */
         for (Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
             if (access->producer != NONE && (!round || access->refusal))
-                access->refusal = try_merge(drafts, access->producer, number);
+                access->refusal = try_merge(drafts, access->producer, number, false);
 }
 
 /* ---- Siblings ---- */
@@ -157,7 +159,8 @@ static void join_sibling(Siblings *siblings, int number, int kind, int what)
     int interest = intern(job, &siblings->interests, key, sizeof key);
     if (interest == siblings->interested.count)
         PUSH(job, siblings->interested, number);
-    try_merge(siblings->drafts, siblings->interested.items[interest], number);
+    try_merge(siblings->drafts, siblings->interested.items[interest], number,
+              kind == READING && member_at(siblings->drafts, number)->reduces);
     siblings->interested.items[interest] = number;
 }
 

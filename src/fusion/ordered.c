@@ -1,4 +1,6 @@
 /* Scans and sorts whose rows are too long for one block. */
+#include <string.h>
+
 #include "fusion/passes.h"
 
 enum { DIGIT_BITS = 8, INVARIANT_ROW = 1 << 17, INVARIANT_CHUNK = 1 << 13 };
@@ -77,11 +79,13 @@ void add_scan(const Fusion *fusion, const Formula *join, const Expr *sources, co
         before[field] =
             at_elements((Expr){graph, graph_overlay(graph, NONE, rows * parts * width, before[field].id, &later)}, true,
                         sizes, chunk);
-    join_apply(join, before, sources, joined);
+    Expr own[MAX_FIELDS] = {0};
+    memcpy(own, sources, (size_t)join->fields * sizeof *own);
+    join_apply(join, before, own, joined);
     Expr starts =
         both(is_zero(at_elements(place, false, sizes, chunk)), above(places_in_rows(graph, rows, length, width), 0));
     for (int field = 0; field < join->fields; field++)
-        joined[field] = choose(starts, joined[field], sources[field]);
+        joined[field] = choose(starts, joined[field], own[field]);
     scan_in_parts(join, joined, &kept, &along, chunk, results);
 }
 

@@ -20,7 +20,7 @@ static Taps taps_of(const Profile *profile)
 {
     const Fusion *fusion = profile->fusion;
     Taps large = {0}, taps = {0};
-    Interner nodes = {0};
+    Interner nodes = {0}, seen = {0};
     IntList counts = {0};
     for (int i = 0; i < profile->group->members.count; i++) {
         const Member *member = member_of(fusion, profile->group, i);
@@ -28,7 +28,8 @@ static Taps taps_of(const Profile *profile)
             return taps;
         for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
             if (member->domain != profile->space->count || !access_loads(fusion, member, access) ||
-                affine_spread(&fusion->indices, access->index) * LARGE_SHARE < member->domain)
+                affine_spread(&fusion->indices, access->index) * LARGE_SHARE < member->domain ||
+                intern(fusion->job, &seen, (int[]){access->node, access->index}, 2 * sizeof(int)) < large.count)
                 continue;
             int number = intern(fusion->job, &nodes, &access->node, sizeof access->node);
             if (number == counts.count)
@@ -125,10 +126,9 @@ void choose_patch(Profile *profile, Schedule *schedule)
 {
     const Fusion *fusion = profile->fusion;
     const Space *space = profile->space;
-    bool simple = schedule->style == POINTWISE ||
-                  (schedule->style == COLUMN && !space->chunk && !space->column_chunk && space->passes == 1);
-    if (!simple || profile->tuples || profile->random || profile->in_crowd || fusion->options.thrift ||
-        profile->digits.rank < 2 || (double)space->count < fusion->machine->launch_time)
+    bool simple = schedule->style == POINTWISE || (schedule->style == COLUMN && !space->chunk && space->passes == 1);
+    if (!simple || profile->random || profile->in_crowd || fusion->options.thrift || profile->digits.rank < 2 ||
+        (double)space->count < fusion->machine->launch_time)
         return;
     Taps taps = taps_of(profile);
     Profile cut = *profile;
@@ -137,7 +137,8 @@ void choose_patch(Profile *profile, Schedule *schedule)
         code += member_of(fusion, profile->group, i)->bulk.code;
     for (int i = 0; i < MAX_AXES; i++)
         sides[i] = 1;
-    int64_t room = kernel_room(fusion).code / larger(code, 1);
+    int64_t room =
+        smaller(kernel_room(fusion).code / larger(code, 1), space->column_chunk ? USUAL_PATCH : LARGEST_PATCH);
     if (!taps.count || !separate_digits(&cut) || !find_sides(&cut, taps, room, sides))
         return;
     schedule->patch = cut_into_patches(sides, &cut.digits);
@@ -149,4 +150,5 @@ void choose_patch(Profile *profile, Schedule *schedule)
             map_append(&results, cut.digits.axes[i].size, cut.digits.axes[i].stride);
     if (schedule->style == COLUMN)
         schedule_set_axis(schedule, OUTER, results);
+    schedule->extents[OUTER] = ceil_divide(schedule->extents[OUTER], schedule->extents[PART]);
 }

@@ -76,7 +76,7 @@ static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index
     bool strewn = spread * MOST_REPEATS > count &&
                   (llabs(stride.step) > 2 || (stride.step && stride.run == 1)); /* each element is used a few times */
     if (spread * transfer.repeats * 2 <= count && !transfer.piece && !strewn) {
-        profile->along_rows |= stride.step == 1;
+        profile->along_rows += stride.step == 1;
         profile->gathers |= llabs(stride.step) > 2;
         return;
     }

@@ -27,9 +27,9 @@ typedef struct Profile {
     int widest;     /* of any value that has lanes */
     int load_bytes; /* for each element */
     bool random;
-    bool along_rows; /* some operand is the same for every row */
-    bool gathers;    /* some small operand is read with a long stride */
-    int totals;      /* accumulators */
+    int along_rows; /* how many operands are the same for every row */
+    bool gathers;   /* some small operand is read with a long stride */
+    int totals;     /* accumulators */
     bool tuples, scatters;
     bool in_patches;
     int join_work; /* of its dearest scan */

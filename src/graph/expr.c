@@ -72,6 +72,14 @@ Expr reciprocal(Expr x)
     return divide(number(x, 1), x);
 }
 
+Expr summed_product(Expr a, Expr b)
+{
+    a.graph->flags |= SUMMED;
+    Expr product = mul(a, b);
+    a.graph->flags &= ~SUMMED;
+    return product;
+}
+
 Expr mul_add(Expr a, Expr b, Expr c)
 {
     if (is_literal(a, 1))

@@ -118,6 +118,8 @@ Expr offset_by(Expr x, double addend);
 Expr one_minus(Expr x);
 Expr square(Expr x);
 Expr reciprocal(Expr x);
+/* A term of a sum, which may be added before it is rounded. */
+Expr summed_product(Expr a, Expr b);
 /* a * b + c, with one rounding. */
 Expr mul_add(Expr a, Expr b, Expr c);
 Expr above(Expr x, double bound);

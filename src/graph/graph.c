@@ -155,7 +155,8 @@ NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId
                                                : graph_dtype(graph, primitive == SELECT ? b : a);
     Node node = node_blank(NODE_POINTWISE, dtype, 1);
     node.primitive = (uint8_t)primitive;
-    node.flags = dtype == F32 && PRIMITIVES[primitive].unary
+    node.flags = primitive == MUL ? graph->flags & SUMMED
+                 : dtype == F32 && PRIMITIVES[primitive].unary
                      ? graph->flags & (primitive == EXP ? APPROXIMATE : COARSE | INTRINSIC)
                      : 0;
     memcpy(node.operands, (NodeId[]){a, b, c}, sizeof node.operands);

@@ -105,8 +105,13 @@ Accumulator accumulator_start(Lowering *lowering, const Task *task, bool joins_l
 {
     Kernel *kernel = lowering->kernel;
     const Tuple none = {{NONE, NONE, NONE}};
-    Accumulator accumulator = {
-        task, graph_node(lowering->graph, task->member->node)->primitive, joins_lanes, none, none, NONE};
+    Accumulator accumulator = {task,
+                               graph_node(lowering->graph, task->member->node)->primitive,
+                               member_is_by_column(lowering->fusion, task->member) ? lowering->neighbours : 1,
+                               joins_lanes,
+                               none,
+                               none,
+                               NONE};
     Tuple first = identity_of(lowering, &accumulator);
     for (int field = 0; trips && field < task->formula->fields; field++) {
         bool shared =
@@ -149,7 +154,8 @@ static Value add_single(Lowering *lowering, const Accumulator *accumulator, cons
         value = kernel_fold(kernel, primitive, value);
     if (sum == NONE)
         return partial ? value : kernel_select(kernel, instance->valid, value, identity);
-    value = kernel_apply(kernel, primitive, sum, value);
+    value = kernel_at(kernel, value)->flags & SUMMED ? add_term(kernel, primitive, sum, value)
+                                                     : kernel_apply(kernel, primitive, sum, value);
     return partial ? value : kernel_select(kernel, instance->valid, value, sum);
 }
 
@@ -174,13 +180,17 @@ void accumulate(Lowering *lowering, Accumulator *accumulator, const Instance *in
     Kernel *kernel = lowering->kernel;
     const Formula *formula = accumulator->task->formula;
     bool carried = accumulator->variable.fields[0] != NONE;
+    count *= accumulator->neighbours;
     Tuple *tuples = NEW(lowering->job, Tuple, count + 1);
     Value sum = NONE;
     for (int i = 0; i < count; i++) {
+        const Instance *instance = &instances[(ptrdiff_t)(i / accumulator->neighbours) * stride];
+        Accumulator own = *accumulator;
+        own.task += (ptrdiff_t)(i % accumulator->neighbours) * lowering->group->members.count;
         if (is_tuple(accumulator->combiner))
-            tuples[i] = tuple_at(lowering, accumulator, &instances[(ptrdiff_t)i * stride]);
+            tuples[i] = tuple_at(lowering, &own, instance);
         else
-            sum = add_single(lowering, accumulator, &instances[(ptrdiff_t)i * stride], sum);
+            sum = add_single(lowering, &own, instance, sum);
     }
     Tuple before = carried ? read_tuple(kernel, accumulator->variable) : earlier ? *earlier : accumulator->value;
     bool fresh = before.fields[0] == NONE;

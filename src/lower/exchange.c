@@ -1,5 +1,5 @@
 /* A reduction across the warp, the block and the cluster. The order is fixed by the schedule, and every thread of a row
- * ends with the same bits. */
+ * ends with the same bits. Of a column's threads, the first has them. */
 #include "lower/lowering.h"
 
 enum { BATCH_SHARE = 7 }; /* an exchange takes one in so many bytes of scratch memory; more totals take turns at them */
@@ -9,6 +9,7 @@ typedef struct Total {
     Primitive primitive;
     Value value;
     Joining *joining;
+    bool stored; /* and not used, so that only the first of the threads needs it */
 } Total;
 
 static Value join(Kernel *kernel, const Total *total, Value a, Value b)
@@ -90,6 +91,7 @@ static const Memory *across_threads(Lowering *lowering, Total *totals, int count
                                       kernel_apply(kernel, AND, thread, index_constant(lowering, stride * (warps - 1))),
                                       index_constant(lowering, apart / stride + 1));
             Address address = mailbox(lowering, &totals[i], kernel_apply(kernel, ADD, leader, offset));
+            address.needed = totals[i].stored && !shares ? kernel_apply(kernel, EQUAL, thread, leader) : NONE;
             joined = join(kernel, &totals[i], joined, load_at(lowering, NULL, &boxes[i], &address));
         }
         totals[i].value = joined;
@@ -182,7 +184,7 @@ void exchange_accumulators(Lowering *lowering, Accumulator *accumulators, int co
             more |= terms && (!fits || has_more_totals(&joinings[i]));
             if (!terms || !fits)
                 continue;
-            totals[taken++] = (Total){primitive, *terms, &joinings[i]};
+            totals[taken++] = (Total){primitive, *terms, &joinings[i], axis == OUTER && !has_more_totals(&joinings[i])};
             bytes += (int64_t)DTYPES[type_at(kernel, *terms)].size * kernel->shape.threads * lanes_at(kernel, *terms);
         }
         kernel->scratch_bytes = start;

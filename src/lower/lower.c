@@ -54,7 +54,7 @@ static void list_patch(Nest *nest)
     const Schedule *schedule = lowering->schedule;
     for (int64_t k = 0; k < map_count(&schedule->patch); k++) {
         AffineId offset = affine_constant(indices, map_apply(&schedule->patch, k)), row = row_index(nest);
-        if (schedule->patch.rank && nest->reduces)
+        if (schedule->patch.rank && nest->reduces && !lowering->group->space.column_chunk)
             row = affine_place_in(indices,
                                   affine_add(indices, affine_through(indices, row, &schedule->maps[OUTER]), 1, offset),
                                   graph_map(lowering->graph, lowering->group->space.kept));

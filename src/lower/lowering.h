@@ -266,6 +266,7 @@ typedef struct Tuple {
 typedef struct Accumulator {
     const Task *task;
     int combiner;
+    int neighbours;   /* the elements of the patch that it takes, from its task's on */
     bool joins_lanes; /* they lie along the reduced axis */
     Tuple value;
     Tuple variable; /* across a loop; else NONE */

@@ -36,8 +36,9 @@ static void start_columns(Walk *walk)
     Lowering *lowering = walk->lowering;
     int64_t trips = serial_trips(walk->nest, INNER) ? 0 : serial_trips(walk->nest, OUTER);
     for (const Task *task = lowering->tasks.items; task < END_OF(lowering->tasks); task++)
-        for (int k = 0;
-             task->formula && member_is_by_column(lowering->fusion, task->member) && k < walk->nest->piece_count; k++)
+        for (int k = 0; task->formula && !task->neighbour && member_is_by_column(lowering->fusion, task->member) &&
+                        k < walk->nest->piece_count;
+             k++)
             PUSH(lowering->job, walk->columns, accumulator_start(lowering, task, false, trips));
 }
 

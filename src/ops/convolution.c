@@ -152,7 +152,8 @@ static Tensor weight_gradient(const Convolution *convolution, const Tensor *grad
     Tensor sums = frame_undefined(&frame, weights->dtype);
     AxisSet summed = ((1U << image->shape.rank) - 1) & ~2U;
     for (Taps taps = taps_start(&convolution->windows, &windows.shape); taps_next(&taps);) {
-        Expr product = mul(tap_read(&taps, &windows, convolution->wide), tap_read(&taps, other, convolution->wide));
+        Expr product =
+            summed_product(tap_read(&taps, &windows, convolution->wide), tap_read(&taps, other, convolution->wide));
         Frame kept = frame_without(&taps.frame, summed);
         Tensor place = tap_view(&taps, &sums),
                own = frame_holding(&kept, frame_reduce(&taps.frame, summed, ADD, product));

@@ -14,9 +14,9 @@ static void pretend_smaller(Machine *machine)
 {
     const char *factor = getenv("BRAZE_SHRINK");
     machine->shrinkage = factor ? (int)clamped(strtol(factor, NULL, 10), 1, 1024) : 1;
-    machine->processors = (int)larger(machine->processors / larger(machine->shrinkage, 1), 2);
-    machine->cache_bytes /= larger((int64_t)machine->shrinkage * machine->shrinkage, 1);
-    machine->launch_time /= (double)machine->shrinkage * machine->shrinkage;
+    machine->processors = (int)larger(scaled(machine, machine->processors), 2);
+    machine->cache_bytes = scaled(machine, scaled(machine, machine->cache_bytes));
+    machine->launch_time = (double)scaled(machine, scaled(machine, (int64_t)machine->launch_time));
 }
 
 Compilation *compilation_start(Job *job, const bz_executable *executable, const Signature *signature,

@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import private
-from .nodes import example_of, is_view, source_of, tensors_of, value_of, written_by
+from .nodes import aten, example_of, is_random, is_view, source_of, tensors_of, value_of, written_by
 from .private import Boxed
 
 
@@ -58,8 +58,22 @@ def _overlaps_itself(tensor: torch.Tensor) -> bool:
     return False
 
 
+def _is_constant(node: Node, constants: set[Node]) -> bool:
+    """Whether a CPU's tensor is a number that never changes, and that kernels take as an argument."""
+    fixed = node.op != "placeholder" and not is_random(node) and constants.issuperset(node.all_input_nodes)
+    moved = any(
+        user.op == "output" or user.target is aten.copy_.default or "device" in user.kwargs for user in node.users
+    )
+    return fixed and not moved and all(not tensor.dim() for tensor in tensors_of(node))
+
+
+def _gpus_of(module: GraphModule) -> set[int]:
+    return {tensor.device.index for node in module.graph.nodes for tensor in tensors_of(node) if tensor.is_cuda}
+
+
 def obstacle_in(module: GraphModule) -> str | None:
     """Why the graph cannot be captured."""
+    constants: set[Node] = set()
     for node in module.graph.nodes:
         if node.op == "get_attr" and not tensors_of(node):
             return "it branches or loops on its data"
@@ -70,8 +84,10 @@ def obstacle_in(module: GraphModule) -> str | None:
         if node.op == "placeholder" and any(map(_overlaps_itself, tensors_of(node))):
             return f"the elements of its input {node.name} overlap"
         if any(not tensor.is_cuda for tensor in tensors_of(node)):
-            return f"{node.name} is not on a GPU"
-    if len({tensor.device for node in module.graph.nodes for tensor in tensors_of(node)}) != 1:
+            if not _is_constant(node, constants):
+                return f"{node.name} is not on a GPU"
+            constants.add(node)
+    if len(_gpus_of(module)) != 1:
         return "it does not run on just one GPU"
     waiting = private.first_uncapturable(module)
     return f"{waiting.target} makes the host wait for the GPU" if waiting else None
@@ -87,7 +103,7 @@ def recipe_for(module: GraphModule, backward: bool) -> Recipe:
             target = target.all_input_nodes[0]
         written.add(target)
     return Recipe(
-        next(tensor.device.index for node in graph.nodes for tensor in tensors_of(node)),
+        _gpus_of(module).pop(),
         private.static_inputs(module, backward),
         tuple(place for place, node in enumerate(inputs) if node in written),
         [place for place, node in enumerate(inputs) if any(x.is_floating_point() for x in tensors_of(node))],
