@@ -17,17 +17,14 @@ from workloads import WORKLOADS, Maker
 import braze
 from braze import _core
 from braze._function import PREPARE
-from braze._torch.nodes import build_program
+from braze._torch.listing import build_program, listing_of
 
 
 def text_of(function, inputs):
     graph = make_fx(function, tracing_mode="fake")(*inputs).graph
     results = pytree.tree_leaves(graph.output_node().args)
-    return _core.program_text(
-        build_program(
-            [node for node in graph.nodes if node.op == "call_function"], graph.find_nodes(op="placeholder"), results
-        )
-    )
+    nodes = [node for node in graph.nodes if node.op == "call_function"]
+    return _core.program_text(build_program(listing_of(nodes, graph.find_nodes(op="placeholder"), results)))
 
 
 def seconds(call):

@@ -25,6 +25,7 @@ COLLECTIVE_FAMILIES = (
 )
 
 os.environ.setdefault("BRAZE_CACHE_DIR", str(BUILD / "test-cache"))
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(BUILD / "test-graph-cache"))
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores, and waiting threads must not spin
     os.environ["OMP_WAIT_POLICY"] = "passive"
     torch.set_num_threads(1)

@@ -171,7 +171,7 @@ def test_long_chains_of_views():
 
     x = torch.randn(3, 4)
     module = make_fx(function, tracing_mode="fake")(x)
-    fused = compile_graph(Options(strict=True), "inference", module, [x])
+    fused = compile_graph(Options(strict=True), "inference", module).load()
     torch.testing.assert_close(tuple(fused([x])), function(x))
 
 

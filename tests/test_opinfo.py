@@ -15,8 +15,9 @@ from torch.utils import _pytree as pytree
 import braze
 from braze import _ops
 from braze._torch.compiler import Options, compile_graph
-from braze._torch.nodes import ATTENTION, PRODUCT, foreign_reason, is_random, is_view, refusal, tensors_of
+from braze._torch.nodes import ATTENTION, PRODUCT, foreign_reason, is_random, is_view, tensors_of
 from braze._torch.private import schema_of
+from braze._torch.refusals import refusal
 
 op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 common_utils = pytest.importorskip("torch.testing._internal.common_utils")
@@ -117,7 +118,7 @@ def copies(tensors):
 
 
 def compare(function, module, tensors):
-    got = compile_graph(Options(strict=True), "inference", module, None)(copies(tensors))
+    got = compile_graph(Options(strict=True), "inference", module).load()(copies(tensors))
     expected = function(*copies(tensors))
     for index, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)

@@ -1,6 +1,7 @@
 """What the torch.compile backend did with each graph."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from . import _core
@@ -23,6 +24,12 @@ class Report:
     left: Counter[tuple[str, str]] = field(default_factory=Counter)
     _executables: list[_core.Handle] = field(default_factory=list, repr=False)
     uncaptured: str | None = None
+    _plan: Callable[[], str] = field(default=str, repr=False, compare=False)
+
+    @property
+    def plan(self) -> str:
+        """The graph as it runs, and then the kernels of each distinct region, at the sizes that were traced."""
+        return self._plan()
 
     @property
     def kernel_count(self) -> int:

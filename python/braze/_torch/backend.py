@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch.fx import GraphModule
 
 from .._function import DEFAULT_FLOAT64
 from . import private
-from .compiler import Options, Step, compile_graph
+from .compiler import Options, Passes, compile_graph
 from .saving import decompositions, partition
 
 MODES: dict[str, dict[str, Any]] = {
@@ -19,6 +21,13 @@ MODES: dict[str, dict[str, Any]] = {
     "max-autotune": {"cudagraphs": True, "tune": True},
     "max-autotune-no-cudagraphs": {"tune": True},
 }
+
+
+@functools.cache
+def _build() -> str:
+    """Tells this installation of Braze from any other, whose cached graphs must not be taken."""
+    files = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".so"))
+    return "braze " + hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def _dialect() -> str:
@@ -42,14 +51,13 @@ def backend(
     module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     chosen = _options(options or {}, mode or "default")
-    compiler = functools.partial(compile_graph, chosen, dialect=_dialect(), step=Step())
+    dialect, passes = _dialect(), Passes()
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
     return private.through_autograd(
         module,
         examples,
-        fw_compiler=functools.partial(compiler, "forward"),
-        bw_compiler=functools.partial(compiler, "backward"),
-        inference_compiler=functools.partial(compiler, "inference"),
+        f"{_build()} {chosen} {dialect} {trains}",
+        lambda kind, graph: compile_graph(chosen, kind, graph, dialect, passes),
         partition_fn=functools.partial(partition, chosen.random != "eager"),
         decompositions=decompositions() if trains else {},
     )

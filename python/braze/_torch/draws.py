@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import _core
 from .._arrays import Place
-from .._errors import Error
 from .._function import WORDS, Compiled
 from .._random import NO_SHARD, THIS_GPU
 
@@ -42,9 +40,10 @@ def _layout_key(value: Any) -> Any:
     return (value.shape, value.stride(), value.data_ptr() % 16) if isinstance(value, torch.Tensor) else value
 
 
-def drawing_region(
+def draws_for(
     compiled: Compiled, place: Place, device: torch.device, layout: int
-) -> Callable[..., tuple[Any, ...]]:
+) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Gives the source of a call's draws, from its inputs."""
     known: dict[tuple[Any, ...], int] = {}
 
     def words_for(inputs: tuple[Any, ...]) -> int:
@@ -55,7 +54,7 @@ def drawing_region(
             words = known[key] = compiled.ask(inputs, place, (None, layout, NO_SHARD), WORDS)
         return int(words)
 
-    def braze_region(*inputs: Any) -> tuple[Any, ...]:
+    def draws(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         source: Any
         if device.type == "cpu":  # its generator is sequential, and can only give a key
             source, threads = [int(torch.randint(KEYS, (), device=device)), 0], layout
@@ -65,9 +64,6 @@ def drawing_region(
             source, threads = torch.randint(KEYS, (2,), device=device), 0
         else:
             source, threads = reserve(torch.cuda.default_generators[device.index], words_for(inputs)), layout
-        try:
-            return _core.run(compiled.executable, inputs, place, (source, threads, NO_SHARD), None)
-        except Error as error:
-            raise compiled.locate(error) from None
+        return source, threads, NO_SHARD
 
-    return braze_region
+    return draws

@@ -1,28 +1,17 @@
-"""What Braze makes of one node of an ATen graph."""
+"""What is known of one node of an ATen graph."""
 
-import functools
 import operator
 import re
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from .. import _core
-from .._arrays import Spec, dtype_code
-from .._errors import Error
-from .._function import INFER
-from .._tracing import SCALAR_KINDS, TENSOR
+from .._arrays import Spec
 from .private import fake_mode_of, schema_of, tree_leaves
-from .tensors import place_of
 
 aten = torch.ops.aten
-MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-# With operands of mixed types, PyTorch's tracer may predict another than its kernels, and Braze, give.
-MISTYPED = {aten.binary_cross_entropy_with_logits.default, aten._native_batch_norm_legit_functional.default}
-
 PRODUCT, ATTENTION, SIZED_BY_DATA = "a matrix product", "attention", "its size depends on its data"
 # Strict mode lets these pass. Braze leaves the first two alone, and takes the forms of the others that it has.
 FOREIGN = {
@@ -48,13 +37,6 @@ class Scan:
 
     def __str__(self) -> str:
         return self.__name__
-
-    def program(self) -> _core.Handle:
-        *nodes, output = self.combiner.graph.nodes
-        inputs = [node for node in nodes if node.op == "placeholder"]
-        if not all(schema_of(node) or is_item(node) for node in nodes[len(inputs) :]):
-            raise TypeError("its combiner has more than ATen ops")
-        return build_program(nodes[len(inputs) :], inputs, tree_leaves(output.args[0]))
 
 
 def unwrap_scans(graph: Graph, module: GraphModule) -> None:
@@ -112,6 +94,12 @@ def is_view(node: Node) -> bool:
     return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
 
 
+def memory_of(node: Node) -> Node:
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
 def foreign_reason(node: Node) -> str | None:
     name = schema_of(node).name.partition("::")[2] if schema_of(node) else ""
     return next((reason for reason, pattern in FOREIGN.items() if re.fullmatch(pattern, name)), None)
@@ -141,101 +129,5 @@ def example_of(value: Any) -> Any:
     return Spec(value.dtype, example_of(value.shape), value.device, example_of(value.stride()), offset)
 
 
-def build_program(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> _core.Handle:
-    """The nodes are its lines, from 1."""
-    program = _core.create(None)
-    numbers = {}
-    for node in inputs:
-        example = example_of(value_of(node))
-        numbers[node] = _core.add_input(
-            program, None, TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)]
-        )
-
-    def number_of(operand: Any) -> int:
-        if isinstance(operand, Node):
-            return numbers[operand]
-        if isinstance(operand, list | tuple):
-            return _core.add_op(program, None, [number_of(item) for item in operand], 0)
-        if isinstance(operand, torch.dtype):
-            return _core.scalar_type(program, dtype_code(operand))
-        if isinstance(operand, torch.memory_format):
-            return _core.constant(program, MEMORY_FORMATS.index(operand))
-        return _core.constant(program, None if isinstance(operand, torch.layout | torch.device) else operand)
-
-    for line, node in enumerate(nodes, 1):
-        if isinstance(node.target, Scan):
-            combiner = node.target.program()
-            numbers[node] = _core.add_scan(
-                program, combiner, number_of(node.args), number_of(0), number_of(False), line
-            )
-            continue
-        name = "__getitem__" if is_item(node) else schema_of(node).name
-        numbers[node] = _core.add_op(program, name, [number_of(operand) for operand in operands_of(node)], line)
-    for node in outputs:
-        _core.add_output(program, numbers[node])
-    return program
-
-
 def device_of(node: Node) -> torch.device:
     return (tensors_of(node) or tensors_of(node.all_input_nodes[0]))[0].device
-
-
-def _placement_problem(node: Node) -> str | None:
-    results, operands = tensors_of(node), [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]
-    if not results or any(
-        type(example_of(value_of(source))) not in (Spec, *SCALAR_KINDS) for source in node.all_input_nodes
-    ):
-        return "it takes or gives something other than tensors and numbers"
-    device = results[0].device
-    if device.type not in ("cpu", "cuda") or node.kwargs.get("pin_memory"):
-        return "Braze runs on CPU and CUDA memory alone"
-    if any(tensor.layout != torch.strided or not dtype_code(tensor.dtype) for tensor in results + operands):
-        return "Braze lacks a tensor's layout or dtype"
-    if any(tensor.device != device and (tensor.dim() or tensor.device.type != "cpu") for tensor in results + operands):
-        return "it moves data between devices"
-    return None
-
-
-@functools.lru_cache(maxsize=4096)
-def _infer(text: str, options: str, examples: tuple[Any, ...], device: torch.device) -> Any:
-    return _core.ask(_core.compile(_core.create(text), options), examples, place_of(device), None, INFER)
-
-
-def _is_sized_by_data(node: Node) -> bool:
-    if node.target is aten.index.Tensor:
-        return any(value_of(index).dtype in (torch.bool, torch.uint8) for index in operands_of(node)[1] if index)
-    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
-
-
-def refusal(node: Node, options: str) -> str | None:
-    """Why Braze cannot take the node."""
-    if not schema_of(node) and not isinstance(node.target, Scan):
-        return "it is not an ATen op"
-    if node.target is aten.bincount.default:  # Braze's has the length minlength
-        return SIZED_BY_DATA
-    foreign = foreign_reason(node)
-    if foreign in (PRODUCT, ATTENTION):
-        return foreign
-    problem = _placement_problem(node) or _binding_problem(node, options)
-    return problem and (SIZED_BY_DATA if _is_sized_by_data(node) else foreign or problem)
-
-
-def _binding_problem(node: Node, options: str) -> str | None:
-    """On the example's sizes, Braze must agree with PyTorch about the result."""
-    sources = node.all_input_nodes
-    try:
-        text = _core.program_text(build_program([node], sources, [node]))
-        found = _infer(text, options, tuple(example_of(value_of(source)) for source in sources), device_of(node))
-    except (Error, TypeError, OverflowError) as error:
-        return re.sub(r"^(line \d+, column \d+: )?\w+::\w+: ", "", str(error).splitlines()[0])
-    expected, own_dtype = example_of(value_of(node)), node.target in MISTYPED
-    expected = expected if isinstance(expected, tuple) else (expected,)
-    used = {user.args[1] for user in node.users} if all(map(is_item, node.users)) else range(len(expected))
-    for index, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
-        if (
-            index in used
-            and isinstance(theirs, Spec)
-            and (ours is None or ours[1] != theirs.shape or not (own_dtype or ours[0] == dtype_code(theirs.dtype)))
-        ):
-            return "Braze would give another dtype or shape"
-    return None if len(found) == len(expected) else "Braze would give another number of results"

@@ -5,6 +5,7 @@ Dynamo and Inductor take a second to import, which a user of `braze.jit` should 
 
 import contextlib
 import functools
+import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,11 @@ _guards: Any = torch._C._dynamo.guards
 empty_on_cpu, empty_on_gpu = _guards._empty_strided_cpu, _guards._empty_strided_cuda
 reinterpret = _guards._reinterpret_tensor
 is_zeros_without_memory = torch.Tensor._is_zerotensor
+profiler, IS_PROFILING, profiled = (
+    torch.autograd.profiler,
+    "_is_profiler_enabled",
+    torch._C._profiler._RecordFunctionFast,
+)
 
 _PARTITIONING = threading.Lock()
 
@@ -41,9 +47,13 @@ def fake_mode_of(examples: Any) -> Any:
     return detect_fake_mode(examples) or FakeTensorMode()
 
 
-def boxed(function: Boxed) -> Boxed:
-    function._boxed_call = True  # type: ignore[attr-defined]
-    return function
+def log_code(code: Callable[[], str]) -> None:
+    """For TORCH_LOGS=output_code."""
+    from torch._logging._internal import getArtifactLogger
+
+    log = getArtifactLogger("torch._inductor.codecache", "output_code")
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("Output code:\n%s", code())
 
 
 # ---- Autograd ----
@@ -55,13 +65,54 @@ def decompositions_of(ops: Sequence[Any]) -> dict[Any, Any]:
     return get_decompositions(ops)
 
 
-def through_autograd(module: GraphModule, examples: Sequence[Any], **compilers: Any) -> Callable[..., Any]:
+@functools.cache
+def __getattr__(name: str) -> Any:
+    """Makes the class that PyTorch's cache pickles, when it is first needed."""
+    if name != "Cached":
+        raise AttributeError(name)
+    from torch._inductor.output_code import OutputCode
+
+    class Cached(OutputCode):
+        __qualname__ = name
+
+        def __init__(self, step: Any) -> None:
+            self.step, self.function, self._boxed_call = step, step.load(), True
+
+        def __call__(self, inputs: Sequence[Any]) -> Any:
+            return self.function(inputs)
+
+        def prepare_for_serialization(self) -> None:
+            self.function = None
+
+        def post_compile(self, *_arguments: Any) -> None:
+            self.function = self.step.load()
+
+    return Cached
+
+
+def through_autograd(
+    module: GraphModule, examples: Sequence[Any], key: str, compiler: Callable[[str, GraphModule], Any], **more: Any
+) -> Callable[..., Any]:
+    """`compiler` takes a graph's kind, and gives what can be pickled and has `load`. Later processes find that again if
+    they have the same `key`."""
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch import config
+    from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 
-    # Checkpointed draws then come from the default generator, as eager's do.
-    with config.patch(graphsafe_rng_functionalization=False):
-        return aot_autograd(keep_inference_input_mutations=True, **compilers)(module, examples)
+    def of_kind(kind: str) -> Any:
+        cached = __getattr__("Cached")
+        return SerializableAOTDispatchCompiler(cached, lambda graph, _: cached(compiler(kind, graph)))
+
+    compilers = {"fw_compiler": "forward", "bw_compiler": "backward", "inference_compiler": "inference"}
+    more |= {name: of_kind(kind) for name, kind in compilers.items()}
+    settings: Any = torch.compiler.config
+    with (
+        # Checkpointed draws then come from the default generator, as eager's do.
+        config.patch(graphsafe_rng_functionalization=False),
+        config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
+        settings.patch(cache_key_tag=f"{settings.cache_key_tag} {key}"),
+    ):
+        return aot_autograd(keep_inference_input_mutations=True, **more)(module, examples)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ its trips through memory. Views, widening casts and constants belong to no regio
 Draws keep their order, and nothing moves across a write.
 """
 
+import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -20,9 +21,11 @@ from .nodes import (
     is_item,
     is_random,
     is_view,
+    memory_of,
     mutates,
     tensors_of,
     value_of,
+    written_by,
 )
 
 CONSTANTS = {aten.full, aten.zeros, aten.ones, aten.scalar_tensor, aten.arange}
@@ -55,14 +58,16 @@ class _Cutter:
     def __init__(self, graph: Graph, taken: set[Node]) -> None:
         self.order = _program_order(graph)
         self.position = {node: index for index, node in enumerate(self.order)}
-        self.taken = taken
+        self.taken, self.devices = taken, {device_of(node) for node in taken}
         self.done: set[Node] = set()  # computed, or at least placed in a region
         self.steps: list[Node | Region] = []
         draws = [node for node in self.order if is_random(node)]
         self.earlier_draw = dict(zip(draws[1:], draws, strict=False))
-        self.writes = [self.position[node] for node in self.order if mutates(node)]
+        self.writes = [*(self.position[node] for node in self.order if mutates(node)), len(self.order)]
+        self.unfinished: list[Node] = []  # of those before `reached`
+        self.reached = 0
         self.horizon = 0  # nodes from here on come after a write that has not been reached
-        first_write = min(self.writes, default=len(self.order))
+        first_write = self.writes[0]
         self.repeated = {
             node
             for node in taken
@@ -97,13 +102,15 @@ class _Cutter:
 
     def grow(self, members: set[Node], device: torch.device) -> None:
         """Adds the nodes that read a member's result, or the same large operand, if they can run now."""
-        stack = sorted(members, key=self.position.__getitem__)
+        stack, seen = sorted(members, key=self.position.__getitem__), set()
         while stack:
             node = stack.pop()
             if node in self.repeated and not node.all_input_nodes:
                 continue
             shared = [source for source in node.all_input_nodes if source in self.done and _as_large(source, node)]
-            for reader in [reader for source in [node, *shared] for reader in self.readers(source)]:
+            sources = [source for source in (node, *shared) if source not in seen]
+            seen.update(sources)
+            for reader in [reader for source in sources for reader in self.readers(source)]:
                 extra = self.missing([reader], members)
                 if extra and all(device_of(other) == device for other in extra):
                     members |= extra
@@ -122,9 +129,9 @@ class _Cutter:
                 ):
                     members.add(node)
             self.grow(members, device)
-            self.close(members, wanted, device)
+            self.close(members, set(wanted), device)
 
-    def close(self, members: set[Node], wanted: list[Node], device: torch.device) -> None:
+    def close(self, members: set[Node], wanted: set[Node], device: torch.device) -> None:
         members |= {user for node in members for user in node.users if is_item(user)}
         nodes = sorted(members, key=self.position.__getitem__)
         inputs = {source: None for node in nodes for source in node.all_input_nodes if source not in members}
@@ -167,34 +174,49 @@ class _Cutter:
         return node not in self.repeated
 
     def waiting(self, end: int) -> list[Node]:
-        return [node for node in self.order[:end] if node not in self.done and node not in self.repeated]
+        self.unfinished = [
+            node
+            for node in (*self.unfinished, *self.order[self.reached : end])
+            if node not in self.done and node not in self.repeated
+        ]
+        self.reached = end
+        return self.unfinished
 
     def sooner(self, index: int) -> list[Node]:
         """The next matrix product, if it needs only a part of what this one does. What reads its result can then
         share a region with the rest."""
         node = self.order[index]
-        later = next((other for other in self.order[index + 1 : self.horizon] if other not in self.taken), node)
+        later = next((self.order[i] for i in range(index + 1, self.horizon) if self.order[i] not in self.taken), node)
         if not foreign_reason(node) == foreign_reason(later) == PRODUCT:
             return []
         ours, theirs = (self.missing(self.needs(each), set()) for each in (node, later))
         return [later] if ours and theirs is not None and theirs - self.repeated < ours - self.repeated else []
 
+    def before_write(self, index: int, written: set[Node]) -> None:
+        """A region has one device, and keeps only its first write to a memory in place."""
+        node = self.order[index]
+        targets = {memory_of(target) for target in written_by(node)}
+        if again := not targets.isdisjoint(written):
+            written.clear()
+        if again or len(self.devices) > 1:
+            self.flush([other for other in self.waiting(index) if again or device_of(other) != device_of(node)])
+        written |= targets
+
     def cut(self) -> list[Node | Region]:
         self.done = {node for node in self.order if node.op in ("placeholder", "get_attr")}
         self.steps = [node for node in self.order if node in self.done]
-        written: torch.device | None = None  # the device of the writes that are waiting
+        written: set[Node] = set()  # the memory of the writes that are waiting
         for index, node in enumerate(self.order):
             if node in self.done:
                 continue
-            self.horizon = next((write for write in self.writes if write >= index), len(self.order))
+            self.horizon = self.writes[bisect.bisect_left(self.writes, index)]
             if node in self.taken:
                 if mutates(node):
-                    self.flush([other for other in self.waiting(index) if device_of(other) != device_of(node)])
-                    written = device_of(node)
+                    self.before_write(index, written)
                 continue
             if written or mutates(node) or node.op == "output":
                 self.flush(self.waiting(index))
-                written = None
+                written.clear()
             for foreign in [*self.sooner(index), node]:
                 self.provide(self.needs(foreign))
                 ready = [foreign, *filter(is_item, foreign.users)]

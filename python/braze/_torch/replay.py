@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import private
-from .nodes import aten, example_of, is_random, is_view, source_of, tensors_of, value_of, written_by
+from .nodes import aten, example_of, is_random, memory_of, source_of, tensors_of, value_of, written_by
 from .private import Boxed
 
 
@@ -96,12 +96,8 @@ def obstacle_in(module: GraphModule) -> str | None:
 def recipe_for(module: GraphModule, backward: bool) -> Recipe:
     graph = module.graph
     inputs = graph.find_nodes(op="placeholder")
-    written: set[Node] = set()
+    written = {memory_of(target) for node in graph.nodes for target in written_by(node)}
     results: Any = graph.output_node().args[0]
-    for target in (target for node in graph.nodes for target in written_by(node)):
-        while is_view(target):
-            target = target.all_input_nodes[0]
-        written.add(target)
     return Recipe(
         _gpus_of(module).pop(),
         private.static_inputs(module, backward),

@@ -1,0 +1,79 @@
+"""A program as plain data, which can be compared and pickled, and still knows the line of each op."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .. import _core
+from .._arrays import Spec, dtype_code
+from .._tracing import SCALAR_KINDS, TENSOR
+from .nodes import Scan, example_of, is_item, operands_of, value_of
+from .private import schema_of, tree_leaves
+
+MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
+
+# Each entry is a kind and its fields. An operand is the position of an earlier entry.
+Listing = tuple[tuple[Any, ...], ...]
+
+
+def _combiner_of(scan: Scan) -> Listing:
+    *nodes, output = scan.combiner.graph.nodes
+    inputs = [node for node in nodes if node.op == "placeholder"]
+    if not all(schema_of(node) or is_item(node) for node in nodes[len(inputs) :]):
+        raise TypeError("its combiner has more than ATen ops")
+    return listing_of(nodes[len(inputs) :], inputs, tree_leaves(output.args[0]))
+
+
+def listing_of(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> Listing:
+    """The nodes are its lines, from 1."""
+    entries: list[tuple[Any, ...]] = []
+
+    def add(*entry: Any) -> int:
+        entries.append(entry)
+        return len(entries) - 1
+
+    def place_of(operand: Any) -> int:
+        if isinstance(operand, Node):
+            return places[operand]
+        if isinstance(operand, list | tuple):
+            return add("op", None, tuple(map(place_of, operand)), 0)
+        if isinstance(operand, torch.dtype):
+            return add("dtype", dtype_code(operand))
+        if isinstance(operand, torch.memory_format):
+            operand = MEMORY_FORMATS.index(operand)
+        operand = None if isinstance(operand, torch.layout | torch.device) else operand
+        return add("constant", operand, repr(operand))  # or 1, 1.0 and True would be equal, and so would the zeros
+
+    examples = (example_of(value_of(node)) for node in inputs)
+    kinds = [TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)] for example in examples]
+    places = {node: add("input", kind) for node, kind in zip(inputs, kinds, strict=True)}
+    for line, node in enumerate(nodes, 1):
+        if isinstance(node.target, Scan):
+            places[node] = add("scan", _combiner_of(node.target), tuple(map(place_of, (node.args, 0, False))), line)
+        else:
+            name = "__getitem__" if is_item(node) else schema_of(node).name
+            places[node] = add("op", name, tuple(map(place_of, operands_of(node))), line)
+    return (*entries, *(("output", places[node]) for node in outputs))
+
+
+def build_program(listing: Listing) -> _core.Handle:
+    program = _core.create(None)
+    values: list[int] = []
+    for entry in listing:
+        match entry:
+            case "input", kind:
+                values.append(_core.add_input(program, None, kind))
+            case "constant", constant, _:
+                values.append(_core.constant(program, constant))
+            case "dtype", code:
+                values.append(_core.scalar_type(program, code))
+            case "op", name, operands, line:
+                values.append(_core.add_op(program, name, [values[place] for place in operands], line))
+            case "scan", combiner, (inputs, dim, reverse), line:
+                scan = build_program(combiner), values[inputs], values[dim], values[reverse]
+                values.append(_core.add_scan(program, *scan, line))
+            case "output", place:
+                _core.add_output(program, values[place])
+    return program

@@ -1,0 +1,99 @@
+"""Whether Braze can take a node, and if not, why."""
+
+import functools
+import re
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .. import _core
+from .._arrays import Spec, dtype_code
+from .._errors import Error
+from .._function import INFER
+from .._tracing import SCALAR_KINDS
+from .listing import Listing, build_program, listing_of
+from .nodes import (
+    ATTENTION,
+    PRODUCT,
+    SIZED_BY_DATA,
+    Scan,
+    aten,
+    device_of,
+    example_of,
+    foreign_reason,
+    is_item,
+    operands_of,
+    tensors_of,
+    value_of,
+)
+from .private import schema_of
+from .tensors import place_of
+
+# With operands of mixed types, PyTorch's tracer may predict another than its kernels, and Braze, give.
+MISTYPED = {aten.binary_cross_entropy_with_logits.default, aten._native_batch_norm_legit_functional.default}
+
+
+def _placement_problem(node: Node) -> str | None:
+    results, operands = tensors_of(node), [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]
+    if not results or any(
+        type(example_of(value_of(source))) not in (Spec, *SCALAR_KINDS) for source in node.all_input_nodes
+    ):
+        return "it takes or gives something other than tensors and numbers"
+    device = results[0].device
+    if device.type not in ("cpu", "cuda") or node.kwargs.get("pin_memory"):
+        return "Braze runs on CPU and CUDA memory alone"
+    if any(tensor.layout != torch.strided or not dtype_code(tensor.dtype) for tensor in results + operands):
+        return "Braze lacks a tensor's layout or dtype"
+    if any(tensor.device != device and (tensor.dim() or tensor.device.type != "cpu") for tensor in results + operands):
+        return "it moves data between devices"
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _infer(listing: Listing, options: str, examples: tuple[Any, ...], device: torch.device) -> Any:
+    return _core.ask(_core.compile(build_program(listing), options), examples, place_of(device), None, INFER)
+
+
+def _is_sized_by_data(node: Node) -> bool:
+    if node.target is aten.index.Tensor:
+        return any(value_of(index).dtype in (torch.bool, torch.uint8) for index in operands_of(node)[1] if index)
+    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+
+
+def refusal(node: Node, options: str) -> str | None:
+    """Why Braze cannot take the node."""
+    if not schema_of(node) and not isinstance(node.target, Scan):
+        return "it is not an ATen op"
+    if node.target is aten.bincount.default:  # Braze's has the length minlength
+        return SIZED_BY_DATA
+    foreign = foreign_reason(node)
+    if foreign in (PRODUCT, ATTENTION):
+        return foreign
+    problem = _placement_problem(node) or _binding_problem(node, options)
+    return problem and (SIZED_BY_DATA if _is_sized_by_data(node) else foreign or problem)
+
+
+def _binding_problem(node: Node, options: str) -> str | None:
+    """On the example's sizes, Braze must agree with PyTorch about the result."""
+    sources = node.all_input_nodes
+    try:
+        found = _infer(
+            listing_of([node], sources, [node]),
+            options,
+            tuple(example_of(value_of(source)) for source in sources),
+            device_of(node),
+        )
+    except (Error, TypeError, OverflowError) as error:
+        return re.sub(r"^(line \d+, column \d+: )?\w+::\w+: ", "", str(error).splitlines()[0])
+    expected, own_dtype = example_of(value_of(node)), node.target in MISTYPED
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    used = {user.args[1] for user in node.users} if all(map(is_item, node.users)) else range(len(expected))
+    for index, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
+        if (
+            index in used
+            and isinstance(theirs, Spec)
+            and (ours is None or ours[1] != theirs.shape or not (own_dtype or ours[0] == dtype_code(theirs.dtype)))
+        ):
+            return "Braze would give another dtype or shape"
+    return None if len(found) == len(expected) else "Braze would give another number of results"
