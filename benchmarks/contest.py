@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 import torch
-from timing import behind_sleep, bytes_of, copy_of, on_host, race, tensors_in
+from timing import behind_sleep, bytes_of, copy_of, from_memory, race, tensors_in
 from workloads import Maker
 
 from braze._torch.backend import backend as braze_backend
@@ -93,7 +93,7 @@ class Contest:
         return True
 
     def clock(self, call):
-        return behind_sleep(call) if self.device == "cuda" else on_host(call)
+        return behind_sleep(call) if self.device == "cuda" else from_memory(call)
 
     def clocks(self, peer, expected):
         """Checks the contestant's results, and gives its clocks by name."""

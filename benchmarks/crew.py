@@ -15,6 +15,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
+from affinity import CORES
 from heap import keep_freed_memory, release_freed_memory
 from report import FAILED, line_of
 from torch._inductor import config as inductor_config
@@ -86,6 +87,7 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, *self.task))
+        os.sched_setaffinity(0, CORES)  # this thread's, which the worker inherits
         self.process.start()
         theirs.close()
 
@@ -144,7 +146,7 @@ def _round(workers, threads, names):
 def rows_of(kind, names, settings):
     """A row for each name, in their order. `kind` is a subclass of Contest. Each row is printed as it comes."""
     names, rows = list(dict.fromkeys(names)), {}
-    workers = [_Worker(kind, settings) for _ in range(min(len(names), len(os.sched_getaffinity(0))))]
+    workers = [_Worker(kind, settings) for _ in range(min(len(names), len(CORES)))]
     threads = ThreadPoolExecutor(max(1, len(workers)))
     try:
         for first in range(0, len(names), ROUND):

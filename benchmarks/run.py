@@ -5,6 +5,7 @@ import importlib.util
 import os
 from pathlib import Path
 
+import affinity  # noqa: F401
 import fusions
 import latency
 import models

@@ -66,6 +66,22 @@ def on_host(call, wait=lambda result: None, calls=1):
     return clock
 
 
+@functools.cache
+def _host_flusher():
+    return torch.zeros(32 << 20)
+
+
+def from_memory(call):
+    """Times one call on the CPU, after clearing the caches. Else each contestant would warm them for the next."""
+    timed = on_host(call)
+
+    def clock():
+        _host_flusher().sum()
+        return timed()
+
+    return clock
+
+
 def race(clocks, rounds):
     times = {name: [] for name in clocks}
     for _ in range(rounds):

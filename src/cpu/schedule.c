@@ -172,8 +172,11 @@ static void column(const Profile *profile, Schedule *schedule)
 {
     int passes = profile->space->passes;
     schedule->staged = passes > 1 && schedule->extents[INNER] * profile->machine->vector_bytes <= COLUMN_BYTES;
+    /* No core follows so many streams by itself, even from its last cache. */
+    bool strewn = schedule->staged && profile->space->count >= scaled(profile->machine, MANY_ELEMENTS);
     schedule->prefetched =
-        profile->outgrows_cache && (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER]));
+        strewn || (profile->outgrows_cache &&
+                   (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER])));
     schedule_wrap(schedule, OUTER, VECTOR, full_lanes(profile));
     schedule_wrap(schedule, OUTER, UNROLLED, passes == 1 ? rows_side_by_side(profile) : 1);
     schedule_wrap(schedule, INNER, SERIAL, 0);

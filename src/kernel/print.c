@@ -290,6 +290,24 @@ static const char *primitive_pattern(const Printer *printer, Primitive primitive
                   right);
 }
 
+/* An int64 without lanes is mostly an index. As a vector it may take two registers, and then goes through memory. */
+static const char *scalar_pattern(const Printer *printer, const Instruction *instruction)
+{
+    static const char *const patterns[PRIMITIVE_COUNT] = {
+        [ADD] = "I64($0[0] + $1[0])",
+        [EQUAL] = "TRUTH($0[0] == $1[0])",
+        [NOT_EQUAL] = "TRUTH($0[0] != $1[0])",
+        [LESS] = "TRUTH($0[0] < $1[0])",
+        [LESS_EQUAL] = "TRUTH($0[0] <= $1[0])",
+        [LESS_UNSIGNED] = "TRUTH((uint64_t)$0[0] < (uint64_t)$1[0])",
+        [SELECT] = "I64($0[0] ? $1[0] : $2[0])",
+    };
+    bool scalar = !printer->arrays && instruction->opcode == OP_PRIMITIVE && instruction->lanes == 1 &&
+                  patterns[instruction->variant] && type_at(printer->kernel, instruction->operands[1]) == I64 &&
+                  type_at(printer->kernel, instruction->operands[0]) != FLAG;
+    return scalar ? patterns[instruction->variant] : NULL;
+}
+
 static void start_line(Printer *printer)
 {
     text_print(&printer->text, "%*s", 4 * printer->indent, "");
@@ -363,6 +381,8 @@ static void print_statement(Printer *printer, Value value)
         print_table(printer, instruction);
     else if (instruction->opcode == OP_FOLD)
         print_fold(printer, instruction);
+    else if (scalar_pattern(printer, instruction))
+        print_pattern(printer, instruction, scalar_pattern(printer, instruction), false);
     else if (instruction->opcode == OP_PRIMITIVE)
         print_pattern(printer, instruction,
                       primitive_pattern(printer, instruction->variant,

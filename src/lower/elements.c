@@ -46,26 +46,52 @@ void lower_elements(Nest *nest, const Cursor *start, Instance *whole)
     close_loops(nest, &shared);
 }
 
-/* Each block reads all the indices, and skips the rows that are for another's places. */
-void lower_owned_rows(Nest *nest, const Cursor *start, const Instance *whole)
+typedef struct OwnedRow {
+    Instance row, instance;
+    Cursor along;
+} OwnedRow;
+
+/* Opens a branch for a row that is this block's, and in it the loop along that row. */
+static OwnedRow open_owned_row(Nest *nest, const Cursor *rows, Instance row)
 {
     Lowering *lowering = &nest->lowering;
-    Kernel *kernel = lowering->kernel;
     const Task *task = lowering->tasks.items;
     int64_t places = scatter_of(lowering->graph, graph_node(lowering->graph, task->member->node)).places;
-    start_stages(nest, start, whole);
-    Instance part = instance_of_part(nest, *whole, start);
     Value share = index_argument(lowering, FOR_CHUNK, 0, 0, ceil_divide(places, lowering->schedule->extents[FURTHER]));
-    Value first = apply(nest, MUL, start->blocks[FURTHER], share);
+    Value place = kernel_convert(lowering->kernel, evaluate(lowering, &row, task->place), INDEX);
+    place = apply(nest, SUB, place, apply(nest, MUL, rows->blocks[FURTHER], share));
+    kernel_open(lowering->kernel, OP_IF, apply(nest, AND, row.valid, apply(nest, LESS_UNSIGNED, place, share)));
+    OwnedRow owned = {row, .along = open_loops(nest, *rows, &row, INNER)};
+    owned.instance = instance_at(nest, row, &owned.along, INNER, 0);
+    memcpy(values_of(lowering, &owned.instance), values_of(lowering, &row),
+           (size_t)lowering->items.count * sizeof(Value));
+    return owned;
+}
+
+static void close_owned_row(Nest *nest, const OwnedRow *owned)
+{
+    close_loops(nest, &owned->along);
+    kernel_close(nest->lowering.kernel);
+}
+
+/* Each block reads all the indices, and skips the rows that are for another's places. No core could guess where a row
+ * lies, so it is requested some rows earlier. */
+void lower_owned_rows(Nest *nest, const Cursor *start, const Instance *whole)
+{
+    enum { ROWS_AHEAD = 6 };
+    Lowering *lowering = &nest->lowering;
+    start_stages(nest, start, whole);
+    Instance part = instance_of_part(nest, *whole, start), later = part;
     Cursor rows = open_loops(nest, *start, &part, OUTER);
-    Instance row = instance_at(nest, part, &rows, OUTER, 0);
-    Value place = kernel_convert(kernel, evaluate(lowering, &row, task->place), INDEX);
-    kernel_open(kernel, OP_IF, apply(nest, LESS_UNSIGNED, apply(nest, SUB, place, first), share));
-    Cursor along = open_loops(nest, rows, &row, INNER);
-    Instance instance = instance_at(nest, row, &along, INNER, 0);
-    memcpy(values_of(lowering, &instance), values_of(lowering, &row), (size_t)lowering->items.count * sizeof(Value));
-    store_members(lowering, &instance, 1, 0);
-    close_loops(nest, &along);
-    kernel_close(kernel);
+    Value ahead = index_argument(lowering, FOR_CHUNK, 1, 0, ROWS_AHEAD * lowering->schedule->extents[FURTHER]);
+    place_instance(nest, &later, OUTER, rows.blocks[OUTER], apply(nest, ADD, rows.local[OUTER], ahead), false,
+                   (Margins){0});
+    OwnedRow owned = open_owned_row(nest, &rows, later);
+    prefetch_loads(lowering, &owned.instance, 1, 0, INNER, 0);
+    prefetch_place(lowering, &owned.instance, lowering->tasks.items);
+    close_owned_row(nest, &owned);
+    owned = open_owned_row(nest, &rows, instance_at(nest, part, &rows, OUTER, 0));
+    store_members(lowering, &owned.instance, 1, 0);
+    close_owned_row(nest, &owned);
     close_loops(nest, &rows);
 }

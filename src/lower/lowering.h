@@ -243,6 +243,8 @@ Address evaluate_address(Lowering *lowering, const Instance *instance, const Ite
 
 /* A scatter's value at one instance. */
 void scatter_value(Lowering *lowering, const Instance *instance, const Task *task, Value value);
+/* Requests the line that it goes to. */
+void prefetch_place(Lowering *lowering, const Instance *instance, const Task *task);
 /* Before and after the passes over a row, if the group has bins. */
 void clear_bins(Lowering *lowering);
 void store_bins(Lowering *lowering, const Instance *row);

@@ -73,6 +73,18 @@ static Instance valid_within(Lowering *lowering, Instance instance, Value flag)
     return instance;
 }
 
+static AffineId destination_of(Lowering *lowering, const Task *task)
+{
+    return affine_through(lowering->indices, task->index, graph_map(lowering->graph, task->member->map));
+}
+
+void prefetch_place(Lowering *lowering, const Instance *instance, const Task *task)
+{
+    Address address = address_of(lowering, instance, destination_of(lowering, task));
+    ORDERED(lowering->kernel, OP_PREFETCH, VOID, member_memory(lowering, task->member).pointer,
+            address_start(lowering, &address));
+}
+
 static bool lanes_meet(const Lowering *lowering, const Task *task)
 {
     return lowering->lanes > 1 &&
@@ -84,7 +96,7 @@ void scatter_value(Lowering *lowering, const Instance *instance, const Task *tas
 {
     Kernel *kernel = lowering->kernel;
     const Node *node = graph_node(lowering->graph, task->member->node);
-    AffineId index = affine_through(lowering->indices, task->index, graph_map(lowering->graph, task->member->map));
+    AffineId index = destination_of(lowering, task);
     Memory memory = member_memory(lowering, task->member);
     memory.ordered = node->flags & IN_ORDER;
     if (node->flags & BINNED) { /* the bins are this row's alone */

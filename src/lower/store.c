@@ -126,7 +126,8 @@ void prefetch_loads(Lowering *lowering, const Instance *instances, int count, in
             int64_t stride = item->origin == FROM_MEMORY && item->first_pass == loading
                                  ? affine_stride(lowering->indices, item->offset, axis).step
                                  : 0;
-            if (!stride || (item->needs.count && lowering->group->space.order)) /* those may not be at hand */
+            if (!stride ||
+                (item->needs.count && lowering->group->space.order & (SCANS | SORTS))) /* those may not be at hand */
                 continue;
             Address address = evaluate_address(lowering, instance, item, item->offset);
             if (!address_is_run(&address))
