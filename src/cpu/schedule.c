@@ -133,6 +133,14 @@ static int64_t rows_side_by_side(const Profile *profile)
                : 1;
 }
 
+/* Each pass over a short row waits for the one before. */
+static int64_t rows_at_once(const Profile *profile, int64_t vectors)
+{
+    bool large = profile->space->count >= scaled(profile->machine, MANY_ELEMENTS) && !profile->fusion->options.general;
+    int64_t most = larger(rows_side_by_side(profile), large && profile->work <= 2 * LIGHT_WORK ? 2 : 1);
+    return smaller(most, vectors <= 8 ? 4 : vectors <= 16 ? 2 : 1);
+}
+
 /* Whole lines can go past the caches only if their vectors are aligned. That repays a long row's second end. */
 static bool streams_long_rows(const Profile *profile, int64_t length)
 {
@@ -155,7 +163,7 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
     schedule->staged = profile->space->passes > 1;
     schedule->prefetched = profile->outgrows_cache;
     int64_t vectors = ceil_divide(length + (schedule->phased ? lanes - 1 : 0), lanes);
-    int64_t rows = schedule->staged && vectors <= 4 ? rows_side_by_side(profile) : 1;
+    int64_t rows = schedule->staged ? rows_at_once(profile, vectors) : 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, UNROLLED,
                   length <= BRIEF_ROW                              ? 1
