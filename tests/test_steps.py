@@ -121,6 +121,19 @@ def test_a_second_process_starts_warm(tmp_path):
     assert first[1] == second[1]
 
 
+def test_a_warm_start_takes_no_stale_float(tmp_path):
+    script = """
+import sys, torch
+def bounded(x, bound):
+    return (x * bound).clamp(-bound, bound)
+x, fused = torch.linspace(-3, 3, 9), torch.compile(bounded, backend="braze")
+for bound in map(float, sys.argv[1:]):
+    assert torch.equal(fused(x, bound), bounded(x, bound))
+"""
+    for bounds in (("0.5", "1.25", "4.5"), ("0.5", "2.5", "1.25")):
+        run(sys.executable, "-c", script, *bounds, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)})
+
+
 def test_tools_show_the_kernels():
     script = """
 import torch

@@ -11,8 +11,9 @@ int full_lanes(const Profile *profile)
                : profile->random || profile->widest > 4 || profile->space->kept != NONE ? 2
                                                                                         : 1;
     for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
-        if (!transfer->random && (transfer->store || !profile->in_patches)) /* a patch's loads are mostly cached */
-            size = (int)larger(size, transfer->size / transfer->repeats);
+        if (!transfer->random) /* a patch's loads are mostly cached, and may take two accesses each */
+            size = (int)larger(size,
+                               transfer->size / transfer->repeats / (profile->in_patches && !transfer->store ? 2 : 1));
     return (int)larger(profile->machine->vector_bytes / size, profile->random ? BLOCK_WORDS : 1);
 }
 

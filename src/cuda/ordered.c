@@ -9,7 +9,8 @@ enum {
     BUSY_WARPS = 40,   /* on each processor */
     COLUMN_RUN = 4,    /* elements that follow each other in a thread */
     FEWEST_ACROSS = 8, /* threads: a whole cache line */
-    MOST_DOWN = 32
+    MOST_DOWN = 32,
+    BRIEF_ROW = 4096
 };
 
 static bool is_invariant(const Profile *profile)
@@ -17,11 +18,18 @@ static bool is_invariant(const Profile *profile)
     return profile->fusion->options.batch_invariant || profile->fusion->options.general;
 }
 
+/* A scan that is over within its launch's time. Two looping kernels serve all of those sizes. */
+static bool is_brief(const Profile *profile, const Schedule *schedule)
+{
+    return profile->space->order == SCANS && !profile->space->chunk && !is_invariant(profile) &&
+           schedule->extents[INNER] <= BRIEF_ROW && is_launch_bound(profile, 1);
+}
+
 /* Each thread takes `unroll` vectors at once, or fewer if the row is no longer. */
 static void walk_rows(const Profile *profile, int lanes, int64_t threads, int64_t unroll, Schedule *schedule)
 {
     int64_t each = ceil_divide(schedule->extents[INNER], lanes * threads);
-    bool loops = each > unroll || profile->fusion->options.general;
+    bool loops = each > unroll || profile->fusion->options.general || is_brief(profile, schedule);
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, THREAD, threads);
     schedule_wrap(schedule, INNER, UNROLLED, loops ? unroll : each);
@@ -94,6 +102,8 @@ void schedule_ordered(const Profile *profile, Schedule *schedule)
         sort_rows(profile, lanes, schedule);
     else if (order & BINS)
         walk_rows(profile, lanes, WIDE_BLOCK, lanes == 1 ? 2 * WARP_ROW : WARP_ROW, schedule);
+    else if (is_brief(profile, schedule))
+        walk_rows(profile, 1, schedule->extents[INNER] > 2L * WARP * WARP_ROW ? WIDE_BLOCK : WARP, WARP_ROW, schedule);
     else
         scan_rows(profile, lanes, schedule);
 }

@@ -282,6 +282,7 @@ static Value bind_adaptive_greatest_backward(const Call *call)
 static Value bind_unpool(const Call *call)
 {
     Pool pool = pool_of(call, tensor_at(call, 0), (Window){call->op->detail & RANK});
+    pool.in = call->on_gpu ? frame_contiguous(call->graph, &pool.in.shape) : pool.in;
     window_operand(call, 2, pool.window.rank, NULL, 0, pool.window.out);
     pool.out = frame_resized(&pool.in, pool.window.rank, pool.window.out);
     return unpooled(call, &pool.out, tensor_at(call, 0), tensor_at(call, 1), REPLACE);

@@ -99,9 +99,20 @@ def through_autograd(
     from torch._functorch import config
     from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 
+    cached = __getattr__("Cached")
+    # The cache keeps no guard on a float, so it would serve a graph that has one's old value built in.
+    has_floats = any(
+        isinstance(node.meta.get("example_value"), torch.SymFloat)
+        for part in module.modules()
+        if isinstance(part, GraphModule)
+        for node in part.graph.nodes
+    )
+
     def of_kind(kind: str) -> Any:
-        cached = __getattr__("Cached")
-        return SerializableAOTDispatchCompiler(cached, lambda graph, _: cached(compiler(kind, graph)))
+        def compile_one(graph: GraphModule, _examples: Any) -> Any:
+            return cached(compiler(kind, graph))
+
+        return compile_one if has_floats else SerializableAOTDispatchCompiler(cached, compile_one)
 
     compilers = {"fw_compiler": "forward", "bw_compiler": "backward", "inference_compiler": "inference"}
     more |= {name: of_kind(kind) for name, kind in compilers.items()}
