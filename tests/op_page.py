@@ -141,6 +141,8 @@ MEANINGS = {
     "prod aminmax": "as ATen's, but over any list of axes",
     "dropout feature_dropout": "as ATen's, with `train` true by default",
     "to _to_copy": "casts, but never moves a tensor: a call has one device",
+    "bincount": "as ATen's, but `minlength` is the length, and a greater index is an error",
+    "repeat_interleave": "as ATen's, but a tensor of repeats needs `output_size`",
     "one_hot": "as ATen's, but `num_classes` must be given",
 }
 OTHERS = """
@@ -156,6 +158,8 @@ An op means what ATen's op of that name does, with these differences.
 - The ops under Lists and Dicts are Python's functions and methods of those names. `add` joins and `mul` repeats.
 - Text may also have TorchScript's statements, such as `prim::Constant`, `prim::If` and `prim::Loop`, and
   `braze::schedule`, whose attribute `value` has [directions](schedules.md) for its operand.
+- `braze::associative_scan(tensors, dim, reverse)` has one block, which takes an earlier and then a later element of each
+  tensor, and gives one for each. [Python](python.md) has its rules.
 
 | op | means |
 |---|---|

@@ -27,5 +27,9 @@ def test_example(language, block, tmp_path):
     run(*words, cwd=tmp_path, env={"PATH": f"{BUILD}:{Path(sys.executable).parent}:{os.environ['PATH']}"})
 
 
+def test_sampling_example():
+    assert run(sys.executable, ROOT / "examples/sampling.py").stdout.count("logits on the") == 2
+
+
 def test_python_reference_is_current():
     assert python_page.PAGE.read_text() == python_page.page(), "run make docs"
