@@ -25,6 +25,7 @@ def check(name, got, expected, same_bits, tolerance=TOLERANCE):
 class Settings(NamedTuple):
     maker: Maker
     peers: tuple[str, ...]
+    relaxed: bool = False
 
 
 class _Stopped(Exception):
@@ -45,8 +46,10 @@ def compiled_but_not_run(function, inputs, backend, dynamic):
 
         return run
 
-    compiled = torch.compile(function, backend=stoppable, dynamic=dynamic)
-    with contextlib.suppress(_Stopped):
+    # Generated functions count as one to Dynamo. Past its limit, and without fullgraph, it would silently run eager.
+    compiled = torch.compile(function, backend=stoppable, dynamic=dynamic, fullgraph=True)
+    limits = torch._dynamo.config.patch(recompile_limit=1000, accumulated_recompile_limit=1000)
+    with contextlib.suppress(_Stopped), limits:
         compiled(*inputs)
     stopping = False
     return compiled
@@ -70,7 +73,7 @@ class Contest:
         self.function(*self.inputs)  # loads eager's kernels
         self.calls = {"eager": functools.partial(self.function, *self.inputs)}
         inductor = torch._dynamo.lookup_backend("inductor")
-        ours = functools.partial(braze_backend, options=self.braze_options)
+        ours = functools.partial(braze_backend, options={"relaxed": settings.relaxed, **(self.braze_options or {})})
         for peer, backend in {"braze": ours, "inductor": inductor, "dynamic": inductor}.items():
             if peer in ("braze", *self.peers):
                 compiled = compiled_but_not_run(self.function, self.inputs, backend, peer == "dynamic")

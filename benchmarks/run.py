@@ -28,6 +28,7 @@ def options():
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--scale", type=int, help="divides the sizes; default: 1 on a GPU, 16 on a CPU")
     parser.add_argument("--peers", nargs="*", choices=fusions.PEERS, help="with no name, none; xla has only workloads")
+    parser.add_argument("--relaxed", action="store_true", help="gives Braze that option, in the parts that have peers")
     parser.add_argument("--backends", nargs="+", default=("aot_eager", "inductor", "braze"), help="for the models")
     parser.add_argument("--only", nargs="+", help="these workloads, families, models or seeds of layouts")
     parser.add_argument("--first", type=int, default=0, help="the first seed of the layouts")
@@ -44,7 +45,8 @@ def options():
 
 def settings_of(part, given, scale):
     peers = PEERS[part] if given.peers is None else given.peers
-    return Settings(Maker(given.device, scale), tuple(peer for peer in peers if peer != "xla" or part == "workloads"))
+    peers = tuple(peer for peer in peers if peer != "xla" or part == "workloads")
+    return Settings(Maker(given.device, scale), peers, given.relaxed)
 
 
 def main():
