@@ -34,3 +34,9 @@ def test_values_and_gradients(name, order, device, small_machine):
     ours, theirs = (torch.autograd.grad(y, (x, w), gradient.to(y), allow_unused=True) for y in (got, expected))
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
     assert not any(report.left for report in braze.reports())
+
+
+def test_interpolation_of_many_channels(device):
+    x = torch.randn(4, 64, 33, 40, device=device).contiguous(memory_format=torch.channels_last)
+    got = torch.compile(WINDOWS["linear"], backend="braze", options={"strict": True})(x, None)
+    torch.testing.assert_close(got, WINDOWS["linear"](x.double(), None).float(), rtol=1e-4, atol=1e-4)

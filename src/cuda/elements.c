@@ -7,7 +7,8 @@ enum {
     NESTED_ROW = 256, /* the fewest elements along INNER, if the digits allow */
     NESTED_ROWS = 8,  /* that a thread takes of them: it works out its place along INNER once for all */
     NARROW_TILE = 32, /* an odd width up to this is better gathered */
-    LIGHT_WORK = 4
+    LIGHT_WORK = 4,
+    MANY_LOOKUPS = 4
 };
 
 static void flat(const Profile *profile, Schedule *schedule)
@@ -17,6 +18,10 @@ static void flat(const Profile *profile, Schedule *schedule)
     int lanes = is_launch_bound(profile, profile->grain) || (profile->gathers && !profile->random)
                     ? 1
                     : usable_lanes(profile, schedule, INNER);
+    /* An interpolation spends half its work on finding its places. Two vectors share that, if the registers allow. */
+    if (profile->lookups >= MANY_LOOKUPS && profile->lookups <= 2 * MANY_LOOKUPS && lanes == full_lanes(profile) &&
+        lanes <= 8 && !profile->random && !profile->in_patches)
+        lanes *= 2;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     /* One full vector a thread keeps a processor busy, but a draw's keys are worth sharing between two. */
     schedule_wrap(schedule, INNER, THREAD, profile->random ? BLOCK_THREADS : WIDE_BLOCK);

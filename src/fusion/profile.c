@@ -73,6 +73,8 @@ static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index
     if (!stride.step && is_power_of_two(stride.run) && stride.run <= MOST_REPEATS && spread * stride.run == count)
         transfer.repeats = (int)stride.run;
     transfer.piece = affine_at(&fusion->indices, index)->kinds & 1U << TERM_WINDOW && spread * MOST_REPEATS > count;
+    profile->lookups += !store && affine_at(&fusion->indices, index)->kinds & 1U << TERM_DATA && stride.step == 1 &&
+                        stride.run % ROUND_SIZE == 0;
     bool strewn = spread * MOST_REPEATS > count &&
                   (llabs(stride.step) > 2 || (stride.step && stride.run == 1)); /* each element is used a few times */
     if (spread * transfer.repeats * 2 <= count && !transfer.piece && !strewn) {

@@ -29,6 +29,7 @@ typedef struct Profile {
     bool random;
     int along_rows; /* how many operands are the same for every row */
     bool gathers;   /* some small operand is read with a long stride */
+    int lookups;    /* loads of whole rows from places that the data gives */
     int totals;     /* accumulators */
     bool tuples, scatters;
     bool in_patches;
