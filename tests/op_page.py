@@ -158,8 +158,8 @@ An op means what ATen's op of that name does, with these differences.
 - The ops under Lists and Dicts are Python's functions and methods of those names. `add` joins and `mul` repeats.
 - Text may also have TorchScript's statements, such as `prim::Constant`, `prim::If` and `prim::Loop`, and
   `braze::schedule`, whose attribute `value` has [directions](schedules.md) for its operand.
-- `braze::associative_scan(tensors, dim, reverse)` has one block, which takes an earlier and then a later element of each
-  tensor, and gives one for each. [Python](python.md) has its rules.
+- `braze::associative_scan(tensors, dim, reverse)` has one block, which takes an earlier and then a later element of
+  each tensor, and gives one for each. [Python](python.md) has its rules.
 
 | op | means |
 |---|---|
