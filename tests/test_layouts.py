@@ -137,3 +137,20 @@ def test_every_stage_can_be_dumped(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == [printed]
     monkeypatch.setenv("BRAZE_DUMP", str(tmp_path / "missing"))
     assert "BRAZE_DUMP: cannot write" in command("explain", *arguments, status=1).stderr
+
+
+@pytest.mark.parametrize("width", [3, 17, 49, 96, 127])
+def test_many_short_rows(width):
+    """A core keeps these in its registers. Rolled rows are not in sequence, and odd ones with draws are phased."""
+    x = torch.randn(2**19 // width + 1, width)
+
+    def function(x):
+        return x.roll(3, 0).var(1), x.softmax(1), x.argmax(1), x.sum(1)
+
+    torch.testing.assert_close(tuple(braze.jit(function)(x)), function(x), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        braze.jit(lambda x: x.layer_norm([width]))(x), F.layer_norm(x, [width]), rtol=1e-4, atol=1e-4
+    )
+    noise = braze.jit(lambda x: x.rand_like())(x, random=braze.Random((1, 0)))
+    noisy = braze.jit(lambda x: (x + x.rand_like()).softmax(1))(x, random=braze.Random((1, 0)))
+    torch.testing.assert_close(noisy, (x + noise).softmax(1))

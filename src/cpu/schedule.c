@@ -15,6 +15,7 @@ enum {
     FEW_TRANSFERS = 6,   /* twice as many addresses still fit in the registers */
     MANY_ELEMENTS = 1 << 18, /* fewer cannot repay the time to compile a longer kernel */
     BRIEF_ROW = 128,
+    HELD_VECTORS = 8, /* of a row that stays in registers */
     STREAMED_ROW = 768,
     NARROW_ROW = 2048,      /* a core's own prefetcher follows such rows best if they are read one after another */
     COLUMN_BYTES = 88 << 10 /* of a staged column's vectors */
@@ -152,6 +153,19 @@ static bool streams_long_rows(const Profile *profile, int64_t length)
            profile->grain % length == 0;
 }
 
+/* With no loop left within a row, a core overlaps one row with the next by itself. Encoding bytes takes more code than
+ * its work says, which leaves no room for that. */
+static bool fits_in_registers(const Profile *profile, int64_t vectors)
+{
+    const FusionOptions *options = &profile->fusion->options;
+    bool encodes = false;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        encodes = encodes || (transfer->store && transfer->size == 1);
+    return vectors <= HELD_VECTORS && profile->work <= 2 * LIGHT_WORK && !encodes && !options->general &&
+           !options->batch_invariant && !options->thrift &&
+           profile->space->count >= scaled(profile->machine, MANY_ELEMENTS);
+}
+
 static void row(const Profile *profile, const Family *family, Schedule *schedule)
 {
     int64_t lanes = full_lanes(profile), length = schedule->extents[INNER],
@@ -165,13 +179,20 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
     int64_t vectors = ceil_divide(length + (schedule->phased ? lanes - 1 : 0), lanes);
     int64_t rows = schedule->staged ? rows_at_once(profile, vectors) : 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
-    schedule_wrap(schedule, INNER, UNROLLED,
-                  length <= BRIEF_ROW                              ? 1
-                  : profile->tuples && profile->work <= LIGHT_WORK ? 4
-                                                                   : side_by_side(profile));
-    schedule_wrap(schedule, OUTER, UNROLLED, rows);
-    schedule_wrap(schedule, INNER, SERIAL, 0);
-    schedule_wrap(schedule, OUTER, SERIAL, larger(tile_rows / rows, 1));
+    if (!tile_rows && !schedule->any_length && !profile->space->chunk && fits_in_registers(profile, vectors)) {
+        schedule->prefetched |= profile->digits.rank > 2; /* no core follows rows that are not in sequence */
+        schedule_wrap(schedule, INNER, UNROLLED, vectors);
+        schedule_wrap(schedule, OUTER, UNROLLED, schedule->staged && vectors <= 2 ? 2 : 1);
+        schedule->staged = false;
+    } else {
+        schedule_wrap(schedule, INNER, UNROLLED,
+                      length <= BRIEF_ROW                              ? 1
+                      : profile->tuples && profile->work <= LIGHT_WORK ? 4
+                                                                       : side_by_side(profile));
+        schedule_wrap(schedule, OUTER, UNROLLED, rows);
+        schedule_wrap(schedule, INNER, SERIAL, 0);
+        schedule_wrap(schedule, OUTER, SERIAL, larger(tile_rows / rows, 1));
+    }
     wrap_rows_in_blocks(profile, schedule);
 }
 
