@@ -75,3 +75,9 @@ uint64_t number_encode(Number value, DType dtype);
 Number number_decode(uint64_t bits, DType dtype);
 Number number_load(const void *memory, int64_t index, DType dtype);
 void number_store(void *memory, int64_t index, DType dtype, Number value);
+
+/* The narrowest type that counts this far. */
+static inline DType counting_type(int64_t count)
+{
+    return count < INT32_MAX ? I32 : I64;
+}

@@ -124,20 +124,22 @@ static void elements(const Profile *profile, const Family *family, Schedule *sch
 
 /* ---- With reductions ---- */
 
+static bool has_many_elements(const Profile *profile)
+{
+    return profile->space->count >= scaled(profile->machine, MANY_ELEMENTS);
+}
+
 /* An accumulator is a chain of dependent steps. Others hide their latency, if there is time to gain. */
 static int64_t rows_side_by_side(const Profile *profile)
 {
     bool light = profile->totals <= 2 && profile->work <= LIGHT_WORK;
-    return light && !profile->in_patches && profile->space->count >= scaled(profile->machine, MANY_ELEMENTS) &&
-                   !profile->fusion->options.general
-               ? 4
-               : 1;
+    return light && !profile->in_patches && has_many_elements(profile) && !profile->fusion->options.general ? 4 : 1;
 }
 
 /* Each pass over a short row waits for the one before. */
 static int64_t rows_at_once(const Profile *profile, int64_t vectors)
 {
-    bool large = profile->space->count >= scaled(profile->machine, MANY_ELEMENTS) && !profile->fusion->options.general;
+    bool large = has_many_elements(profile) && !profile->fusion->options.general;
     int64_t most = larger(rows_side_by_side(profile), large && profile->work <= 2 * LIGHT_WORK ? 2 : 1);
     return smaller(most, vectors <= 8 ? 4 : vectors <= 16 ? 2 : 1);
 }
@@ -162,8 +164,7 @@ static bool fits_in_registers(const Profile *profile, int64_t vectors)
     for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
         encodes = encodes || (transfer->store && transfer->size == 1);
     return vectors <= HELD_VECTORS && profile->work <= 2 * LIGHT_WORK && !encodes && !options->general &&
-           !options->batch_invariant && !options->thrift &&
-           profile->space->count >= scaled(profile->machine, MANY_ELEMENTS);
+           !options->batch_invariant && !options->thrift && has_many_elements(profile);
 }
 
 static void row(const Profile *profile, const Family *family, Schedule *schedule)
@@ -202,7 +203,7 @@ static void column(const Profile *profile, Schedule *schedule)
     int passes = profile->space->passes;
     schedule->staged = passes > 1 && schedule->extents[INNER] * profile->machine->vector_bytes <= COLUMN_BYTES;
     /* No core follows so many streams by itself, even from its last cache. */
-    bool strewn = schedule->staged && profile->space->count >= scaled(profile->machine, MANY_ELEMENTS);
+    bool strewn = schedule->staged && has_many_elements(profile);
     schedule->prefetched =
         strewn || (profile->outgrows_cache &&
                    (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER])));

@@ -120,7 +120,7 @@ static Expr sorted_by_digit(const Fusion *fusion, Expr words, int64_t rows, int6
     Expr padded = padded_rows(words, rows, length, 1, tiles * tile, number(words, -1)), none = {graph, NONE};
     Expr counts = scattered(none, digit_of(padded, bits), literal_integer(graph, I32, 1),
                             (Scatter){rows * tiles, digits, tile, 1, ADD, BINNED});
-    Expr moves = distances(fusion, cast(counts, tiles * tile < INT32_MAX ? I32 : I64), rows, tiles, digits);
+    Expr moves = distances(fusion, cast(counts, counting_type(tiles * tile)), rows, tiles, digits);
     Expr sorted = sorted_words(padded, rows * tiles, tile, bits);
     Map own = map_line(rows * tiles, digits, 0), along = map_line(digits, 1, 0);
     map_append(&own, tile, 0);

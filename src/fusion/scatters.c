@@ -238,7 +238,7 @@ static Expr by_sorting(Write write)
     Expr words = binary(SHIFT_LEFT, cast(choose(binary(LESS_UNSIGNED, index, places), index, places), word), shift);
     words = add_sort(write.fusion, either(words, cast(numbers, word)), rows, shape.count, bits);
     Expr order = cast(both(words, known_integer(write.graph, word, ((int64_t)1 << bits.low) - 1)), type_of(numbers));
-    write.index = cast(binary(SHIFT_RIGHT_UNSIGNED, words, shift), shape.places < INT32_MAX ? I32 : I64);
+    write.index = cast(binary(SHIFT_RIGHT_UNSIGNED, words, shift), counting_type(shape.places));
     if (shape.combiner != REPLACE)
         return by_runs(write, order);
     write.values = values_at(&write, order, shape.count);

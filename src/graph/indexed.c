@@ -65,7 +65,7 @@ Expr places_in_rows(Graph *graph, int64_t rows, int64_t length, int64_t width)
     Map map = map_line(rows, 0, 0);
     map_append(&map, length, 1);
     map_append(&map, width, 0);
-    return view((Expr){graph, graph_iota(graph, length < INT32_MAX ? I32 : I64, length)}, &map);
+    return view((Expr){graph, graph_iota(graph, counting_type(length), length)}, &map);
 }
 
 Expr kept_of_rows(Expr x, int64_t rows, int64_t length, int64_t width, int64_t start, int64_t count)

@@ -72,8 +72,8 @@ static Value bind_take_along_dim(const Call *call)
 {
     Tensor source = *tensor_at(call, 0), indices = *tensor_at(call, 1);
     if (!given(call, 2)) {
-        source = tensor_reshape(&source, &(Shape){1, {tensor_count(&source)}});
-        indices = tensor_reshape(&indices, &(Shape){1, {tensor_count(&indices)}});
+        source = tensor_flattened(&source);
+        indices = tensor_flattened(&indices);
     }
     if (source.shape.rank != indices.shape.rank || !source.shape.rank)
         refuse(call, "the tensor and the indices must have equally many dimensions, and at least one");
@@ -121,7 +121,7 @@ static Tensor take_along(const Call *call, const Tensor *source, int axis, const
 
 static Value bind_take(const Call *call)
 {
-    Tensor flat = tensor_reshape(tensor_at(call, 0), &(Shape){1, {tensor_count(tensor_at(call, 0))}});
+    Tensor flat = tensor_flattened(tensor_at(call, 0));
     Frame own;
     Expr index = read_indices(call, tensor_at(call, 1), flat.shape.sizes[0], true, &own);
     return tensor_value(take_rows(&flat, 0, &own, index));

@@ -182,7 +182,7 @@ static Value bind_roll(const Call *call)
     int count = integers_at(call, 1, shifts), axis_count = integers_at(call, 2, axes);
     if (count != larger(axis_count, 1))
         refuse(call, "shifts and dims must be equally long");
-    Tensor tensor = axis_count ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
+    Tensor tensor = axis_count ? *self : tensor_flattened(self);
     for (int i = 0; i < count; i++) {
         Frame frame = call->on_gpu ? frame_contiguous(call->graph, &tensor.shape) : frame_suggested(&tensor);
         tensor = rolled(&tensor, axis_count ? wrap_axis(call->job, axes[i], tensor.shape.rank) : 0, shifts[i], &frame);
@@ -213,8 +213,7 @@ static Value bind_repeat(const Call *call)
 static Value bind_repeat_interleave(const Call *call)
 {
     const Tensor *self = tensor_at(call, 0);
-    Tensor tensor =
-        given(call, 2) && self->shape.rank ? *self : tensor_reshape(self, &(Shape){1, {tensor_count(self)}});
+    Tensor tensor = given(call, 2) && self->shape.rank ? *self : tensor_flattened(self);
     tensor =
         tensor_repeated(&tensor, given(call, 2) ? axis_at(call, 2, tensor.shape.rank) : 0, integer_at(call, 1), true);
     return fresh(call, &tensor);
@@ -364,7 +363,7 @@ static Value bind_triangle(const Call *call)
     if (rank < 2)
         refuse(call, "the tensor needs two dimensions or more");
     Frame frame = frame_contiguous(call->graph, &self->shape);
-    DType index = larger(self->shape.sizes[rank - 1], self->shape.sizes[rank - 2]) < INT32_MAX ? I32 : I64;
+    DType index = counting_type(larger(self->shape.sizes[rank - 1], self->shape.sizes[rank - 2]));
     Expr past = sub(frame_position(&frame, 1U << (rank - 1), index), frame_position(&frame, 1U << (rank - 2), index));
     Expr diagonal = scalar_at(call, 1, I64), limit = literal_integer(call->graph, I64, dtype_highest_integer(index));
     diagonal = cast(clamp(diagonal, neg(limit), limit), index);

@@ -183,7 +183,7 @@ static Value feature_gradient(const Norm *norm, Expr subtotals, int parameter)
     Complex total = {frame_reduce(&frame, ~norm->features, ADD, subtotals)};
     Tensor result = reduction_result(&frame, ~norm->features, false, total, (model ? model : norm->input)->dtype);
     bool trailing = norm->features == norm->axes;
-    return tensor_value(trailing ? result : tensor_reshape(&result, &(Shape){1, {tensor_count(&result)}}));
+    return tensor_value(trailing ? result : tensor_flattened(&result));
 }
 
 typedef struct Backward {

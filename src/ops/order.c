@@ -32,7 +32,7 @@ static Ordering start_along(const Call *call, int dim)
 
 static Ordering start_flat(const Call *call)
 {
-    Tensor flat = tensor_reshape(tensor_at(call, 0), &(Shape){1, {tensor_count(tensor_at(call, 0))}});
+    Tensor flat = tensor_flattened(tensor_at(call, 0));
     return start(call, &flat, 0);
 }
 

@@ -152,7 +152,7 @@ static Expr rank_of(const Reduction *reduction, Primitive primitive, int *spare)
  * position fit in one int32, a plain maximum finds the position. */
 static void find_extreme(const Reduction *reduction, Primitive primitive, Expr *found)
 {
-    DType index = extent(reduction) < INT32_MAX ? I32 : I64;
+    DType index = counting_type(extent(reduction));
     Expr x = reduction->x.re, position = frame_position(&reduction->frame, reduction->axes, index);
     int spare = 0;
     Expr rank = DTYPES[reduction->dtype].size < 4 ? rank_of(reduction, primitive, &spare) : x;

@@ -44,6 +44,11 @@ Tensor tensor_contiguous(const Tensor *tensor)
     return tensor_fills(tensor, &frame) ? *tensor : frame_clone(&frame, tensor, tensor->dtype);
 }
 
+Tensor tensor_flattened(const Tensor *tensor)
+{
+    return tensor_reshape(tensor, &(Shape){1, {tensor_count(tensor)}});
+}
+
 Tensor tensor_padded(const Tensor *tensor, Frame frame, const int64_t *before, const int64_t *after, Expr fill)
 {
     Tensor inner = *tensor;

@@ -105,8 +105,7 @@ Tensor sampled(const Sampler *sampler, Frame *frame, const Tensor *tensor, int a
 
 static Expr looked_up(const Frame *table, const Tensor *source, Expr index)
 {
-    Tensor flat = tensor_reshape(source, &(Shape){1, {tensor_count(source)}}),
-           found = take_rows(&flat, 0, table, index);
+    Tensor flat = tensor_flattened(source), found = take_rows(&flat, 0, table, index);
     return frame_read(table, &found, found.dtype);
 }
 

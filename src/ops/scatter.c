@@ -203,11 +203,6 @@ static Value bind_index_put(const Call *call)
     return tensor_value(written(&writing, self, &values, flag_at(call, 3) ? ADD : REPLACE));
 }
 
-static Tensor flattened(const Tensor *tensor)
-{
-    return tensor_reshape(tensor, &(Shape){1, {tensor_count(tensor)}});
-}
-
 /* Both are vectors, or `values` is a number. */
 static Tensor written_flat(const Tensor *base, const Tensor *index, Tensor values, int combiner, uint8_t flags)
 {
@@ -226,11 +221,12 @@ static Tensor zeros(const Call *call, int64_t count, DType dtype)
 
 static Value bind_put(const Call *call)
 {
-    Tensor self = flattened(tensor_at(call, 0)), index = flattened(tensor_at(call, 1)), source = source_at(call, 2);
+    Tensor self = tensor_flattened(tensor_at(call, 0)), index = tensor_flattened(tensor_at(call, 1)),
+           source = source_at(call, 2);
     if (tensor_count(&source) != tensor_count(&index))
         refuse(call, "the source and the indices must have equally many elements");
     index = checked_indices(call, &index, tensor_count(&self), true);
-    Tensor result = written_flat(&self, &index, flattened(&source), flag_at(call, 3) ? ADD : REPLACE, 0);
+    Tensor result = written_flat(&self, &index, tensor_flattened(&source), flag_at(call, 3) ? ADD : REPLACE, 0);
     return tensor_value(tensor_reshape(&result, &tensor_at(call, 0)->shape));
 }
 
@@ -255,7 +251,7 @@ static Value bind_masked_scatter(const Call *call)
     Shape shape = shape_broadcast(call->job, &self->shape, &tensor_at(call, 1)->shape);
     Frame frame = frame_contiguous(call->graph, &shape);
     Expr place = number_chosen(call, &frame, tensor_count(&source));
-    source = tensor_count(&source) ? flattened(&source) : zeros(call, 1, source.dtype);
+    source = tensor_count(&source) ? tensor_flattened(&source) : zeros(call, 1, source.dtype);
     source = take_rows(&source, 0, &frame, place);
     DType part = DTYPES[self->dtype].part;
     return tensor_value(frame_result_complex(&frame,
@@ -272,8 +268,8 @@ static Value bind_masked_scatter_backward(const Call *call)
     Tensor gradient = tensor_expand(tensor_at(call, 0), &shape),
            result = zeros(call, shape_count(&sizes), gradient.dtype);
     Tensor index = frame_holding(&frame, number_chosen(call, &frame, shape_count(&sizes)));
-    index = flattened(&index);
-    result = shape_count(&sizes) ? written_flat(&result, &index, flattened(&gradient), REPLACE, UNIQUE) : result;
+    index = tensor_flattened(&index);
+    result = shape_count(&sizes) ? written_flat(&result, &index, tensor_flattened(&gradient), REPLACE, UNIQUE) : result;
     return tensor_value(tensor_reshape(&result, &sizes));
 }
 

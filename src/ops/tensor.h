@@ -52,12 +52,6 @@ Shape shape_broadcast(Job *job, const Shape *a, const Shape *b);
 /* An axis counted from either end. A tensor of rank 0 has an axis 0 for this purpose. */
 int wrap_axis(Job *job, int64_t axis, int rank);
 
-/* The narrowest type that counts this far. */
-static inline DType counting_type(int64_t count)
-{
-    return count < INT32_MAX ? I32 : I64;
-}
-
 /* ---- Frames ---- */
 
 Frame frame_contiguous(Graph *graph, const Shape *shape);
@@ -133,6 +127,8 @@ Tensor tensor_unsqueeze(const Tensor *tensor, int axis);
 Tensor tensor_raised(const Tensor *tensor, int rank);
 /* With the axis `from` at `to`, and the others in their order. */
 Tensor tensor_move_axis(const Tensor *tensor, int from, int to);
+/* Reshaped to a vector. */
+Tensor tensor_flattened(const Tensor *tensor);
 /* A copy in the frame's order, with `fill` before and after each axis; a negative width cuts elements off. */
 Tensor tensor_padded(const Tensor *tensor, Frame frame, const int64_t *before, const int64_t *after, Expr fill);
 /* Repeats along one axis: the whole of it, or each element in turn. */

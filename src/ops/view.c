@@ -74,7 +74,7 @@ static Value bind_flatten(const Call *call)
 static Value bind_ravel(const Call *call)
 {
     Tensor packed = tensor_contiguous(tensor_at(call, 0));
-    return tensor_value(tensor_reshape(&packed, &(Shape){1, {tensor_count(&packed)}}));
+    return tensor_value(tensor_flattened(&packed));
 }
 
 /* An axis that the tensor really has. */

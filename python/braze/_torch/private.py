@@ -1,4 +1,4 @@
-"""Every name of PyTorch's that is not public. tests/test_backend.py holds the other modules to that.
+"""Every name of PyTorch's that is not public. tests/test_steps.py holds the other modules to that.
 
 Dynamo and Inductor take a second to import, which a user of `braze.jit` should not pay, so they are imported on use.
 """
