@@ -25,10 +25,7 @@ def test_a_reduction_walks_its_operand_s_memory(order, axes, device, small_machi
         return y.sum(axes), y.argmax(axes[0]), y.logsumexp(axes), y.var(axes)
 
     x = whole_numbers(9, 70, 16, 33, device=device)
-    got = braze.jit(function)(
-        x,
-    )
-    torch.testing.assert_close(got, function(x))
+    torch.testing.assert_close(braze.jit(function)(x), function(x))
 
 
 @pytest.mark.parametrize("width", [2, 3, 7, 24])
@@ -47,6 +44,54 @@ def test_tuples_down_columns(length, device, small_machine):
     x[:, 3] = 1234.567
     normed = braze.jit(lambda x: braze.batch_norm(x, None, None, None, None, True, 0.1, 1e-5, False))(x)
     torch.testing.assert_close(normed, F.batch_norm(x.double(), None, None, training=True).float(), rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("length", [2, 3, 7])
+def test_a_few_terms_fuse_with_a_user_in_another_order(length, device, small_machine):
+    def function(x):
+        return tuple(y.t().contiguous() for y in (x.sum(0), x.argmax(0), x.var(0), x.logsumexp(0)))
+
+    x, fused = whole_numbers(length, 301, 256, device=device) // 30, braze.jit(function)
+    x[1, 5] = torch.nan
+    torch.testing.assert_close(fused(x), function(x), equal_nan=True)
+    assert len(braze.jit(lambda x: x.argmax(0).t().contiguous()).explain(x).kernels) == 1
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_join_s_pieces_are_reduced_in_their_own_orders(axis, place, device, small_machine):
+    def function(cat, a, b, x):
+        joined = cat([*(a, b)[:place], x.permute(2, 1, 0), *(a, b)[place:]], axis)
+        return joined.abs().sum(axis), joined.amax(axis), joined.sum((axis + 1) % 3)
+
+    tensors = *whole_numbers(2, 40, 33, 48, device=device), whole_numbers(48, 33, 40, device=device)
+    got = braze.jit(lambda a, b, x: function(braze.cat, a, b, x))(*tensors)
+    torch.testing.assert_close(got, function(torch.cat, *tensors), rtol=0, atol=0)
+
+
+def test_odd_runs_of_results_have_lanes(device):
+    x = whole_numbers(23, 19, 2049, device=device).bfloat16()
+    function = braze.jit(lambda x: (x.amax(1), x.argmin(1)))
+    torch.testing.assert_close(function(x), (x.amax(1), x.argmin(1)), rtol=0, atol=0)
+    assert "vector 8" in gpu_kernels(function, x)[0]["schedule"]
+
+
+def test_a_small_gathered_operand_is_stored_before_it_is_repeated(device):
+    def function(x, table, places):
+        return (x + table[places].permute(2, 0, 1)).softmax(-1)
+
+    tensors = torch.randn(64, 12, 49, 49), torch.randn(169, 12), torch.randint(169, (49, 49))
+    tensors, fused = [x.to(device) for x in tensors], braze.jit(function)
+    torch.testing.assert_close(fused(*tensors), function(*tensors))
+    assert [len(kernel["reads"]) for kernel in gpu_kernels(fused, *tensors)] == [2, 2]
+
+
+def test_phased_rows_side_by_side_each_reach_their_end():
+    loops = "row phased staged: outer block, inner serial, outer unroll 2, inner vector 8"
+    function = braze.jit(lambda x: (x - x.amax(1, True)).schedule(loops))
+    for width in range(17, 34, 2):
+        x = whole_numbers(16, width, device="cpu")
+        assert torch.equal(function(x), x - x.amax(1, True))
 
 
 def test_rows_are_reduced_in_their_reader_s_order(device):
@@ -139,7 +184,7 @@ def test_every_stage_can_be_dumped(tmp_path, monkeypatch):
     assert "BRAZE_DUMP: cannot write" in command("explain", *arguments, status=1).stderr
 
 
-@pytest.mark.parametrize("width", [3, 17, 49, 96, 127])
+@pytest.mark.parametrize("width", [3, 17, 49, 96, 127, 150])
 def test_many_short_rows(width):
     """A core keeps these in its registers. Rolled rows are not in sequence, and odd ones with draws are phased."""
     x = torch.randn(2**19 // width + 1, width)

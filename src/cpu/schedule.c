@@ -8,6 +8,7 @@ enum {
     TILE_SIDE = 32,        /* small enough for the next tile to arrive while this one is worked on */
     CLASHING_LINES = 16,   /* single lines that lie a multiple of this apart stream out slowly */
     FAR_STRIDE = 8,
+    CACHE_SHARE = 6,
     SHORTEST_ROW = 16,
     OWNED_ELEMENTS = 32, /* of a scattered row, that repay one more look at its index */
     LONG_CHAIN = 16,     /* work for each element: a core's window then holds too few vectors to hide their latency */
@@ -25,6 +26,12 @@ enum {
 static int full_lanes(const Profile *profile)
 {
     return (int)larger(profile->machine->vector_bytes / profile->widest, 4);
+}
+
+/* Operands of a few megabytes have seldom stayed in a cache since they were made. */
+static bool is_worth_prefetching(const Profile *profile)
+{
+    return profile->bytes * CACHE_SHARE > (double)profile->machine->cache_bytes;
 }
 
 static int64_t side_by_side(const Profile *profile)
@@ -113,7 +120,7 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
 
 static void elements(const Profile *profile, const Family *family, Schedule *schedule)
 {
-    schedule->prefetched = profile->outgrows_cache && !family->tile[OUTER];
+    schedule->prefetched = is_worth_prefetching(profile) && !family->tile[OUTER];
     if (schedule->style == TILE)
         tile(profile, family, schedule);
     else if ((family->style == STYLE_COUNT || family->outer_axes) && has_rows(profile))
@@ -176,7 +183,7 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
                        (profile->random || streams_long_rows(profile, length)) && can_be_phased(schedule) &&
                        map_count(&schedule->maps[INNER]) % lanes;
     schedule->staged = profile->space->passes > 1;
-    schedule->prefetched = profile->outgrows_cache;
+    schedule->prefetched = is_worth_prefetching(profile);
     int64_t vectors = ceil_divide(length + (schedule->phased ? lanes - 1 : 0), lanes);
     int64_t rows = schedule->staged ? rows_at_once(profile, vectors) : 1;
     schedule_wrap(schedule, INNER, VECTOR, lanes);
@@ -205,7 +212,7 @@ static void column(const Profile *profile, Schedule *schedule)
     /* No core follows so many streams by itself, even from its last cache. */
     bool strewn = schedule->staged && has_many_elements(profile);
     schedule->prefetched =
-        strewn || (profile->outgrows_cache &&
+        strewn || (is_worth_prefetching(profile) &&
                    (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER])));
     schedule_wrap(schedule, OUTER, VECTOR, full_lanes(profile));
     schedule_wrap(schedule, OUTER, UNROLLED, passes == 1 ? rows_side_by_side(profile) : 1);
@@ -223,7 +230,7 @@ static void rows_and_columns(const Profile *profile, Schedule *schedule)
     bool in_sequence = !whole_rows && !profile->tuples && profile->totals <= profile->transfers.count &&
                        schedule->maps[INNER].rank == 1 && length > 3 * lanes && length <= NARROW_ROW;
     schedule->staged = whole_rows;
-    schedule->prefetched = !in_sequence && profile->outgrows_cache;
+    schedule->prefetched = !in_sequence && is_worth_prefetching(profile);
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, UNROLLED,
                   whole_rows || profile->in_patches   ? 1
@@ -303,7 +310,7 @@ static void ordered(const Profile *profile, Schedule *schedule)
     int64_t tile_rows = columns || space->order != SCANS ? 0 : rows_to_tile(profile, schedule);
     schedule->tiled = tile_rows;
     schedule->staged = !columns && space->passes > 1;
-    schedule->prefetched = profile->outgrows_cache && lanes > 1;
+    schedule->prefetched = is_worth_prefetching(profile) && lanes > 1;
     schedule_wrap(schedule, columns ? OUTER : INNER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, UNROLLED,
                   columns && schedule->extents[OUTER] >= 8L * lanes ? rows_side_by_side(profile) : 1);

@@ -21,7 +21,7 @@ static const Symbol SYMBOLS[] = {
     SYMBOL(Driver, cuLibraryGetKernel),
     SYMBOL(Driver, cuLibraryUnload),
     SYMBOL(Driver, cuKernelSetAttribute),
-    SYMBOL(Driver, cuLaunchKernel),
+    SYMBOL(Driver, cuLaunchKernelEx),
     SYMBOL(Driver, cuMemPoolCreate),
     SYMBOL(Driver, cuMemPoolSetAttribute),
     SYMBOL(Driver, cuMemAllocFromPoolAsync),

@@ -17,11 +17,12 @@ enum {
 };
 
 enum {
-    DYNAMIC_SHARED_BYTES = 8,  /* CUfunction_attribute */
-    WIDE_CLUSTER_ALLOWED = 14, /* likewise */
-    RELEASE_THRESHOLD = 4,     /* CUmemPool_attribute */
-    RELAXED_CAPTURE = 2,       /* CUstreamCaptureMode */
-    PORTABLE_AND_MAPPED = 3    /* cuMemHostAlloc */
+    DYNAMIC_SHARED_BYTES = 8,         /* CUfunction_attribute */
+    WIDE_CLUSTER_ALLOWED = 14,        /* likewise */
+    STREAM_SERIALIZATION_RELAXED = 6, /* CUlaunchAttributeID: programmatic dependent launch */
+    RELEASE_THRESHOLD = 4,            /* CUmemPool_attribute */
+    RELAXED_CAPTURE = 2,              /* CUstreamCaptureMode */
+    PORTABLE_AND_MAPPED = 3           /* cuMemHostAlloc */
 };
 
 /* CUmemPoolProps */
@@ -29,6 +30,23 @@ typedef struct PoolProperties {
     int allocation_type, handle_types, location_type, device;
     char reserved[72];
 } PoolProperties;
+
+/* CUlaunchAttribute */
+typedef struct LaunchAttribute {
+    int id;
+    union {
+        int allowed;
+        int64_t room[8];
+    } value;
+} LaunchAttribute;
+
+/* CUlaunchConfig */
+typedef struct LaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+    const LaunchAttribute *attributes;
+    unsigned attribute_count;
+} LaunchConfig;
 
 typedef struct Driver {
     int (*cuInit)(unsigned flags);
@@ -47,9 +65,7 @@ typedef struct Driver {
     int (*cuLibraryGetKernel)(void **kernel, void *library, const char *name);
     int (*cuLibraryUnload)(void *library);
     int (*cuKernelSetAttribute)(int attribute, int value, void *kernel, int device);
-    int (*cuLaunchKernel)(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
-                          void **extra);
+    int (*cuLaunchKernelEx)(const LaunchConfig *config, void *kernel, void **parameters, void **extra);
     int (*cuMemPoolCreate)(void **pool, const PoolProperties *properties);
     int (*cuMemPoolSetAttribute)(void *pool, int attribute, void *value);
     int (*cuMemAllocFromPoolAsync)(void **memory, size_t bytes, void *pool, void *stream);

@@ -8,8 +8,33 @@ enum {
     NESTED_ROWS = 8,  /* that a thread takes of them: it works out its place along INNER once for all */
     NARROW_TILE = 32, /* an odd width up to this is better gathered */
     LIGHT_WORK = 4,
-    MANY_LOOKUPS = 4
+    MANY_LOOKUPS = 4,
+    MANY_TERMS = 6 /* of an index */
 };
+
+static void count_term(const Term *term, void *count)
+{
+    (void)term;
+    ++*(int *)count;
+}
+
+/* The divisions, bounds and lookups that it takes to find an element. */
+static int index_terms(const Profile *profile, const Transfer *transfer)
+{
+    int count = 0;
+    for (TermKind kind = TERM_DIGIT; kind <= TERM_DATA; kind++)
+        affine_visit(&profile->fusion->indices, transfer->index, kind, count_term, &count);
+    return count;
+}
+
+/* Whether the vectors are pairs of words, and many of them straddle the pieces of a join. */
+static bool has_broken_pairs(const Profile *profile, int lanes)
+{
+    bool broken = false;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        broken |= transfer->piece && transfer->size >= 4 && transfer_stride(profile, transfer).run % lanes;
+    return broken && lanes == 2 && last_digit(profile) < NESTED_ROW;
+}
 
 static void flat(const Profile *profile, Schedule *schedule)
 {
@@ -18,6 +43,7 @@ static void flat(const Profile *profile, Schedule *schedule)
     int lanes = is_launch_bound(profile, profile->grain) || (profile->gathers && !profile->random)
                     ? 1
                     : usable_lanes(profile, schedule, INNER);
+    lanes = has_broken_pairs(profile, lanes) ? 1 : lanes;
     /* An interpolation spends half its work on finding its places. Two vectors share that, if the registers allow. */
     if (profile->lookups >= MANY_LOOKUPS && profile->lookups <= 2 * MANY_LOOKUPS && lanes == full_lanes(profile) &&
         lanes <= 8 && !profile->random && !profile->in_patches)
@@ -39,9 +65,11 @@ static bool is_gathered(const Profile *profile)
         bool by_data = affine_at(&profile->fusion->indices, transfer->index)->kinds & 1U << TERM_DATA;
         if (transfer->store && llabs(stride.step) > 1) /* its neighbours fill the gaps */
             return false;
-        gathered |= transfer->repeats == 1 &&
-                    (llabs(stride.step) > 2 ||
-                     (stride.run % full_lanes(profile) && (by_data ? transfer->size < 4 : last_digit(profile) < WARP)));
+        for (int i = 0; llabs(stride.step) == 2 && i < profile->digits.rank - 1; i++) /* or read its memory twice */
+            gathered |= transfer_jump(profile, transfer, profile->digits.axes[i].stride) == 1;
+        bool dear =
+            index_terms(profile, transfer) >= MANY_TERMS || (by_data ? transfer->size < 4 : last_digit(profile) < WARP);
+        gathered |= transfer->repeats == 1 && (llabs(stride.step) > 2 || (stride.run % full_lanes(profile) && dear));
     }
     return gathered && !profile->random && !is_launch_bound(profile, 1);
 }

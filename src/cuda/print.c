@@ -16,6 +16,7 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
                                  DEVICE_CUDA_SORT, DEVICE_COMMON,      DEVICE_PHILOX};
     Library library = {kernel->job};
     library_add(&library, kernel->shape.streaming ? "#define CACHING \".cs\"\n" : "#define CACHING \"\"\n");
+    library_add(&library, kernel->shape.chained ? "#define CHAINED 1\n" : "#define CHAINED 0\n");
     for (int i = 0; i < LENGTH(files); i++)
         library_add(&library, files[i]);
     Text signature = {.job = kernel->job};
@@ -29,6 +30,8 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
                    kernel->name, kernel->shape.batch);
     else
         text_print(&signature, "%s(const Arguments a)\n{\n", kernel->name);
+    if (kernel->shape.chained)
+        text_print(&signature, "    wait_for_earlier_kernels();\n");
     if (kernel->scratch_bytes)
         text_print(&signature, "    char *scratch = shared_memory();\n");
     const char *blocks = kernel->shape.batch ? "{\n        index %s = block_index() - item.first;"

@@ -9,18 +9,20 @@ enum {
     COLUMN_SHARE = 160, /* the same, of a column */
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
+    BRIEF_TRIP = 256, /* elements that a warp takes at once */
     ROUND_SIZE = 32,
     LIGHT_WORK = 40, /* for each element: more needs the registers that unrolling would take */
     LANELESS_UNROLL = 12,
     COLUMN_REGISTERS = 128, /* for a thread's accumulators, and what it keeps of each column */
     PATCH_VECTORS = 10,     /* about what a patch takes of those */
     SHORT_COLUMN = 8,
+    LONG_RUN = 200, /* of results: most of a warp's vectors */
     SECTOR = 32,
     SHORT_ROW = 128 /* one warp runs through this many in no time */
 };
 
 /* For block_share. */
-static const double FIFTH = 5.97, QUARTER = 4.54, THIRD = 3.15,
+static const double NINTH = 9, FIFTH = 5.97, QUARTER = 4.54, THIRD = 3.15,
                     SNUG = 2.46, /* two blocks with more take nearly all of a processor's cache */
     LONE = 2.1;                  /* a block with more has its processor to itself */
 
@@ -71,6 +73,17 @@ static int64_t cluster_for(const Profile *profile, const Schedule *schedule)
     return smaller(cluster, wide ? machine->wide_cluster : machine->cluster);
 }
 
+/* For the bytes of a row that wait in one block's shared memory. */
+static int64_t threads_for_share(const Profile *profile, const Schedule *schedule, int64_t cluster, int64_t share)
+{
+    const Machine *machine = profile->machine;
+    if (share > block_share(machine, LONE))
+        return MAX_THREADS;
+    if (share > block_share(machine, is_busy(profile, schedule) ? QUARTER : THIRD))
+        return 2L * WIDE_BLOCK;
+    return cluster > 1 && share <= block_share(machine, NINTH) ? BLOCK_THREADS : WIDE_BLOCK;
+}
+
 /* A block, or a cluster of them, loops over the row. Each thread adds to the cost of an exchange, so a long share goes
  * to few threads with many loads in flight. */
 static void row_in_loop(const Profile *profile, Schedule *schedule, int lanes)
@@ -80,17 +93,14 @@ static void row_in_loop(const Profile *profile, Schedule *schedule, int lanes)
     int in_flight = schedule->phased ? BYTES_IN_FLIGHT : 2 * BYTES_IN_FLIGHT;
     if (profile->space->passes > 1) {
         bool in_pieces = !map_is_identity(&schedule->maps[INNER]);
-        threads = share > block_share(profile->machine, LONE) ? MAX_THREADS
-                  : share > (is_busy(profile, schedule) ? block_share(profile->machine, QUARTER)
-                                                        : block_share(profile->machine, THIRD))
-                      ? 2 * WIDE_BLOCK
-                      : WIDE_BLOCK;
+        threads = threads_for_share(profile, schedule, cluster, share);
         in_flight = share > threads * STAGE_SHARE       ? 2 * BYTES_IN_FLIGHT
                     : share > threads * STAGE_SHARE / 2 ? BYTES_IN_FLIGHT
                                                         : BYTES_IN_FLIGHT / 2;
         schedule->staged = true;
-        schedule->requested = in_pieces || (profile->along_rows && cluster <= profile->machine->cluster &&
-                                            share <= block_share(profile->machine, SNUG));
+        schedule->requested =
+            (in_pieces && threads > BLOCK_THREADS) || (profile->along_rows && cluster <= profile->machine->cluster &&
+                                                       share <= block_share(profile->machine, SNUG));
         schedule->prefetched = !schedule->requested;
     }
     schedule_wrap(schedule, INNER, THREAD, threads);
@@ -104,7 +114,8 @@ static bool is_brief(const Profile *profile, const Schedule *schedule)
 {
     return schedule->extents[INNER] % ROUND_SIZE && schedule->extents[INNER] > WARP / 2 &&
            schedule->extents[INNER] <= BRIEF_ROW && !profile->fusion->options.batch_invariant &&
-           (double)profile->space->count <= 2 * profile->machine->launch_time;
+           (double)(schedule->extents[OUTER] * round_up(schedule->extents[INNER], BRIEF_TRIP)) <=
+               2 * profile->machine->launch_time;
 }
 
 static int row_lanes(const Profile *profile, Schedule *schedule)
@@ -181,7 +192,7 @@ static void one_of_a_crowd(const Profile *profile, Schedule *schedule)
 /* With several passes, enough that the column can wait in shared memory; with one, enough to fill the GPU. */
 static int64_t threads_down_column(const Profile *profile, const Schedule *schedule, int lanes)
 {
-    int64_t length = schedule->extents[INNER], results = schedule->extents[OUTER];
+    int64_t length = schedule->extents[INNER], results = profile->space->count / map_count(&schedule->maps[INNER]);
     if (profile->space->passes > 1 && length >= 16)
         return clamped(ceil_power_of_two(length * lanes * profile->load_bytes / COLUMN_SHARE), 4, 64);
     if (results / lanes >= (int64_t)profile->machine->processors * 512)
@@ -189,13 +200,45 @@ static int64_t threads_down_column(const Profile *profile, const Schedule *sched
     return has_many_columns(profile->machine, results) ? (length < 32 ? 1 : 16) : length < 32 ? SHORT_COLUMN : 32;
 }
 
+/* Whether so many at a time leave more than an eighth of the last ones' places empty. */
+static bool is_wasteful(int64_t extent, int64_t at_a_time)
+{
+    return 8 * extent < 7 * round_up(extent, at_a_time);
+}
+
+/* At least a sector of each row. */
+static int64_t threads_across_columns(const Profile *profile, const Schedule *schedule, int lanes, int64_t down)
+{
+    int64_t across = larger((down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down,
+                            SECTOR / ceil_power_of_two(lanes * clamped(profile->load_bytes, 1, 4)));
+    while (schedule->axis_count > FURTHER && across > WARP && is_wasteful(schedule->extents[OUTER], across * lanes))
+        across /= 2;
+    return across;
+}
+
+/* Narrow elements need lanes. Results that lie in long runs of an odd length get an axis for those runs, so that no
+ * vector straddles two. */
+static void cut_uneven_results(const Profile *profile, Schedule *schedule)
+{
+    Map runs = schedule->maps[OUTER];
+    if (runs.rank < 2 || profile->space->passes > 1 || profile->in_patches || profile->random)
+        return;
+    MapAxis run = runs.axes[--runs.rank];
+    if (run.stride > 1 || run.size < LONG_RUN || profile->load_bytes > 2 || run.size % 2 == 0)
+        return;
+    schedule_set_axis(schedule, OUTER, map_line(run.size, 1, 0));
+    schedule_set_axis(schedule, FURTHER, runs);
+}
+
 /* Lanes lie across the results. If those are too few to fill a GPU, threads share the reduced axis as well. */
-static void column(const Profile *profile, Schedule *schedule)
+static void column(const Profile *profile, bool may_cut, Schedule *schedule)
 {
     const Machine *machine = profile->machine;
-    int64_t length = schedule->extents[INNER];
-    bool few = length >= 128 && schedule->extents[OUTER] < (int64_t)machine->processors * WARP &&
+    int64_t length = schedule->extents[INNER], results = schedule->extents[OUTER];
+    bool few = length >= 128 && results < (int64_t)machine->processors * WARP &&
                (profile->space->passes == 1 || !profile->outgrows_cache);
+    if (!few && may_cut)
+        cut_uneven_results(profile, schedule);
     int lanes = few && !profile->random ? 1 : usable_lanes(profile, schedule, OUTER);
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     if (length < SHORT_COLUMN) {
@@ -206,9 +249,9 @@ static void column(const Profile *profile, Schedule *schedule)
                           ? clamped(BYTES_IN_FLIGHT / (length * larger(profile->load_bytes, 1)), length < 4 ? 2 : 1, 4)
                           : 1);
     } else {
-        int64_t down = few ? 64 : threads_down_column(profile, schedule, lanes);
-        int64_t across = few ? 8 : (down > 16 ? WIDE_BLOCK : BLOCK_THREADS) / down;
-        across = few ? across : larger(across, SECTOR / ceil_power_of_two(lanes * clamped(profile->load_bytes, 1, 4)));
+        int64_t across = clamped(ceil_power_of_two(results / machine->processors), 2, SHORT_COLUMN);
+        int64_t down = few ? ceil_power_of_two(length / 2) : threads_down_column(profile, schedule, lanes);
+        across = few ? across : threads_across_columns(profile, schedule, lanes, down);
         down = smaller(down, 2L * WIDE_BLOCK / across);
         schedule->staged = profile->space->passes > 1 && !few &&
                            can_stage_columns(machine, length, across * lanes * profile->load_bytes);
@@ -221,6 +264,8 @@ static void column(const Profile *profile, Schedule *schedule)
     if (profile->space->chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);
     schedule_wrap(schedule, OUTER, BLOCK, 0);
+    if (schedule->axis_count > FURTHER)
+        schedule_wrap(schedule, FURTHER, BLOCK, 0);
 }
 
 /* Each block runs down a few rows, and keeps an accumulator for each column in its registers. */
@@ -238,11 +283,9 @@ static void rows_and_columns(const Profile *profile, Schedule *schedule)
             row_in_registers(schedule, vectors, larger(clamped(16 / lanes, 1, 8), ceil_divide(vectors, BOTH_THREADS)));
         schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
     } else {
-        int64_t threads = vectors > 16  ? WARP
-                          : vectors > 8 ? 16
-                                        : 8,
+        int64_t threads = clamped(ceil_power_of_two(vectors), 2, WARP),
                 unroll = unroll_for(profile, lanes, 2 * BYTES_IN_FLIGHT);
-        while (threads > 8 && 8 * vectors < 7 * round_up(vectors, threads))
+        while (threads > (profile->in_patches || vectors % 8 > 4 ? 8 : 4) && is_wasteful(vectors, threads))
             threads /= 2;
         schedule_wrap(schedule, INNER, THREAD, threads);
         schedule_wrap(schedule, OUTER, THREAD,
@@ -266,7 +309,7 @@ void schedule_reduction(const Profile *profile, const Family *family, Schedule *
         schedule_wrap(schedule, OUTER, THREAD, BLOCK_THREADS / WARP);
         schedule_wrap(schedule, OUTER, BLOCK, 0);
     } else if (schedule->style == COLUMN) {
-        column(profile, schedule);
+        column(profile, !family->plain || family->outer_axes > 1, schedule);
     } else if (!family->plain && profile->in_crowd && schedule->extents[OUTER] == 1) {
         one_of_a_crowd(profile, schedule);
     } else {

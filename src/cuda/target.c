@@ -57,6 +57,7 @@ static bool describe_named(const char *name, Machine *machine)
                          .aligns_vectors = true,
                          .has_paired_halves = true,
                          .divides_slowly = true,
+                         .chains_kernels = generation >= 90,
                          .vector_bytes = 16,
                          .most_lanes = MAX_LANES,
                          .processors = 132,
@@ -79,6 +80,7 @@ static Machine describe(int device)
     Machine machine = {0};
     describe_named("sm_90", &machine);
     machine.generation = 10 * attribute(device, MAJOR_CAPABILITY, 9) + attribute(device, MINOR_CAPABILITY, 0);
+    machine.chains_kernels = machine.generation >= 90;
     machine.processors = attribute(device, MULTIPROCESSORS, machine.processors);
     machine.cluster = attribute(device, CLUSTER_LAUNCH, true) ? PORTABLE_CLUSTER : 1;
     bool wide =
@@ -194,10 +196,15 @@ static bz_status launch_kernel(const Queue *queue, const Launch *launch, const u
 {
     const Code *code = launch->code;
     void *parameter = (void *)arguments;
-    int result =
-        cuda_driver()->cuLaunchKernel(code->kernel, (unsigned)launch->blocks, 1, 1, (unsigned)launch->shape.threads, 1,
-                                      1, (unsigned)launch->scratch_bytes, queue->stream, &parameter, NULL);
-    return cuda_status(result, "launch a kernel", error);
+    LaunchAttribute early = {STREAM_SERIALIZATION_RELAXED, .value.allowed = true};
+    LaunchConfig config = {{(unsigned)launch->blocks, 1, 1},
+                           {(unsigned)launch->shape.threads, 1, 1},
+                           (unsigned)launch->scratch_bytes,
+                           queue->stream,
+                           &early,
+                           (unsigned)launch->shape.chained};
+    return cuda_status(cuda_driver()->cuLaunchKernelEx(&config, code->kernel, &parameter, NULL), "launch a kernel",
+                       error);
 }
 
 /* A pool of Braze's own, because the default one gives its memory back at each synchronisation. */

@@ -62,6 +62,8 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 
 #define pack_f16(value) pack(uint16_t, encode_f16(value))
 
+#define pack_e4m3(value) pack(uint8_t, encode_e4m3(value))
+
 #define is_run(indices) \
     (!any_lane(convert(boolean, (indices) - (indices)[0] != convert(__typeof__(indices), LANE_NUMBERS))))
 

@@ -121,6 +121,14 @@ template <typename Set, int N> DEVICE const auto &batch_item(const Batch<Set, N>
     return batch.items[found];
 }
 
+/* Letting the next kernel start here too would cost each block more than that gains. */
+DEVICE void wait_for_earlier_kernels()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 DEVICE index thread_index()
 {
     return (index)threadIdx.x;

@@ -128,6 +128,22 @@ DEVICE i32 encode_e4m3(f32 value)
 #endif
 }
 
+template <int N> DEVICE Raw<uint8_t, N> pack_e4m3(Lanes<f32, N> x)
+{
+    Raw<uint8_t, N> raw = {};
+    UNROLL for (int i = 0; i < N; i += 2)
+    {
+        uint16_t codes;
+#if __CUDA_ARCH__ >= 890
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(x.at[i + 1]), "f"(x.at[i]));
+#else
+        codes = (uint16_t)(encode_e4m3(x.at[i + 1]) << 8 | encode_e4m3(x.at[i]));
+#endif
+        raw.word[i / 4] |= (u32)codes << 8 * (i % 4);
+    }
+    return raw;
+}
+
 /* The hardware saturates, and so is one code short of infinity. */
 DEVICE i32 encode_e5m2(f32 value)
 {
@@ -163,16 +179,16 @@ template <int N> DEVICE Lanes<f32, N> divide_lanes(Lanes<f32, N> x, f32 y, f32 i
 {
     Lanes<f32, N> quotient;
     u32 least = ~0U; /* of twice each one's bits less 1, which leaves out the signs and the zeros */
-    f32 most = 0;
+    f32 zero = 0;    /* but NaN after an overflow */
     EACH_LANE(N)
     {
         f32 estimate = x.at[lane] * inverse;
         quotient.at[lane] = fmaf(-fmaf(y, estimate, -x.at[lane]), inverse, estimate);
         u32 size = 2 * (u32)encode_f32(x.at[lane]) - 1;
         least = size < least ? size : least;
-        most = max_f32(most, fabsf(x.at[lane]));
+        zero = fmaf(quotient.at[lane], 0, zero);
     }
-    if (!(least >= 2 * (u32)encode_f32(0x1p-80F) && most < 0x1p80F && y > 0x1p-40F && y < 0x1p40F))
+    if (!(least >= 2 * (u32)encode_f32(0x1p-80F) && zero == 0 && y > 0x1p-40F && y < 0x1p40F))
         EACH_LANE(N) quotient.at[lane] = x.at[lane] / y;
     return quotient;
 }

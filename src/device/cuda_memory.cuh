@@ -7,6 +7,13 @@ template <typename T, int N> struct Raw {
 
 #define VECTOR(element, lanes) Raw<element, lanes>
 
+/* Memory changes while a chained kernel waits, and a compiler may move a load of constant memory ahead of that. */
+#if CHAINED
+#define CONSTANT ""
+#else
+#define CONSTANT ".nc"
+#endif
+
 /* What one instruction moves. */
 template <int BYTES> struct Piece {
     alignas(BYTES) u32 word[BYTES / 4];
@@ -26,13 +33,13 @@ template <int BYTES> DEVICE void move_in(u32 *to, const void *from)
 {
 #ifdef __CUDA_ARCH__
     if constexpr (BYTES == 16)
-        asm volatile("ld.global" CACHING ".nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+        asm volatile("ld.global" CACHING CONSTANT ".v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                      : "l"(from));
     else if constexpr (BYTES == 8)
-        asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+        asm volatile("ld.global" CONSTANT ".v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
     else if constexpr (BYTES == 4)
-        asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+        asm volatile("ld.global" CONSTANT ".u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
     else
 #endif
         move_in<BYTES>(to, (void *)from);
@@ -178,7 +185,7 @@ template <typename T> DEVICE T fetch(T *address)
 }
 template <typename T> DEVICE T fetch(const T *address)
 {
-    return __ldg(address);
+    return CHAINED ? *address : __ldg(address);
 }
 
 #define load_one(type, pointer, at) ((type)fetch((pointer) + (at)))

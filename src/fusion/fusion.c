@@ -6,6 +6,7 @@ void fuse(Fusion *fusion)
         PUSH(fusion->job, fusion->renamed, id);
     expand_ordered(fusion);
     if (!fusion->options.general && !fusion->options.batch_invariant) {
+        reduce_pieces_apart(fusion);
         unroll_reductions(fusion);
         orient_reductions(fusion);
         store_transposes(fusion);

@@ -9,11 +9,13 @@ enum {
     MANY_REPEATS = 16 /* of what is stored, so that storing it costs next to nothing */
 };
 
+static const double REPEAT_LAUNCHES = 0.5; /* the same, for a launch that stores next to nothing */
+
 /* NULL for any other node. */
-static const Map *large_view(const Fusion *fusion, NodeId id)
+static const Map *large_view(const Fusion *fusion, NodeId id, double launches)
 {
     const Node *node = graph_node(fusion->graph, id);
-    bool large = node->kind == NODE_VIEW && (double)node->count >= CUT_LAUNCHES * fusion->machine->launch_time;
+    bool large = node->kind == NODE_VIEW && (double)node->count >= launches * fusion->machine->launch_time;
     return large && !graph_note(fusion->graph, id)->steered ? graph_map(fusion->graph, node->map) : NULL;
 }
 
@@ -22,7 +24,7 @@ static bool needs_laying_out(const Fusion *fusion, NodeId id, const Node *reduct
 {
     const Graph *graph = fusion->graph;
     const Node *node = graph_node(graph, id);
-    const Map *map = large_view(fusion, id), *row = graph_map(graph, reduction->other_map);
+    const Map *map = large_view(fusion, id, CUT_LAUNCHES), *row = graph_map(graph, reduction->other_map);
     if (!map || node->count > graph_node(graph, node->operands[0])->count)
         return false;
     MapAxis last = map->axes[map->rank - 1];
@@ -35,20 +37,71 @@ static bool needs_laying_out(const Fusion *fusion, NodeId id, const Node *reduct
            llabs(last.stride) >= FAR_STRIDE;
 }
 
+const bool *find_strewn(const Graph *graph)
+{
+    bool *strewn = NEW(graph->job, bool, graph_size(graph));
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        if (node_is_collective(node) || node->count == 1)
+            continue;
+        const Map *map = node->kind == NODE_VIEW || node->kind == NODE_GATHER ? graph_map(graph, node->map) : NULL;
+        int64_t step = map ? llabs(map->axes[map->rank - 1].stride) : 1;
+        strewn[id] =
+            step ? step >= FAR_STRIDE && graph_node(graph, node->operands[0])->count * MANY_REPEATS > node->count
+                 : node->kind == NODE_GATHER && !(node->flags & STEADY);
+        for (int i = 0; step && i < (map ? 1 : 3) && node->operands[i] != NONE; i++) {
+            NodeId operand = node->operands[i];
+            strewn[id] |= strewn[operand] && !graph_note(graph, operand)->placement &&
+                          graph_node(graph, operand)->count * MANY_REPEATS > node->count;
+        }
+    }
+    return strewn;
+}
+
+/* Whether a view repeats a value whose elements would be gathered again each time. A kernel can take them from a tile
+ * only if they do not repeat in neighbouring lanes. */
+static bool repeats_strewn(const Fusion *fusion, const bool *strewn, NodeId id)
+{
+    const Graph *graph = fusion->graph;
+    const Node *node = graph_node(graph, id);
+    const Map *map = large_view(fusion, id, REPEAT_LAUNCHES);
+    int64_t count = map ? graph_node(graph, node->operands[0])->count : 0;
+    if (!map || !strewn[node->operands[0]] || node->count <= count)
+        return false;
+    MapAxis last = map->axes[map->rank - 1];
+    return last.stride ? node->count >= MANY_REPEATS * count
+                       : last.size > 2 && (double)count >= CUT_LAUNCHES * fusion->machine->launch_time;
+}
+
+static void lay_out(const Graph *graph, NodeId id)
+{
+    NodeNote *note = graph_note(graph, id);
+    note->placement = note->placement || note->steered ? note->placement : LAID_OUT;
+}
+
 void store_transposes(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
-    const bool *live = graph_live(graph);
+    const bool *live = graph_live(graph), *strewn = find_strewn(graph);
     const Node **reduced_by = NEW(fusion->job, const Node *, graph_size(graph));
     for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
         const Node *node = graph_node(graph, id);
-        if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id]) && !graph_note(graph, id)->placement)
-            graph_note(graph, id)->placement = LAID_OUT;
+        if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id]))
+            lay_out(graph, id);
+        if (live[id] && repeats_strewn(fusion, strewn, id))
+            lay_out(graph, node->operands[0]);
         const Node *user = node->kind == NODE_REDUCE && live[id] ? node
                            : node->kind == NODE_POINTWISE        ? reduced_by[id]
                                                                  : NULL;
         for (int i = 0; user && i < 3 && node->operands[i] != NONE; i++)
             reduced_by[node->operands[i]] = user;
+    }
+    /* Columns cannot be summed from a tile, and a result is stored in any case. */
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
+        const Map *row = reduced_by[store->node] ? graph_map(graph, reduced_by[store->node]->other_map) : NULL;
+        if (row && row->axes[row->rank - 1].stride > 1 && strewn[store->node] &&
+            (double)graph_node(graph, store->node)->count >= fusion->machine->launch_time)
+            lay_out(graph, store->node);
     }
 }
 
@@ -57,7 +110,7 @@ void store_transposes(Fusion *fusion)
 static int64_t is_gathered_repeatedly(const Fusion *fusion, NodeId id, const void *context)
 {
     (void)context;
-    const Map *map = large_view(fusion, id);
+    const Map *map = large_view(fusion, id, REPEAT_LAUNCHES);
     if (!map)
         return false;
     MapAxis last = map->axes[map->rank - 1];

@@ -28,6 +28,7 @@ void split_reductions(Fusion *fusion);
 
 /* ---- regroup.c ---- */
 
+void reduce_pieces_apart(Fusion *fusion);
 void unroll_reductions(Fusion *fusion);
 void total_rows_first(Fusion *fusion);
 
@@ -37,6 +38,8 @@ void orient_reductions(Fusion *fusion);
 
 /* ---- layout.c ---- */
 
+/* By node: whether a large share of its neighbouring elements come from places far apart. */
+const bool *find_strewn(const Graph *graph);
 void store_transposes(Fusion *fusion);
 void store_repeats(Fusion *fusion);
 

@@ -141,7 +141,8 @@ Profile profile_group(Fusion *fusion, const Group *group)
             add_member(&profile, member_of(fusion, group, i), &seen);
     if (profile.digits.rank == 1) /* by something that is not loaded, such as a position */
         cut_digits(&profile.digits, profile.grain);
-    profile.outgrows_cache = group_cost(fusion, group).bytes > (double)fusion->machine->cache_bytes;
+    profile.bytes = group_cost(fusion, group).bytes;
+    profile.outgrows_cache = profile.bytes > (double)fusion->machine->cache_bytes;
     return profile;
 }
 

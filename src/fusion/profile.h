@@ -35,6 +35,7 @@ typedef struct Profile {
     bool in_patches;
     int join_work; /* of its dearest scan */
     double work;
+    double bytes;        /* that it moves */
     bool outgrows_cache; /* its first results have left the last cache when it ends */
     bool follows_reader; /* the kernel before it read one of its large operands */
     bool in_crowd;       /* it shares a launch with many alike, of other sizes */

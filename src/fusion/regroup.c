@@ -2,8 +2,9 @@
 #include "fusion/passes.h"
 
 enum {
-    SHORTEST_ROW = 8,    /* the subtotals of shorter ones are too many to store */
-    LONGEST_UNROLLED = 4 /* as the coordinates of a point */
+    SHORTEST_ROW = 8,     /* the subtotals of shorter ones are too many to store */
+    LONGEST_UNROLLED = 8, /* a longer row is a whole vector */
+    UNROLLED_WORK = 200   /* for all the terms of a result */
 };
 
 static int64_t length_of(const Graph *graph, const Node *reduction)
@@ -14,7 +15,7 @@ static int64_t length_of(const Graph *graph, const Node *reduction)
 static bool may_regroup(const Fusion *fusion, NodeId id)
 {
     const Node *node = graph_node(fusion->graph, id);
-    return node->kind == NODE_REDUCE && !is_tuple(node->primitive) && !graph_note(fusion->graph, id)->steered &&
+    return node->kind == NODE_REDUCE && !graph_note(fusion->graph, id)->steered &&
            (double)(node->count * length_of(fusion->graph, node)) > fusion->machine->launch_time;
 }
 
@@ -43,7 +44,9 @@ static int64_t rows_within(const Fusion *fusion, NodeId id, const void *context)
 {
     const Graph *graph = fusion->graph;
     const Node *node = graph_node(graph, id);
-    NodeId earlier = may_regroup(fusion, id) ? ((const Earlier *)context)->latest[node->operands[0]] : NONE;
+    NodeId earlier = may_regroup(fusion, id) && !is_tuple(node->primitive)
+                         ? ((const Earlier *)context)->latest[node->operands[0]]
+                         : NONE;
     if (earlier == NONE)
         return 0;
     const Node *rows = graph_node(graph, earlier);
@@ -69,41 +72,117 @@ void total_rows_first(Fusion *fusion)
     rewrite_graph(fusion, rows_within, &(Earlier){latest_reductions(fusion->graph), price_nodes(fusion)}, add_by_rows);
 }
 
-/* ---- A few terms, with more results than any operand has elements, such as distances, become a formula. ---- */
+/* ---- Where a join's pieces lie in different orders, each is reduced in its own. ---- */
 
-static int64_t has_few_terms(const Fusion *fusion, NodeId id, const void *largest)
+/* The stretch of the reduced axis that such a piece fills, as the number of a map, plus 1. */
+static int64_t strewn_stretch(const Fusion *fusion, NodeId id, const void *context)
 {
-    const Node *node = graph_node(fusion->graph, id);
-    return may_regroup(fusion, id) && length_of(fusion->graph, node) <= LONGEST_UNROLLED &&
-           graph_node(fusion->graph, node->operands[0])->count > 1 &&
-           ((const int64_t *)largest)[node->operands[0]] < node->count;
+    const bool *strewn = context;
+    Graph *graph = fusion->graph;
+    const Node *node = graph_node(graph, id);
+    if (!may_regroup(fusion, id) || is_tuple(node->primitive) || graph_map(graph, node->other_map)->rank != 1)
+        return 0;
+    MapAxis along = graph_map(graph, node->other_map)->axes[0];
+    const Node *join = graph_node(graph, node->operands[0]);
+    while (join->kind == NODE_POINTWISE ||
+           (join->kind == NODE_OVERLAY && !strewn[join->operands[0]] && join->operands[1] != NONE))
+        join = graph_node(graph, join->operands[join->kind == NODE_OVERLAY]);
+    if (join->kind != NODE_OVERLAY || !strewn[join->operands[0]] || join->count != node->count * along.size)
+        return 0;
+    const Map *piece = graph_map(graph, join->map);
+    int64_t start = piece->offset / along.stride, size = map_count(piece) / node->count;
+    if (piece->offset % along.stride || map_count(piece) % node->count || size == along.size ||
+        start + size > along.size)
+        return 0;
+    Map stretch = {start, 1, {{size, 1}}};
+    return graph_add_map(graph, &stretch) + 1;
 }
 
-static void add_terms(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *result)
+static void add_by_stretches(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *result)
+{
+    (void)fusion;
+    Map stretch = graph_map_copy(graph, (int)mark - 1);
+    MapAxis along = graph_map(graph, node.other_map)->axes[0];
+    int64_t bounds[] = {0, stretch.offset, stretch.offset + stretch.axes[0].size, along.size},
+            slabs = node.count / along.stride;
+    *result = NONE;
+    for (int i = 0; i < LENGTH(bounds) - 1; i++) {
+        int64_t size = bounds[i + 1] - bounds[i];
+        if (!size)
+            continue;
+        Map part = map_line(slabs, along.size * along.stride, bounds[i] * along.stride),
+            kept = map_line(slabs, size * along.stride, 0), reduced = map_line(size, along.stride, 0);
+        map_append(&part, size * along.stride, 1);
+        map_append(&kept, along.stride, 1);
+        NodeId own = graph_reduce(graph, node.primitive, graph_view(graph, node.operands[0], &part), &kept, &reduced);
+        *result = *result == NONE ? own : graph_apply(graph, node.primitive, *result, own, NONE);
+    }
+}
+
+void reduce_pieces_apart(Fusion *fusion)
+{
+    rewrite_graph(fusion, strewn_stretch, find_strewn(fusion->graph), add_by_stretches);
+}
+
+/* ---- A few terms become a formula, which fuses with its users in any order, as any other does. ---- */
+
+typedef struct Terms {
+    const Price *prices;
+    const bool *viewed; /* by node: something reads it, or a formula of it, in another order */
+    int64_t *shared; /* by node: the most elements of anything in its formula that is walked for another purpose too */
+} Terms;
+
+static bool is_short(const Fusion *fusion, NodeId id)
+{
+    const Node *node = graph_node(fusion->graph, id);
+    return may_regroup(fusion, id) && length_of(fusion->graph, node) < LONGEST_UNROLLED &&
+           graph_node(fusion->graph, node->operands[0])->count > 1;
+}
+
+/* Where something else needs all the elements, the reduction can share that kernel, and a formula cannot. And no
+ * tile can hold whole rows. */
+static int64_t has_few_terms(const Fusion *fusion, NodeId id, const void *context)
+{
+    const Terms *terms = context;
+    const Node *node = graph_node(fusion->graph, id);
+    return is_short(fusion, id) && terms->shared[node->operands[0]] <= node->count &&
+           !(terms->viewed[id] && map_is_identity(graph_map(fusion->graph, node->other_map)) &&
+             terms->prices[node->operands[0]].bytes >= 1) &&
+           terms->prices[node->operands[0]].work * (double)length_of(fusion->graph, node) <= UNROLLED_WORK;
+}
+
+static void add_terms(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *results)
 {
     (void)fusion, (void)mark;
-    Map kept = graph_map_copy(graph, node.map), reduced = graph_map_copy(graph, node.other_map);
-    Expr total = {0};
-    for (int64_t i = 0; i < map_count(&reduced); i++) {
-        kept.offset = map_apply(&reduced, i);
-        Expr term = {graph, graph_view(graph, node.operands[0], &kept)};
-        total = i ? binary(node.primitive, total, term) : term;
-    }
-    *result = total.id;
+    graph_reduce_by_terms(graph, &node, results);
 }
 
 void unroll_reductions(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
-    int64_t *largest = NEW(fusion->job, int64_t, graph_size(graph)); /* of what each node must load or draw */
+    bool *needed = NEW(fusion->job, bool, graph_size(graph)), any = false; /* other than by short reductions */
+    bool *viewed = NEW(fusion->job, bool, graph_size(graph));
+    const bool *live = graph_live(graph);
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++)
+        needed[store->node] = true;
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
+        const Node *node = graph_node(graph, id);
+        bool passes = live[id] && !is_short(fusion, id) && (needed[id] || node_is_collective(node));
+        any |= live[id] && is_short(fusion, id);
+        for (int i = 0; passes && i < 3 && node->operands[i] != NONE; i++)
+            needed[node->operands[i]] = true;
+        for (int i = 0; live[id] && !node_is_collective(node) && i < 3 && node->operands[i] != NONE; i++)
+            viewed[node->operands[i]] |=
+                viewed[id] || (node->kind == NODE_VIEW && node->count <= graph_node(graph, node->operands[0])->count);
+    }
+    if (!any)
+        return;
+    Terms terms = {price_nodes(fusion), viewed, NEW(fusion->job, int64_t, graph_size(graph))};
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
-        bool stands_alone =
-            node->kind == NODE_LOAD || node->kind == NODE_RANDOM ||
-            (node_is_collective(node) && node->kind != NODE_FIELD && !has_few_terms(fusion, id, largest));
-        largest[id] = stands_alone ? node->count : 0;
-        for (int i = 0; !stands_alone && i < 3 && node->operands[i] != NONE; i++)
-            largest[id] = larger(largest[id], largest[node->operands[i]]);
+        terms.shared[id] = needed[id] ? node->count : 0;
+        for (int i = 0; !node_is_collective(node) && i < 3 && node->operands[i] != NONE; i++)
+            terms.shared[id] = larger(terms.shared[id], terms.shared[node->operands[i]]);
     }
-    rewrite_graph(fusion, has_few_terms, largest, add_terms);
+    rewrite_graph(fusion, has_few_terms, &terms, add_terms);
 }

@@ -5,12 +5,21 @@
 /* The tuples that a formula joins. */
 typedef struct Rows {
     Map kept, reduced;
-    bool whole; /* they are all the elements of each result, as the op gave them */
+    bool whole;    /* they are all the elements of each result, as the op gave them */
+    bool unrolled; /* a total is written out, term by term */
 } Rows;
 
 static Expr total(const Rows *rows, Primitive primitive, Expr x)
 {
-    return (Expr){x.graph, graph_reduce(x.graph, primitive, x.id, &rows->kept, &rows->reduced)};
+    if (!rows->unrolled)
+        return (Expr){x.graph, graph_reduce(x.graph, primitive, x.id, &rows->kept, &rows->reduced)};
+    Map term = rows->kept;
+    Expr joined = view(x, &term);
+    for (int64_t i = 1; i < map_count(&rows->reduced); i++) {
+        term.offset = map_apply(&rows->reduced, i);
+        joined = binary(primitive, joined, view(x, &term));
+    }
+    return joined;
 }
 
 /* A result, at each of its tuples. */
@@ -168,6 +177,15 @@ void graph_reduce_in_passes(Graph *graph, const Node *node, NodeId *results)
 {
     Rows rows = {graph_map_copy(graph, node->map), graph_map_copy(graph, node->other_map), true};
     join(graph, node, &rows, node->operands, results);
+}
+
+void graph_reduce_by_terms(Graph *graph, const Node *node, NodeId *results)
+{
+    Rows rows = {graph_map_copy(graph, node->map), graph_map_copy(graph, node->other_map), true, true};
+    if (is_tuple(node->primitive))
+        join(graph, node, &rows, node->operands, results);
+    else
+        *results = total(&rows, node->primitive, (Expr){graph, node->operands[0]}).id;
 }
 
 const Formula *combiner_formula(const Graph *graph, const Node *node, bool precise)

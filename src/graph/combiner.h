@@ -39,6 +39,8 @@ void graph_add_reduction(Graph *graph, Node node, NodeId *results);
 bool combiner_prefers_passes(int combiner);
 /* Adds such a reduction of whole rows as plain ones. */
 void graph_reduce_in_passes(Graph *graph, const Node *node, NodeId *results);
+/* Adds any reduction of whole rows as a pointwise formula, with a view for each term. */
+void graph_reduce_by_terms(Graph *graph, const Node *node, NodeId *results);
 
 /* A combiner as a graph of its own. The first nodes stand for the fields of the tuples. A node with several elements
  * has a value for each tuple, and a reduction is a total over them. */

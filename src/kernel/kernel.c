@@ -147,7 +147,7 @@ Value kernel_pack(Kernel *kernel, Value value, DType dtype)
     const Instruction *from = kernel_at(kernel, bits);
     if (from->opcode == OP_UNPACK && kernel_at(kernel, from->operands[0])->variant == size)
         return from->operands[0];
-    if (from->opcode == OP_ENCODE && from->variant == dtype && (dtype == F16 || dtype == BF16))
+    if (from->opcode == OP_ENCODE && from->variant == dtype && (dtype == F16 || dtype == BF16 || dtype == F8_E4M3))
         return PURE(kernel, OP_PACK_FLOATS, RAW, size, dtype, from->operands[0]);
     return PURE(kernel, OP_PACK, RAW, size, 0, bits);
 }

@@ -122,6 +122,7 @@ typedef struct KernelShape {
     int32_t contract;   /* the compiler may fuse a product into a sum */
     int32_t streaming;  /* the caches may drop first what it reads */
     int32_t batch;      /* 0, or how many sets of arguments one launch has room for */
+    int32_t chained;    /* it may start before the kernel before it has ended, and itself waits for that */
 } KernelShape;
 
 typedef struct Kernel {

@@ -12,6 +12,7 @@ typedef struct Machine {
     bool prefetches_anywhere; /* a stray address is harmless */
     bool divides_slowly;      /* a product and a correction are quicker */
     bool branches_cheaply;    /* even around a load */
+    bool chains_kernels;      /* a kernel can be set up while the one before it runs */
     int vector_bytes;         /* of the widest access */
     int most_lanes;
 

@@ -17,6 +17,14 @@ static bool is_streaming(const Fusion *fusion, const Group *group, Caching cachi
     return streaming;
 }
 
+/* Chaining saves a microsecond. But loads can then not cross a barrier, which costs a long kernel with a tile or with
+ * several passes more, and so it does one that gathers. */
+static bool gains_by_chaining(const Schedule *schedule, Caching caching)
+{
+    return !caching.outgrows || schedule->style == COLUMN ||
+           (schedule->style == POINTWISE && schedule->extents[OUTER] == 1);
+}
+
 static KernelShape shape_of(const Fusion *fusion, const Group *group, const Schedule *schedule, Caching caching)
 {
     int64_t largest = 0;
@@ -28,7 +36,8 @@ static KernelShape shape_of(const Fusion *fusion, const Group *group, const Sche
                          threads ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
                          largest > NARROW_LIMIT || fusion->options.general ? I64 : I32,
                          fusion->graph->semantics.relaxed,
-                         threads && is_streaming(fusion, group, caching)};
+                         threads && is_streaming(fusion, group, caching),
+                         .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching)};
 }
 
 /* Where a row's results go. Those of a split row's parts lie together. */

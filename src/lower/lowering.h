@@ -8,8 +8,9 @@
 #include "lower/lower.h"
 
 enum {
-    LOOK_AHEAD = 512, /* elements: a CPU's own prefetching stops at the end of each page */
-    TILE_PASS = -1,   /* fills the tiles, with lanes along OUTER */
+    LOADS_AHEAD = 1536, /* elements: a CPU's own prefetching stops at the end of each page */
+    STORES_AHEAD = 512,
+    TILE_PASS = -1, /* fills the tiles, with lanes along OUTER */
     NO_PASS = INT32_MAX
 };
 

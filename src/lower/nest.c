@@ -262,10 +262,11 @@ bool ends_can_peel(const Nest *nest)
         open += loop->binding == SERIAL && !loop->extent;
         wide += loop->binding == THREAD && loop->step == lowering->lanes && loop->extent >= 2 * loop->step;
     }
-    if (serial != 1 || !open || lowering->group->space.order)
+    /* Phased rows differ in their numbers of whole vectors, and so cannot share the loop. */
+    if (serial != 1 || !open || lowering->group->space.order || (lowering->schedule->phased && nest->row_count > 1))
         return false;
     if (lowering->machine->has_threads)
-        return lowering->schedule->phased && nest->row_count == 1 && wide;
+        return lowering->schedule->phased && wide;
     return lowering->schedule->style == ROW && nest->lane_axis == INNER &&
            (lowering->schedule->phased || is_ragged(nest, INNER));
 }
@@ -314,9 +315,10 @@ void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
         prefetch_loads(lowering, instances, count, loading, INNER, schedule_tile(schedule, INNER) / larger(trips, 1));
     else if (lowering->group->space.passes > 1)
         prefetch_loads(lowering, instances, count, loading, OUTER,
-                       nest->row_count * (threads ? schedule_product(schedule, OUTER, THREAD) : 1));
+                       threads ? nest->row_count * schedule_product(schedule, OUTER, THREAD)
+                               : larger(nest->row_count, LOADS_AHEAD / schedule->extents[INNER]));
     else
-        prefetch_loads(lowering, instances, count, loading, INNER, LOOK_AHEAD);
+        prefetch_loads(lowering, instances, count, loading, INNER, LOADS_AHEAD);
 }
 
 Instance *instances_of_pass(Nest *nest, const Cursor *cursor, int pass)

@@ -34,7 +34,7 @@ static void prefetch_line(Lowering *lowering, const Memory *memory, const Addres
         return;
     Kernel *kernel = lowering->kernel;
     ORDERED(kernel, OP_PREFETCH, VOID, memory->pointer,
-            kernel_apply(kernel, ADD, address_start(lowering, address), index_constant(lowering, LOOK_AHEAD)));
+            kernel_apply(kernel, ADD, address_start(lowering, address), index_constant(lowering, STORES_AHEAD)));
 }
 
 /* The position of the task that fills the gaps of one whose lanes lie two apart; else NONE. */

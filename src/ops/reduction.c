@@ -77,9 +77,9 @@ static Moments wide_moments(const Frame *frame, AxisSet axes, Expr x, Expr divis
     Expr origin = frame_extent(frame, axes) ? frame_read(&kept, &first, F64) : number(x, 0);
     origin = only_if(is_finite(origin), origin);
     Expr distance = sub(x, frame_spread(frame, axes, origin)), sum = frame_reduce(frame, axes, ADD, distance);
-    Expr shift = divide(sum, known_integer(x.graph, F64, frame_extent(frame, axes)));
-    Expr squares = mul_add(neg(shift), sum, frame_reduce(frame, axes, ADD, square(distance)));
-    return (Moments){add(origin, shift), divide(binary(MAX, squares, number(x, 0)), divisor)};
+    Expr count = known_integer(x.graph, F64, frame_extent(frame, axes));
+    Expr squares = mul_add(neg(mul(sum, reciprocal(count))), sum, frame_reduce(frame, axes, ADD, square(distance)));
+    return (Moments){add(origin, divide(sum, count)), mul(binary(MAX, squares, number(x, 0)), reciprocal(divisor))};
 }
 
 Moments moments(const Frame *frame, AxisSet axes, Expr x, Expr divisor)

@@ -52,6 +52,7 @@ Machine carried_machine(const bz_executable *executable, const Target *target, M
         return best.generation == NONE ? own : best;
     own.cluster = (int)smaller(own.cluster, best.cluster);
     own.wide_cluster = own.cluster;
+    own.chains_kernels = own.chains_kernels && best.chains_kernels;
     own.scratch_bytes = smaller(own.scratch_bytes, best.scratch_bytes);
     return own;
 }

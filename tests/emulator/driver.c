@@ -135,16 +135,20 @@ int cuLibraryUnload(void *library)
     return dlclose(library);
 }
 
-int cuLaunchKernel(void *kernel, unsigned blocks, unsigned rows, unsigned layers, unsigned threads, unsigned height,
-                   unsigned depth, unsigned shared_bytes, void *stream, void **parameters)
+/* The start of CUlaunchConfig. */
+typedef struct Config {
+    unsigned blocks, rows, layers, threads, height, depth, shared_bytes;
+} Config;
+
+int cuLaunchKernelEx(const Config *config, void *kernel, void **parameters)
 {
-    (void)stream;
+    unsigned blocks = config->blocks, threads = config->threads, shared_bytes = config->shared_bytes;
     Grid grid = {NULL, parameters[0], blocks, threads, *(const unsigned *)dlsym(kernel, "cluster_size"), shared_bytes};
     *(void **)&grid.entry = dlsym(kernel, "entry");
     int most_shared;
     cuDeviceGetAttribute(&most_shared, 97);
     if (!contexts || !blocks || blocks % grid.cluster || !threads || threads > 1024 ||
-        rows * layers * height * depth != 1 || shared_bytes > (unsigned)most_shared)
+        config->rows * config->layers * config->height * config->depth != 1 || shared_bytes > (unsigned)most_shared)
         return INVALID_VALUE;
     return run_grid(&grid) ? 0 : LAUNCH_FAILED;
 }
