@@ -29,7 +29,7 @@ def options():
     parser.add_argument("--scale", type=int, help="divides the sizes; default: 1 on a GPU, 16 on a CPU")
     parser.add_argument("--peers", nargs="*", choices=fusions.PEERS, help="with no name, none; xla has only workloads")
     parser.add_argument("--relaxed", action="store_true", help="gives Braze that option, in the parts that have peers")
-    parser.add_argument("--backends", nargs="+", default=("aot_eager", "inductor", "braze"), help="for the models")
+    parser.add_argument("--backends", nargs="+", help="for the models: eager, a backend, or backend:mode")
     parser.add_argument("--only", nargs="+", help="these workloads, families, models or seeds of layouts")
     parser.add_argument("--first", type=int, default=0, help="the first seed of the layouts")
     parser.add_argument("--count", type=int, default=100, help="how many layouts")
@@ -37,7 +37,7 @@ def options():
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
-    given.parts = given.parts or [part for part in PARTS if part != ("threads" if given.device == "cuda" else "models")]
+    given.parts = given.parts or [part for part in PARTS if part != "threads" or given.device == "cpu"]
     if "layouts" in given.parts and not all(name.isdigit() for name in given.only or ()):
         parser.error("for the layouts, --only takes seeds; name the parts that are meant")
     return given
@@ -65,7 +65,7 @@ def main():
         "layouts": lambda: wide.random_layouts(settings["layouts"], seeds),
         "sweep": lambda: fusions.sweep(given.device, scale),
         "threads": lambda: fusions.threads(scale, given.only),
-        "models": lambda: models.models(given.backends, given.only),
+        "models": lambda: models.models(given.device, given.backends, given.only),
         "latency": lambda: latency.latency(given.device, scale),
         "planning": lambda: planning.planning(given.device),
     }

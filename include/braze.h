@@ -166,6 +166,10 @@ bz_value bz_item(bz_program *program, bz_value sequence, int64_t index);
  * each. It must be associative. With the bool `reverse`, the scan starts from the end. */
 bz_value bz_associative_scan(bz_program *program, const bz_program *combiner, bz_value inputs, bz_value dim,
                              bz_value reverse);
+/* Adds a call of the host's function `number` (bz_run_hosted) on a list of tensors, and gives the list of its results.
+ * Those have the types, sizes and strides of the tensors in the list `like`, which need no values (see empty_strided).
+ * Such calls keep their order. `draws`: it takes numbers from the generator that `reserve` does. */
+bz_value bz_extern(bz_program *program, int64_t number, bz_value operands, bz_value like, bool draws);
 /* Adds a result. Tuples, lists and the values of dicts are flattened. */
 void bz_output(bz_program *program, bz_value value);
 /* Directs how a tensor is computed, and the schedule of its kernel (docs/schedules.md). */
@@ -242,7 +246,10 @@ typedef struct bz_executable bz_executable;
  *   unfused           one kernel for each op
  *   interpret         use the reference interpreter (CPU tensors only)
  *   default_float64   float64 wherever PyTorch takes its default dtype
- *   float8_nan        a cast to float8_e4m3fn that overflows gives NaN, as in PyTorch 2.11 */
+ *   float8_nan        a cast to float8_e4m3fn that overflows gives NaN, as in PyTorch 2.11
+ *   cublas            on a GPU, cuBLASLt computes mm, bmm, addmm and baddbmm of floats
+ *   tf32              and may round float32 operands to TensorFloat-32
+ *   cudagraphs        a GPU call that repeats an earlier one's addresses and scalars is replayed as one CUDA graph */
 bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error);
 /* No call may be running. Work that is queued on a GPU, or captured in a CUDA graph, stays valid. */
 void bz_executable_free(bz_executable *executable);
@@ -254,7 +261,7 @@ typedef struct bz_allocation {
     bz_device device;
     void *stream;
     size_t bytes;
-    int32_t result;          /* the first that lies in this memory; -1 for a temporary */
+    int32_t result;          /* the first that lies in this memory; -1 for a temporary (but see bz_host) */
     const bz_tensor *layout; /* that result's type, sizes and strides, if it is all of the memory; else NULL */
 } bz_allocation;
 
@@ -296,6 +303,31 @@ typedef struct bz_results {
 
 /* Runs the program. On a GPU it returns once the work is queued on the stream. `results` may be NULL. */
 bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error);
+
+/* The caller's part in a run. Any function may be NULL. One that gives false ends the run, which then releases all that
+ * it has allocated; writes to inputs may have been made.
+ *
+ * In a program with bz_extern or the option cublas, large temporaries are allocated for their first use and released
+ * after their last. Each has a number past the last result's, as its `result` for the allocator and its `owner` here.
+ */
+typedef struct bz_host {
+    /* Queues a bz_extern's work on the call's stream, and sets each result's `data` to memory of the call's allocator,
+     * which the run takes over. The operands are not to be written to. */
+    bool (*call)(void *context, int64_t number, const bz_result *operands, size_t operand_count, bz_result *results,
+                 size_t result_count);
+    /* In place of bz_random's generator or key: gives a seed and an offset, from which so many words are the run's. It
+     * is asked again after each bz_extern that draws. */
+    bool (*reserve)(void *context, uint64_t words, uint64_t *key);
+    /* No later step reads this input, or else the temporary with this owner. The other is -1. */
+    void (*let_go)(void *context, int32_t input, int32_t owner);
+    /* For a profiler: gives the ops of each kernel or product before it is queued, and NULL after. */
+    void (*announce)(void *context, const char *ops);
+    void *context;
+} bz_host;
+
+/* As bz_run. A program with bz_extern needs it. */
+bz_status bz_run_hosted(bz_executable *executable, const bz_call *call, const bz_host *host, bz_results **results,
+                        bz_error *error);
 /* Compiles what the same bz_run would need, and runs nothing. Tensors need no data. */
 bz_status bz_prepare(bz_executable *executable, const bz_call *call, bz_error *error);
 /* Gives the results that the same bz_run would, without their data, and compiles nothing. Tensors need no data. */

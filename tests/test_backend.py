@@ -10,14 +10,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import ROOT, run
-from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import braze
 from braze._torch.compiler import Options, compile_graph
 from braze._torch.draws import reserve
-from braze._torch.padding import pad_products
 
 
 def compiled(function, dynamic=None, **options):
@@ -40,7 +38,7 @@ def test_unknown_op_stays_with_pytorch_and_is_reported(device):
     x = torch.randn(50, device=device)
     torch.testing.assert_close(compiled(function)(x), function(x))
     (report,) = braze.reports()
-    assert report.regions == 2
+    assert report.regions == 1
     assert set(report.left) == {("aten.i0.default", "this op is not supported")}
     torch._dynamo.reset()
     with pytest.raises(RuntimeError, match=r"Braze cannot take aten\.i0"):
@@ -52,13 +50,13 @@ def test_unknown_option_is_refused():
         compiled(lambda x: x + 1, fast=True)(torch.ones(2))
 
 
-def test_layers_share_one_executable(device):
+def test_layers_share_one_kernel(device):
     model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(16, 16), torch.nn.GELU()))).to(
         device
     )
     with torch.no_grad():
         compiled(model)(torch.randn(4, 16, device=device))
-    assert (braze.reports()[0].regions, braze.reports()[0].kernel_count) == (6, 1)
+    assert (braze.reports()[0].regions, braze.reports()[0].kernel_count) == (1, 1)
 
 
 def test_mutation_and_aliasing(device):
@@ -378,32 +376,6 @@ def test_graph_capture_on_a_side_stream():
     assert total[0].item() == 2 * 4096
     assert set(dropped.unique().tolist()) == {0, 4}
     assert not torch.equal(first, dropped)
-
-
-@pytest.mark.gpu
-def test_products_of_odd_sizes_are_padded():
-    eager = torch.nn.Linear(203, 1001, device="cuda", dtype=torch.bfloat16)
-    model, x = copy.deepcopy(eager), torch.randn(256, 203, device="cuda", dtype=torch.bfloat16)
-    got, expected = compiled(lambda x: model(x), strict=True)(x), eager(x)
-    torch.autograd.backward([got, expected], [torch.randn_like(got)] * 2)
-    torch.testing.assert_close(
-        (got, model.weight.grad, model.bias.grad),
-        (expected, eager.weight.grad, eager.bias.grad),
-        rtol=2e-2,
-        atol=0.1,
-        check_stride=True,
-    )
-    assert all(report.fused["aten.constant_pad_nd.default"] for report in braze.reports())
-
-
-def test_a_padded_operand_is_stored_once():
-    with FakeTensorMode():
-        x, y = (torch.empty(256, width, device="cuda", dtype=torch.bfloat16) for width in (1001, 256))
-        graph = make_fx(lambda x, y: ((sine := x.sin()).sum(0), sine.t() @ y))(x, y).graph
-    pad_products(graph)
-    graph.lint()
-    (sine,) = graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default)
-    assert [user.target for user in sine.users] == [torch.ops.aten.constant_pad_nd.default]
 
 
 def torchrun(processes, *words):

@@ -54,6 +54,7 @@ def test_every_family_is_clean_on_the_emulator():
         ("address", "threads"),
         ("address", "builder"),
         ("address", "allocations"),
+        ("address", "callbacks"),
         (".", "fork"),
         (".", "memory"),
     ],

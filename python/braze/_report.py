@@ -12,9 +12,10 @@ class Report:
     """What the torch.compile backend did with one graph. It prints as text.
 
     kind: "inference", "forward" or "backward".
-    regions: how many native calls the graph became.
+    regions: how many native calls the graph became; mostly one.
     fused: a Counter of its ops, by name.
     left: a Counter of those that stayed with PyTorch, by name and reason.
+    products: a Counter of the matrix products that Braze gives to cuBLASLt.
     uncaptured: why it is not replayed as a CUDA graph, if that was asked for; else None.
     """
 
@@ -24,25 +25,25 @@ class Report:
     left: Counter[tuple[str, str]] = field(default_factory=Counter)
     _executables: list[_core.Handle] = field(default_factory=list, repr=False)
     uncaptured: str | None = None
+    products: Counter[str] = field(default_factory=Counter)
     _plan: Callable[[], str] = field(default=str, repr=False, compare=False)
 
     @property
     def plan(self) -> str:
-        """The graph as it runs, and then the kernels of each distinct region, at the sizes that were traced."""
+        """The graph as it runs, and then the steps of each native call, at the sizes that were traced."""
         return self._plan()
 
     @property
     def kernel_count(self) -> int:
-        """How many distinct kernels its regions have needed so far."""
+        """How many distinct kernels it has needed so far."""
         return sum(map(_core.kernel_count, self._executables))
 
     def __str__(self) -> str:
-        lines = [
-            f"{self.kind} graph: {self.fused.total()} ops fused into {self.regions} regions, "
-            f"{self.left.total()} left to PyTorch"
-        ]
+        calls = f"{self.regions} native call{'s' * (self.regions != 1)}"
+        lines = [f"{self.kind} graph: {self.fused.total()} ops fused in {calls}, {self.left.total()} left to PyTorch"]
         lines += [f"  not captured: {self.uncaptured}"] if self.uncaptured else []
         lines += [f"  fused {count:5} x {name}" for name, count in self.fused.most_common()]
+        lines += [f"  cuBLAS{count:5} x {name}" for name, count in self.products.most_common()]
         lines += [f"  left  {count:5} x {name}: {reason}" for (name, reason), count in self.left.most_common()]
         return "\n".join(lines)
 

@@ -104,21 +104,23 @@ static bool is_ruled_out(PyObject *doubt, PyObject *array)
 }
 
 /* Reads an array through the table alone, if none of the library's doubts holds, it is not complex, and it has memory.
- */
-static bool borrow_plain(PyObject *library, const Exchange *exchange, PyObject *array, bz_tensor *tensor)
+ * The caller of a functional program has seen to its gradients, which is what a doubt's name asks about. */
+static bool borrow_plain(const Frame *frame, PyObject *library, const Exchange *exchange, PyObject *array,
+                         bz_tensor *tensor)
 {
     PyObject *doubts = PyTuple_GetItem(library, LIBRARY_DOUBTS);
     for (Py_ssize_t i = 0; i < Py_SIZE(doubts); i++)
-        if (!is_ruled_out(PyTuple_GetItem(doubts, i), array))
+        if (!(frame->functional && PyUnicode_CheckExact(PyTuple_GetItem(doubts, i))) &&
+            !is_ruled_out(PyTuple_GetItem(doubts, i), array))
             return false;
     return !exchange->borrow(array, tensor) && (tensor->dtype & 0xff) != COMPLEX_CODE &&
            ((uintptr_t)tensor->data >= LOW_ADDRESSES || is_ruled_out(PyTuple_GetItem(library, LIBRARY_HOLLOW), array));
 }
 
-static bool read_array(Holder *holder, bz_tensor *tensor)
+static bool read_array(const Frame *frame, Holder *holder, bz_tensor *tensor)
 {
     const Exchange *exchange = exchange_of(holder->library);
-    if (exchange && borrow_plain(holder->library, exchange, holder->object, tensor))
+    if (exchange && borrow_plain(frame, holder->library, exchange, holder->object, tensor))
         return true;
     PyObject *vet = PyTuple_GetItem(holder->library, LIBRARY_VET);
     if (vet != Py_None && !PyErr_Occurred())
@@ -149,6 +151,15 @@ PyObject *lazy_item(PyObject *lazy, PyObject *key)
 static PyObject *library_of(PyObject *object)
 {
     return lazy_item(libraries, (PyObject *)Py_TYPE(object));
+}
+
+bool borrow_array(const Frame *frame, PyObject *array, bz_tensor *tensor)
+{
+    PyObject *library = library_of(array);
+    const Exchange *exchange = library && library != Py_None ? exchange_of(library) : NULL;
+    bool borrowed = exchange && borrow_plain(frame, library, exchange, array, tensor);
+    PyErr_Clear();
+    return borrowed;
 }
 
 static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *argument, bool nested);
@@ -196,7 +207,7 @@ static bool take(Frame *frame, PyObject *object, Holder *holder, bz_argument *ar
                                                                           : take_scalar(object, argument);
     argument->kind = BZ_TENSOR;
     holder->library = library;
-    if (!read_array(holder, &argument->as.tensor))
+    if (!read_array(frame, holder, &argument->as.tensor))
         return false;
     holder->managed = argument->as.tensor.device.type == MANAGED;
     if (holder->managed || argument->as.tensor.device.type == PINNED)
@@ -294,6 +305,7 @@ static void adopt_managed(const Holder *holders, bz_argument *arguments, size_t 
 bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs)
 {
     memset(frame, 0, offsetof(Frame, inline_arguments));
+    frame->functional = place != Py_None && PyTuple_GetItem(place, PLACE_FUNCTIONAL) == Py_True;
     Py_ssize_t input_count = PyTuple_Size(inputs), output_count = outputs == Py_None ? 0 : PyTuple_Size(outputs);
     if (input_count < 0 || output_count < 0)
         return false;

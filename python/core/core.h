@@ -71,6 +71,7 @@ typedef struct Frame {
     size_t count;
     uint64_t key[2];
     bool read_only, managed; /* some array is */
+    bool functional;         /* as the Place that was given says */
     PyObject *leader;        /* the Library of the first array on the call's device */
     PyObject *copier;        /* the Library of an array that was copied, if it vets writes */
     bz_argument inline_arguments[INLINE_ARGUMENTS];
@@ -81,6 +82,8 @@ typedef struct Frame {
  * frame must be closed even if this fails. */
 bool frame_open(Frame *frame, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
 void frame_close(Frame *frame);
+/* Of an array whose library has a table, and that needs no vetting. It leaves no exception. */
+bool borrow_array(const Frame *frame, PyObject *array, bz_tensor *tensor);
 /* Of a Lazy (_arrays.py). Borrowed, since that keeps it. */
 PyObject *lazy_item(PyObject *lazy, PyObject *key);
 
@@ -93,8 +96,37 @@ bool frame_may_write(const Frame *frame, bz_executable *executable);
 /* Tells the library of each array that was written to. `changed` has a flag for each input. */
 bool frame_announce(Frame *frame, const bool *changed);
 
+/* ---- arrays.c ---- */
+
+typedef struct Made {
+    PyObject *array; /* owned; NULL if there is none */
+    bool exact;      /* it was made in the layout of its first result, not just as bytes */
+} Made;
+
+typedef struct Allocations {
+    Frame *frame;
+    Made *made; /* the workspace, and then one for each owner */
+    size_t count;
+    PyThreadState *thread; /* while the GIL is released */
+} Allocations;
+
+bz_allocator allocator_of(Allocations *allocations);
+void forget_allocations(Allocations *allocations);
+/* NULL if memory ran out. */
+Made *made_at(Allocations *allocations, int32_t owner);
+PyObject *empty_array(PyObject *place, const bz_tensor *layout);
+void *address_of(PyObject *place, PyObject *array);
+/* `loosely`: but for strides that are never used. */
+bool has_layout(const bz_tensor *tensor, const bz_tensor *like, bool loosely);
+/* An input or an allocation, or a view of one. It is a new view unless it `may_share` the allocation's own array. */
+PyObject *array_for(const Allocations *allocations, const bz_result *given, bool may_share);
+/* With no allocations, a tensor is its dtype, sizes and strides. */
+PyObject *results_of(const Frame *frame, const bz_results *results, const Allocations *allocations);
+
 /* ---- call.c ---- */
 
+/* Gives a tuple of results, and forgets the allocations. `host` may be NULL. */
+PyObject *run_frame(bz_executable *executable, Allocations *allocations, const bz_host *host);
 /* Takes what frame_open does, and gives a tuple of results. */
 PyObject *run_executable(PyObject *capsule, PyObject *inputs, PyObject *place, PyObject *draws, PyObject *outputs);
 
@@ -103,4 +135,4 @@ PyObject *run_executable(PyObject *capsule, PyObject *inputs, PyObject *place, P
 /* Returns 0, or -1 with an exception. */
 int add_caller(PyObject *module);
 
-extern PyMethodDef PROGRAM_METHODS[], CALL_METHODS[], GENERATOR_METHODS[];
+extern PyMethodDef PROGRAM_METHODS[], CALL_METHODS[], HOST_METHODS[], GENERATOR_METHODS[];

@@ -102,6 +102,17 @@ static PyObject *add_scan(PyObject *Py_UNUSED(module), PyObject *arguments)
     return checked(program, bz_associative_scan(program, combiner, inputs, dim, reverse));
 }
 
+static PyObject *add_extern(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    bz_program *program;
+    bz_value operands, like;
+    int number, draws, line;
+    if (!PyArg_ParseTuple(arguments, "O&iiipi", to_program, &program, &number, &operands, &like, &draws, &line))
+        return NULL;
+    bz_set_line(program, line);
+    return checked(program, bz_extern(program, number, operands, like, draws));
+}
+
 static PyObject *add_output(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     bz_program *program;
@@ -192,5 +203,6 @@ PyMethodDef PROGRAM_METHODS[] = {
     {"compile", compile, METH_VARARGS},
     {"load", load, METH_VARARGS},
     {"add_scan", add_scan, METH_VARARGS},
+    {"add_extern", add_extern, METH_VARARGS},
     {NULL},
 };

@@ -51,7 +51,7 @@ static void vet_writes(const Frame *frame, const bool *changed)
 
 bool frame_may_write(const Frame *frame, bz_executable *executable)
 {
-    bool vetted = frame->copier && PyTuple_GetItem(frame->place, PLACE_FUNCTIONAL) != Py_True;
+    bool vetted = frame->copier && !frame->functional;
     if (!frame->read_only && !vetted)
         return true;
     bz_error error;
@@ -84,9 +84,8 @@ static bool announce_array(Holder *holder, bool functional)
 
 bool frame_announce(Frame *frame, const bool *changed)
 {
-    bool functional = PyTuple_GetItem(frame->place, PLACE_FUNCTIONAL) == Py_True;
     for (size_t i = 0; i < frame->count; i++)
-        if ((i >= frame->call.input_count || changed[i]) && !announce_array(&frame->holders[i], functional))
+        if ((i >= frame->call.input_count || changed[i]) && !announce_array(&frame->holders[i], frame->functional))
             return false;
     return true;
 }

@@ -1,6 +1,4 @@
 /* Compiles a kernel with NVRTC. */
-#include <dlfcn.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,33 +39,16 @@ static const Symbol SYMBOLS[] = {
     SYMBOL(Nvrtc, nvrtcGetSupportedArchs),
 };
 
-enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_OPTIONS = 8, MAX_GENERATIONS = 128 };
+enum { MAX_OPTIONS = 8, MAX_GENERATIONS = 128 };
 
 #define NO_NVRTC \
     "NVRTC was not found; install the CUDA toolkit or pip's nvidia-cuda-nvrtc, or set BRAZE_NVRTC to libnvrtc's path"
 
 static Nvrtc nvrtc;
 
-/* A driver runs the code of its own major version and of older ones. */
-static void *find_library(void)
-{
-    const char *chosen = secure_getenv("BRAZE_NVRTC"), *home = secure_getenv("CUDA_HOME");
-    if (chosen)
-        return dlopen(chosen, RTLD_LAZY);
-    void *library = NULL;
-    for (int major = cuda_driver()->version ? cuda_driver()->version / 1000 : NEWEST_MAJOR;
-         !library && major >= OLDEST_MAJOR; major--) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/lib64/libnvrtc.so.%d", home ? home : "/usr/local/cuda", major);
-        library = dlopen(strrchr(path, '/') + 1, RTLD_LAZY);
-        library = library ? library : dlopen(path, RTLD_LAZY);
-    }
-    return library;
-}
-
 static void open_nvrtc(void)
 {
-    void *library = find_library();
+    void *library = open_toolkit_library("libnvrtc", "BRAZE_NVRTC");
     if (library && !find_symbols(library, SYMBOLS, LENGTH(SYMBOLS), &nvrtc))
         nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor);
 }

@@ -11,3 +11,8 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine);
 const char *cuda_toolchain(Job *job, const Source *source);
 bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error);
 void diagnose_nvrtc(Text *report);
+
+extern const Multiplier CUBLAS;
+void diagnose_cublas(Text *report);
+
+extern const Recorder CUDA_GRAPHS;

@@ -1,7 +1,9 @@
 #include "cuda/driver.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,7 +32,18 @@ static const Symbol SYMBOLS[] = {
     SYMBOL(Driver, cuMemHostAlloc),
     SYMBOL(Driver, cuStreamSynchronize),
     SYMBOL(Driver, cuThreadExchangeStreamCaptureMode),
+    SYMBOL(Driver, cuStreamCreate),
+    SYMBOL(Driver, cuStreamDestroy_v2),
+    SYMBOL(Driver, cuStreamIsCapturing),
+    SYMBOL(Driver, cuStreamBeginCapture_v2),
+    SYMBOL(Driver, cuStreamEndCapture),
+    SYMBOL(Driver, cuGraphInstantiateWithFlags),
+    SYMBOL(Driver, cuGraphLaunch),
+    SYMBOL(Driver, cuGraphDestroy),
+    SYMBOL(Driver, cuGraphExecDestroy),
 };
+
+enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
 
 static Driver driver;
 
@@ -77,4 +90,23 @@ const Driver *cuda_driver(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_driver);
     return &driver;
+}
+
+/* A driver runs the code of its own major version and of older ones. One that the process has loaded comes first. */
+void *open_toolkit_library(const char *name, const char *variable)
+{
+    const char *chosen = secure_getenv(variable), *home = secure_getenv("CUDA_HOME");
+    if (chosen)
+        return dlopen(chosen, RTLD_LAZY);
+    void *library = NULL;
+    for (int loaded = true; loaded >= 0; loaded--) {
+        for (int major = cuda_driver()->version ? cuda_driver()->version / 1000 : NEWEST_MAJOR;
+             !library && major >= OLDEST_MAJOR; major--) {
+            char path[PATH_MAX];
+            snprintf(path, sizeof path, "%s/lib64/%s.so.%d", home ? home : "/usr/local/cuda", name, major);
+            library = dlopen(strrchr(path, '/') + 1, RTLD_LAZY | (loaded ? RTLD_NOLOAD : 0));
+            library = library || loaded ? library : dlopen(path, RTLD_LAZY);
+        }
+    }
+    return library;
 }

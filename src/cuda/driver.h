@@ -22,6 +22,7 @@ enum {
     STREAM_SERIALIZATION_RELAXED = 6, /* CUlaunchAttributeID: programmatic dependent launch */
     RELEASE_THRESHOLD = 4,            /* CUmemPool_attribute */
     RELAXED_CAPTURE = 2,              /* CUstreamCaptureMode */
+    NON_BLOCKING = 1,                 /* CUstream_flags */
     PORTABLE_AND_MAPPED = 3           /* cuMemHostAlloc */
 };
 
@@ -74,6 +75,15 @@ typedef struct Driver {
     int (*cuMemHostAlloc)(void **memory, size_t bytes, unsigned flags);
     int (*cuStreamSynchronize)(void *stream);
     int (*cuThreadExchangeStreamCaptureMode)(int *mode);
+    int (*cuStreamCreate)(void **stream, unsigned flags);
+    int (*cuStreamDestroy_v2)(void *stream);
+    int (*cuStreamIsCapturing)(void *stream, int *status);
+    int (*cuStreamBeginCapture_v2)(void *stream, int mode);
+    int (*cuStreamEndCapture)(void *stream, void **graph);
+    int (*cuGraphInstantiateWithFlags)(void **executable, void *graph, unsigned long long flags);
+    int (*cuGraphLaunch)(void *executable, void *stream);
+    int (*cuGraphDestroy)(void *graph);
+    int (*cuGraphExecDestroy)(void *executable);
     int version, device_count; /* 12040 for 12.4; no devices if `problem` has a status */
     bz_error problem;
 } Driver;
@@ -93,3 +103,5 @@ typedef struct Symbol {
 
 /* Returns the name of the first that the library lacks, or NULL. */
 const char *find_symbols(void *library, const Symbol *symbols, int count, void *functions);
+/* One of the toolkit's, such as "libnvrtc": the path in this variable, or else the newest that the driver can run. */
+void *open_toolkit_library(const char *name, const char *variable);

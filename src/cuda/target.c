@@ -106,6 +106,7 @@ static void diagnose(Text *report)
         text_print(report, "GPU %d: %s, %s, %d multiprocessors\n", device, name, machine.name, machine.processors);
     }
     diagnose_nvrtc(report);
+    diagnose_cublas(report);
 }
 
 /* A context that the caller has made current on the device is used as it is; else the device's primary one. */
@@ -272,6 +273,7 @@ static FaultReport *shared_report(bz_error *error)
 
 static const Heuristics HEURISTICS = {&CUDA_COSTS, schedule_elements, schedule_reduction, schedule_ordered};
 
-const Target CUDA_TARGET = {BZ_CUDA,       &HEURISTICS, describe, describe_named, cuda_print,  cuda_toolchain,
-                            cuda_compile,  diagnose,    enter,    leave,          load,        NULL,
-                            launch_kernel, allocate,    release,  copy,           synchronize, shared_report};
+const Target CUDA_TARGET = {BZ_CUDA,        &HEURISTICS,  describe,      describe_named, cuda_print,
+                            cuda_toolchain, cuda_compile, diagnose,      enter,          leave,
+                            load,           NULL,         launch_kernel, allocate,       release,
+                            copy,           synchronize,  shared_report, &CUBLAS,        &CUDA_GRAPHS};

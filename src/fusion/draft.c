@@ -47,12 +47,61 @@ static bool may_overlap(const Fusion *fusion, const Access *access, const Member
     return read->low * read_size < (high + 1) * size && low * size < (read->high + 1) * read_size;
 }
 
+static int extern_member(const Fusion *fusion, int number)
+{
+    return fusion->homes[fusion->graph->externs.items[number].node];
+}
+
+/* From the extern call that makes the buffer, if one does. */
+static void follow_maker(Drafts *drafts, int buffer, int member)
+{
+    int maker = buffer == NONE ? 0 : drafts->fusion->graph->buffers.items[buffer].made_by;
+    if (maker)
+        add_edge(drafts, (Edge){extern_member(drafts->fusion, maker - 1), member});
+}
+
+static void add_extern_edges(Drafts *drafts, const IntList *writers)
+{
+    const Fusion *fusion = drafts->fusion;
+    const Graph *graph = fusion->graph;
+    int callback = NONE,
+        *drawing = NEW(fusion->job, int, graph->externs.count + 1); /* by stretch: the last that draws */
+    drawing[0] = NONE;
+    for (int number = 0; number < graph->externs.count; number++) {
+        const Extern *call = &graph->externs.items[number];
+        int own = extern_member(fusion, number);
+        for (const int *read = call->reads.items; read < END_OF(call->reads); read++) {
+            const Buffer *buffer = &graph->buffers.items[*read];
+            bool waits = buffer->kind != BUFFER_INPUT || buffer->awaited_by == number + 1;
+            for (const int *writer = writers[*read].items; writer < END_OF(writers[*read]); writer++)
+                add_edge(drafts, waits ? (Edge){*writer, own} : (Edge){own, *writer});
+            follow_maker(drafts, *read, own);
+        }
+        if (call->is_callback && callback != NONE)
+            add_edge(drafts, (Edge){callback, own});
+        callback = call->is_callback ? own : callback;
+        drawing[number + 1] = call->draws ? own : drawing[number];
+    }
+    const int *stretches = graph_stretches(graph);
+    for (int i = 0; i < fusion->members.count; i++) {
+        const Member *member = member_at(drafts, i);
+        follow_maker(drafts, member->buffer, i);
+        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
+            const Node *node = graph_node(graph, access->node);
+            if (node->kind == NODE_LOAD)
+                follow_maker(drafts, (int)node->detail, i);
+            else if (node->kind == NODE_RANDOM && drawing[stretches[access->node]] != NONE)
+                add_edge(drafts, (Edge){drawing[stretches[access->node]], i});
+        }
+    }
+}
+
 static void add_edges(Drafts *drafts)
 {
     Fusion *fusion = drafts->fusion;
     IntList *writers = NEW(fusion->job, IntList, fusion->graph->buffers.count);
     for (int i = 0; i < fusion->members.count; i++)
-        if (member_is_in_place(fusion, member_at(drafts, i)))
+        if (member_at(drafts, i)->buffer != NONE)
             PUSH(fusion->job, writers[member_at(drafts, i)->buffer], i);
     for (int i = 0; i < fusion->members.count; i++) {
         const Member *member = member_at(drafts, i);
@@ -65,6 +114,8 @@ static void add_edges(Drafts *drafts)
                     add_edge(drafts, (Edge){i, writers[node->detail].items[k], access});
         }
     }
+    if (fusion->graph->externs.count)
+        add_extern_edges(drafts, writers);
 }
 
 typedef struct Ranked {
@@ -80,6 +131,13 @@ static int compare_ranks(const void *a, const void *b)
                                 : x->member - y->member;
 }
 
+/* Last of all, or just before the extern call that awaits it. */
+static int64_t write_rank(const Graph *graph, const Member *member)
+{
+    int awaiting = graph->buffers.items[member->buffer].awaited_by;
+    return awaiting ? 2L * graph->externs.items[awaiting - 1].node - 1 : INT64_MAX;
+}
+
 /* Scatters into one buffer run just before the last of them, and so after all that reads what they overwrite. */
 static int *order_members(const Fusion *fusion)
 {
@@ -93,7 +151,7 @@ static int *order_members(const Fusion *fusion)
         ranked[i] = !member_is_in_place(fusion, member)
                         ? (Ranked){2 * member->node + (fusion->homes[member->node] != i), 0, i}
                     : member->scatters ? (Ranked){2L * last_scatter[member->buffer], member->node, i}
-                                       : (Ranked){INT64_MAX, 0, i};
+                                       : (Ranked){write_rank(fusion->graph, member), 1, i};
     }
     qsort(ranked, (size_t)fusion->members.count, sizeof *ranked, compare_ranks);
     int *order = NEW(fusion->job, int, fusion->members.count);
@@ -239,19 +297,13 @@ void drafts_finish(Drafts *drafts)
             continue;
         for (int k = 0; k < order[i]->members.count; k++)
             member_at(drafts, order[i]->members.items[k])->group = fusion->groups.count;
-        PUSH(fusion->job, fusion->groups, (Group){.space = order[i]->space});
+        PUSH(fusion->job, fusion->groups,
+             (Group){.space = order[i]->space, .call = member_at(drafts, order[i]->members.items[0])->call});
+        order[fusion->groups.count - 1] = order[i];
     }
     for (int i = 0; i < fusion->members.count; i++)
         PUSH(fusion->job, fusion->groups.items[member_at(drafts, drafts->order[i])->group].members, drafts->order[i]);
-    for (int i = 0, number = 0; i < fusion->members.count; i++) {
-        if (!order[i])
-            continue;
-        Group *group = &fusion->groups.items[number++];
+    for (Group *group = fusion->groups.items; group < END_OF(fusion->groups); group++)
         number_passes(fusion, group);
-        for (int k = 0; k < order[i]->edges.count; k++) {
-            const Group *before =
-                &fusion->groups.items[member_at(drafts, drafts->edges.items[order[i]->edges.items[k]].from)->group];
-            group->level = before < group ? (int)larger(group->level, before->level + 1) : group->level;
-        }
-    }
+    level_groups(drafts, order);
 }

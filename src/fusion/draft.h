@@ -8,7 +8,7 @@
 
 typedef struct Edge {
     int from, to;   /* members */
-    Access *access; /* of `to`; or of `from`, if `to` overwrites what it reads */
+    Access *access; /* of `to`; or of `from`, if `to` overwrites what it reads; NULL to or from an extern call */
 } Edge;
 
 /* It has the number of one of its members. */
@@ -54,3 +54,6 @@ void drafts_finish(Drafts *drafts);
 
 /* adopt.c: merges a member's draft with its producers' where one can take the other's order. */
 void adopt_producers(Drafts *drafts, int member);
+
+/* levels.c: gives each group its level. `order` has each group's draft. */
+void level_groups(const Drafts *drafts, Draft *const *order);

@@ -39,6 +39,7 @@ typedef struct Member {
     /* NONE where it walks the group's space in its own order. Else its index, and a reduction's source's, at each
      * element of that space; its accesses are then in those terms too. */
     AffineId place, source_place;
+    const Extern *call; /* NULL, unless it only stands for that call in the order of the groups */
     int group;
     int pass;           /* how many reductions and sorts of its group come before it, one after another */
     const char *reason; /* why it is a member */
@@ -55,13 +56,15 @@ typedef struct Member {
 typedef struct Group {
     IntList members; /* producers first */
     Space space;
-    int level; /* the longest chain of groups that must run before it */
+    int level;          /* above those of the groups that must run before it (levels.c) */
+    const Extern *call; /* NULL for a kernel */
 } Group;
 
 typedef struct FusionOptions {
     bool batch_invariant, unfused;
-    bool general; /* no choice looks at a size, so that a few slower kernels serve them all */
-    int thrift;   /* how many plans before this one had a kernel that did not fit the machine */
+    bool fixed_memory; /* all of it is allocated before the first step, so that the steps can be replayed */
+    bool general;      /* no choice looks at a size, so that a few slower kernels serve them all */
+    int thrift;        /* how many plans before this one had a kernel that did not fit the machine */
 } FusionOptions;
 
 /* A reduction, as a target is asked about it. */

@@ -36,6 +36,24 @@ static bool is_needed_beside(const Graph *graph, int buffer, NodeId through)
     return false;
 }
 
+/* Whether an extern call needs what the input held before the scatter `first`, or a later write would replace what
+ * other users of the store's node are to find there. */
+static bool is_needed_by_externs(const Graph *graph, const int *users, const Store *store, NodeId first)
+{
+    const Buffer *buffer = &graph->buffers.items[store->buffer];
+    for (const Extern *call = graph->externs.items; call < END_OF(graph->externs); call++)
+        for (int i = 0; call->node > first && i < call->reads.count; i++)
+            if (call->reads.items[i] == store->buffer && buffer->awaited_by != call - graph->externs.items + 1)
+                return true;
+    for (const Store *other = graph->stores.items;
+         buffer->awaited_by && users[store->node] > 1 && other < END_OF(graph->stores); other++) {
+        const Buffer *later = &graph->buffers.items[other->buffer];
+        if (later->kind == BUFFER_INPUT && later->slot == buffer->slot && other->buffer > store->buffer)
+            return true;
+    }
+    return false;
+}
+
 bool scatters_in_place(const Graph *graph, const int *users, const Store *store)
 {
     const Map *map = graph_map(graph, store->map);
@@ -53,5 +71,5 @@ bool scatters_in_place(const Graph *graph, const int *users, const Store *store)
     for (const Store *other = graph->stores.items; other < END_OF(graph->stores); other++)
         same = same && (other == store || other->buffer != store->buffer);
     return same && base->kind == NODE_LOAD && base->detail == store->buffer &&
-           !is_needed_beside(graph, store->buffer, store->node);
+           !is_needed_beside(graph, store->buffer, store->node) && !is_needed_by_externs(graph, users, store, first);
 }

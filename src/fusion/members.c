@@ -13,8 +13,11 @@ enum {
     MAX_INDEX_DEPTH = 8,
     LEAF_ARGUMENTS = 3,
     CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
+    HELD_BYTES = 3,    /* times its own: a value that is made of more does not wait for an extern call */
     SHARED_LANES = 8   /* about how many elements share a value that is broadcast along a row */
 };
+
+#define OVERWRITTEN "it reads an input that is overwritten"
 
 typedef struct Demand {
     int member;
@@ -30,7 +33,7 @@ typedef struct Sweep {
     int *first; /* by node: a demand, plus 1 */
     Interner seen, terms;
     const Price *prices;
-    const int *users;
+    const int *users, *stretches;
     bool *updated; /* by buffer: it is an input that a scatter writes into */
 } Sweep;
 
@@ -206,6 +209,21 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     return cost_time(fusion->machine, stored) < cost_time(fusion->machine, again);
 }
 
+/* Whether its users come after an extern call, and storing it spares memory or work. An earlier kernel is then
+ * mostly there to take it in, and a chain that runs through all of a model's layers must not be computed again by each.
+ */
+static bool outlasts_extern(const Sweep *sweep, NodeId id)
+{
+    int earliest = INT32_MAX, latest = 0;
+    for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
+        int stretch = sweep->stretches[sweep->fusion->members.items[sweep->demands.items[at - 1].member].node];
+        earliest = (int)smaller(earliest, stretch);
+        latest = (int)larger(latest, stretch);
+    }
+    double size = DTYPES[graph_dtype(sweep->graph, id)].size, bytes = sweep->prices[id].bytes;
+    return latest > sweep->stretches[id] && (earliest < latest ? bytes > size : bytes > HELD_BYTES * size);
+}
+
 /* Why the node should be a member, or NULL. */
 static const char *reason_to_store(const Sweep *sweep, NodeId id)
 {
@@ -240,6 +258,8 @@ static const char *reason_to_store(const Sweep *sweep, NodeId id)
     }
     if (free || placement != ANYWHERE)
         return NULL;
+    if (!pads && outlasts_extern(sweep, id))
+        return "it is needed after an extern call";
     return count > MAX_DEMANDS ? "it has many users"
            : !fusion->options.general && !pads && storing_pays(sweep, id)
                ? "storing it is quicker than computing it again"
@@ -311,6 +331,38 @@ static const bool *find_overwritten_reads(const Sweep *sweep)
     return reads;
 }
 
+/* An extern call may await the writes to an input. What is read of its old contents for later must be stored before. */
+static void add_rescues(Sweep *sweep)
+{
+    const Graph *graph = sweep->graph;
+    int *homes = sweep->fusion->homes;
+    NodeId *deadlines = NEW(graph->job, NodeId, graph_size(graph)); /* the first such call; 0 if there is none */
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        int awaiting = node->kind == NODE_LOAD ? graph->buffers.items[node->detail].awaited_by : 0;
+        deadlines[id] = awaiting ? graph->externs.items[awaiting - 1].node : 0;
+        for (const NodeId *operand = node->operands;
+             sweep->users[id] && operand < node->operands + 3 && *operand != NONE; operand++) {
+            NodeId deadline =
+                homes[*operand] == NONE && !node_is_collective(graph_node(graph, *operand)) ? deadlines[*operand] : 0;
+            if (deadline && deadline < id)
+                add_temporary(sweep, *operand, OVERWRITTEN);
+            else if (deadline && (!deadlines[id] || deadline < deadlines[id]))
+                deadlines[id] = deadline;
+        }
+    }
+}
+
+static void add_externs(Fusion *fusion)
+{
+    const Graph *graph = fusion->graph;
+    for (const Extern *call = graph->externs.items; call < END_OF(graph->externs); call++) {
+        fusion->homes[call->node] = fusion->members.count;
+        PUSH(fusion->job, fusion->members,
+             (Member){call->node, NONE, NONE, .place = NONE, NONE, call, .reason = "an extern call"});
+    }
+}
+
 static void add_updates(Sweep *sweep)
 {
     const Graph *graph = sweep->graph;
@@ -328,7 +380,6 @@ static void add_writes(Sweep *sweep)
 {
     const Graph *graph = sweep->graph;
     const bool *reads_overwritten = find_overwritten_reads(sweep);
-    const char *reason = "it reads an input that is overwritten";
     for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         if (graph->buffers.items[store->buffer].kind != BUFFER_INPUT)
             continue;
@@ -337,11 +388,11 @@ static void add_writes(Sweep *sweep)
             for (const NodeId *operand = graph_node(graph, id)->operands; operand < graph_node(graph, id)->operands + 2;
                  operand++)
                 if (reads_overwritten[*operand] && sweep->fusion->homes[*operand] == NONE)
-                    add_temporary(sweep, *operand, reason);
+                    add_temporary(sweep, *operand, OVERWRITTEN);
         if (updated)
             continue;
         if (reads_overwritten[store->node] && sweep->fusion->homes[store->node] == NONE)
-            add_temporary(sweep, store->node, reason);
+            add_temporary(sweep, store->node, OVERWRITTEN);
         add_member(sweep, store->node, store->buffer, store->map, false, "a write to an input");
     }
 }
@@ -349,16 +400,23 @@ static void add_writes(Sweep *sweep)
 void choose_members(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
-    Sweep sweep = {fusion, graph, .first = NEW(fusion->job, int, graph_size(graph)), .users = count_users(graph),
+    Sweep sweep = {fusion,
+                   graph,
+                   .first = NEW(fusion->job, int, graph_size(graph)),
+                   .users = count_users(graph),
+                   graph_stretches(graph),
                    NEW(fusion->job, bool, graph->buffers.count)};
     fusion->homes = NEW(fusion->job, int, graph_size(graph));
     for (NodeId id = 0; id < graph_size(graph); id++)
         fusion->homes[id] = NONE;
     add_updates(&sweep);
     add_results(&sweep);
+    if (graph->externs.count)
+        add_rescues(&sweep);
     sweep.prices = price_nodes(fusion);
     add_writes(&sweep);
     for (NodeId id = graph_size(graph) - 1; id >= 0; id--)
         if (graph_note(graph, id)->tier == TIER_DEVICE && (sweep.first[id] || fusion->homes[id] != NONE))
             visit(&sweep, id);
+    add_externs(fusion);
 }

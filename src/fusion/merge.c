@@ -174,7 +174,7 @@ static void find_crowds(Siblings *siblings)
         const Draft *draft = &drafts->items[i];
         Likeness likeness = members_likeness(fusion, &draft->members, &draft->space);
         kinds[i] = intern(fusion->job, &likenesses, &likeness, sizeof likeness);
-        sizes[kinds[i]] += draft->members.count > 0;
+        sizes[kinds[i]] += draft->members.count > 0 && !member_at(drafts, i)->call;
     }
     for (int i = 0; i < fusion->members.count; i++)
         siblings->in_crowd[i] = sizes[kinds[member_at(drafts, i)->group]] >= CROWD;
@@ -195,8 +195,8 @@ static void join_small(Siblings *siblings, int number)
 {
     const Member *member = member_at(siblings->drafts, number);
     const Space *space = &siblings->drafts->items[member->group].space;
-    if (space->count == member->domain && (double)member->domain < siblings->drafts->fusion->machine->launch_time &&
-        !siblings->in_crowd[number])
+    if (!member->call && space->count == member->domain &&
+        (double)member->domain < siblings->drafts->fusion->machine->launch_time && !siblings->in_crowd[number])
         join_sibling(siblings, number, BEING_SMALL, space->reduced);
 }
 

@@ -61,6 +61,10 @@ void rewrite_graph(Fusion *fusion, Mark mark, const void *context, Replace repla
         direction.node = *copies[direction.node];
         PUSH(fusion->job, graph->directions, direction);
     }
+    graph->externs = old->externs;
+    graph->externs.items = COPY(fusion->job, old->externs.items, old->externs.count);
+    for (Extern *call = graph->externs.items; call < END_OF(graph->externs); call++)
+        call->node = *copies[call->node];
     for (NodeId *id = fusion->renamed.items; id < END_OF(fusion->renamed); id++)
         *id = *copies[*id];
     fusion->graph = graph;

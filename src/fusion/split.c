@@ -146,8 +146,9 @@ typedef struct Census {
     const bool *live;
     const Price *prices;
     const int64_t *widest_user;
-    Interner rows;            /* the maps of each reduction along rows, the reduced one first */
-    int totals[COMBINER_END]; /* of whole tensors */
+    const int *stretches;        /* only reductions of one stretch can share a launch */
+    Interner rows;               /* the maps of each reduction along rows, the reduced one first, and its stretch */
+    int (*totals)[COMBINER_END]; /* of whole tensors, by stretch */
 } Census;
 
 static bool may_split(const Fusion *fusion, NodeId id)
@@ -167,9 +168,10 @@ static int64_t choose_split(const Fusion *fusion, NodeId id, const void *context
     const Price *price = &census->prices[node->operands[0]];
     Reduction reduction = reduction_of(fusion, graph, node, price->bytes);
     reduction.beside_rows =
-        !reduction.by_rows && intern_find(&census->rows, (int[]){node->map, node->other_map}, 2 * sizeof(int)) != NONE;
+        !reduction.by_rows &&
+        intern_find(&census->rows, (int[]){node->map, node->other_map, census->stretches[id]}, 3 * sizeof(int)) != NONE;
     reduction.revisited = census->widest_user[id] >= reduction.results * reduction.length;
-    reduction.siblings = node->count == 1 ? census->totals[node->primitive] : 1;
+    reduction.siblings = node->count == 1 ? census->totals[census->stretches[id]][node->primitive] : 1;
     int64_t chunk = may_split(fusion, id) ? chunk_of(fusion, &reduction, price->work + node_work(node)) : 0;
     return chunk ? chunk
            : combiner_prefers_passes(node->primitive) &&
@@ -194,14 +196,17 @@ void split_reductions(Fusion *fusion)
     const Graph *graph = fusion->graph;
     Census census = {graph_live(graph)};
     census.widest_user = widest_users(graph, census.live);
+    census.stretches = graph_stretches(graph);
+    census.totals = job_allocate(fusion->job, (size_t)graph->externs.count + 1, sizeof *census.totals);
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
         if (node->kind != NODE_REDUCE || !census.live[id])
             continue;
         census.prices = census.prices ? census.prices : price_nodes(fusion);
-        census.totals[node->primitive] += node->count == 1;
+        census.totals[census.stretches[id]][node->primitive] += node->count == 1;
         if (may_split(fusion, id) && reduction_of(fusion, graph, node, 0).by_rows)
-            intern(fusion->job, &census.rows, (int[]){node->other_map, node->map}, 2 * sizeof(int));
+            intern(fusion->job, &census.rows, (int[]){node->other_map, node->map, census.stretches[id]},
+                   3 * sizeof(int));
     }
     rewrite_graph(fusion, choose_split, &census, add_as_chosen);
 }

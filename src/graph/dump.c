@@ -22,8 +22,8 @@ const char *buffer_name(const Graph *graph, int buffer)
 
 static void dump_node(Text *text, const Graph *graph, NodeId id)
 {
-    static const char *const KINDS[] = {"constant", "scalar", "load",  "iota",   "",     "view", "overlay",
-                                        "gather",   "reduce", "field", "random", "scan", "sort", "scatter"};
+    static const char *const KINDS[] = {"constant", "scalar", "load",   "iota", "",     "view",    "overlay", "gather",
+                                        "reduce",   "field",  "random", "scan", "sort", "scatter", "extern"};
     const Node *node = graph_node(graph, id);
     const NodeNote *note = graph_note(graph, id);
     text_print(text, "  n%d: %s[%" PRId64 "] = %s", id, DTYPES[node->dtype].short_name, node->count, KINDS[node->kind]);
@@ -43,6 +43,12 @@ static void dump_node(Text *text, const Graph *graph, NodeId id)
         text_real(text, number_convert(note->value, node->dtype, F64).real, node->dtype == F32);
     } else if (node->kind == NODE_LOAD) {
         text_print(text, " %s", buffer_name(graph, (int)node->detail));
+    } else if (node->kind == NODE_EXTERN) {
+        const Extern *call = &graph->externs.items[node->detail];
+        for (int i = 0; i < call->reads.count; i++)
+            text_print(text, " %s", buffer_name(graph, call->reads.items[i]));
+        for (int i = 0; i < call->makes.count; i++)
+            text_print(text, "%s %s", i ? "" : " ->", buffer_name(graph, call->makes.items[i]));
     } else if (node->kind == NODE_FIELD || node->kind == NODE_SCALAR) {
         text_print(text, " %" PRId64, node->detail);
     } else if ((node->kind == NODE_REDUCE || node->kind == NODE_SCAN) && node->detail) {

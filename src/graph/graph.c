@@ -268,7 +268,8 @@ bool *graph_live(const Graph *graph)
         live[graph->stores.items[i].node] = true;
     for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
         const Node *node = graph_node(graph, id);
-        if (node->kind == NODE_POINTWISE && node->primitive == CHECK && graph_note(graph, id)->tier == TIER_HOST)
+        if (node->kind == NODE_EXTERN ||
+            (node->kind == NODE_POINTWISE && node->primitive == CHECK && graph_note(graph, id)->tier == TIER_HOST))
             live[id] = true;
         if (live[id] && node->kind == NODE_IOTA && node->detail) /* a stand-in, from join_parameter */
             fail(graph->job, BZ_INVALID, "a scan's combiner writes to a tensor outside it");
@@ -276,4 +277,12 @@ bool *graph_live(const Graph *graph)
             live[node->operands[i]] = true;
     }
     return live;
+}
+
+const int *graph_stretches(const Graph *graph)
+{
+    int *stretches = NEW(graph->job, int, graph_size(graph));
+    for (NodeId id = 1; graph->externs.count && id < graph_size(graph); id++)
+        stretches[id] = stretches[id - 1] + (graph_node(graph, id - 1)->kind == NODE_EXTERN);
+    return stretches;
 }

@@ -1,4 +1,4 @@
-/* A program with its inputs bound: fourteen kinds of node, each a flat array of known type and length.
+/* A program with its inputs bound: fifteen kinds of node, each a flat array of known type and length.
  *
  * Nodes have no shape. A tensor's elements are in the order that eager PyTorch would store them in, so reshaping and
  * permuting cost nothing, and a VIEW appears only where an op reads in another order. A node of one element reads the
@@ -26,7 +26,8 @@ typedef enum NodeKind {
     NODE_RANDOM,    /* operands: seed, counter. Word i % detail of subsequence i / detail */
     NODE_SCAN,      /* as a reduction, in parts too, with a result at each j (scan.h). primitive: which join */
     NODE_SORT,      /* its rows are a reduction's (indexed.h). detail: the bits that count */
-    NODE_SCATTER    /* operands: values, index, base (indexed.h). detail: the width */
+    NODE_SCATTER,   /* operands: values, index, base (indexed.h). detail: the width */
+    NODE_EXTERN     /* has no value, and only marks a place in the order. detail: which Extern */
 } NodeKind;
 
 /* When a node's value is known. A pointwise node has the latest tier of its operands. */
@@ -89,6 +90,7 @@ typedef struct NodeNote {
     bool steered;  /* it may be in a kernel whose loops are given by hand, and so must stay as it is written */
     bool whole;    /* if it is a reduction, it must not be split */
     Placement placement;
+    int kept_in; /* while binding: the buffer that holds it for an extern call, plus 1 */
 } NodeNote;
 
 typedef enum BufferKind { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY } BufferKind;
@@ -100,6 +102,11 @@ typedef struct Buffer {
     int64_t bytes;
     bool aligned; /* to 16 bytes */
     const char *name;
+    /* Extern calls, by their number plus 1. An input is a new buffer, in the same memory, after each that awaits it. */
+    int made_by;    /* after which it has its contents */
+    int awaited_by; /* for which an input's stores must be done */
+    bool adopted;   /* a callback allocates it */
+    bool apart;     /* it has its own allocation, from its first step to its last */
 } Buffer;
 
 /* buffer[map(i)] = node[i]. Stores to inputs take effect after every load. */
@@ -107,6 +114,16 @@ typedef struct Store {
     NodeId node;
     int buffer, map;
 } Store;
+
+/* Work that others do: a library's product, or the caller's callback. It meets the nodes through buffers alone: its
+ * operands are stored, and its results are loaded. */
+typedef struct Extern {
+    NodeId node; /* what it reads comes before, and what loads its results after */
+    IntList reads, makes;
+    bool is_callback;              /* those keep their order, and must not see memory that is used again */
+    bool draws;                    /* later draws wait for it */
+    const struct Routine *routine; /* ops/routine.h */
+} Extern;
 
 /* The slots of a call that no argument fills. Argument k has slots FIRST_SLOT + 2k and, if complex, the next. */
 enum { SEED_SLOT, OFFSET_SLOT, FIRST_SLOT };
@@ -116,6 +133,8 @@ typedef struct Semantics {
     bool relaxed;
     bool default_float64; /* in place of float32 */
     bool float8_nan;      /* a cast to float8_e4m3fn that overflows gives NaN, and does not saturate */
+    bool cublas;          /* on a GPU, products are that library's */
+    bool tf32;            /* which may round float32 operands to 11 bits */
 } Semantics;
 
 typedef struct Graph {
@@ -124,6 +143,7 @@ typedef struct Graph {
     LIST(NodeNote) notes;
     LIST(Buffer) buffers;
     LIST(Store) stores;
+    LIST(Extern) externs;
     LIST(Direction) directions;
     LIST(const struct Formula *) joins; /* of its scans */
     Semantics semantics;
@@ -199,5 +219,7 @@ NodeId graph_random(Graph *graph, NodeId seed, NodeId counter, int64_t subsequen
 
 /* The value of a node that is not the device's. The plan then holds only for calls that agree on it. */
 Number graph_pin(Graph *graph, NodeId id);
-/* For each node, whether a store needs it. Every CHECK on the host counts as needed. */
+/* For each node, whether a store needs it. Every extern call, and every CHECK on the host, counts as needed. */
 bool *graph_live(const Graph *graph);
+/* For each node, how many extern calls come before it. */
+const int *graph_stretches(const Graph *graph);

@@ -236,16 +236,48 @@ static NodeId *last_uses(Job *job, const Graph *graph, const bool *live)
     return last;
 }
 
-FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots)
+/* Those of one buffer, or (NONE) all that are left. */
+static void do_stores(const Interpreter *interpreter, int buffer, bool *done)
+{
+    const Graph *graph = interpreter->graph;
+    for (int k = 0; k < graph->stores.count && !interpreter->fault->origin; k++) {
+        const Store *store = &graph->stores.items[k];
+        if (done[k] || (buffer != NONE && store->buffer != buffer))
+            continue;
+        done[k] = true;
+        const Map *map = graph_map(graph, store->map);
+        for (int64_t i = 0, count = map_count(map); i < count; i++)
+            number_store(interpreter->buffers[store->buffer], map_apply(map, i), graph_dtype(graph, store->node),
+                         element(interpreter, store->node, i));
+    }
+}
+
+static void call_extern(const Interpreter *interpreter, int number, bool *done, const ExternCaller *caller)
+{
+    const Graph *graph = interpreter->graph;
+    const IntList *reads = &graph->externs.items[number].reads;
+    for (const int *read = reads->items; read < END_OF(*reads); read++)
+        if (graph->buffers.items[*read].kind != BUFFER_INPUT || graph->buffers.items[*read].awaited_by == number + 1)
+            do_stores(interpreter, *read, done);
+    if (!interpreter->fault->origin)
+        caller->call(interpreter->job, caller->context, graph->externs.items[number].routine);
+}
+
+FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots,
+                            const ExternCaller *caller)
 {
     FaultReport fault = {0};
     Interpreter interpreter = {job, graph, buffers, slots, NEW(job, Number *, graph_size(graph)), {0}, &fault};
     const bool *live = graph_live(graph);
+    bool *done = NEW(job, bool, graph->stores.count);
     NodeId *last = last_uses(job, graph, live);
-    for (NodeId id = 0; id < graph_size(graph); id++) {
+    for (NodeId id = 0; id < graph_size(graph) && !fault.origin; id++) {
         const Node *node = graph_node(graph, id);
         bool in_place = node->kind == NODE_LOAD || node->kind == NODE_RANDOM;
-        if (!live[id] || (in_place && last[id] != graph_size(graph)))
+        bool overwritten = node->kind == NODE_LOAD && graph->buffers.items[node->detail].awaited_by;
+        if (node->kind == NODE_EXTERN)
+            call_extern(&interpreter, (int)node->detail, done, caller);
+        if (!live[id] || node->kind == NODE_EXTERN || (in_place && !overwritten && last[id] != graph_size(graph)))
             continue;
         Number *values = take_array(&interpreter, node->count * node_fields(node));
         if (ALL_AT_ONCE[node->kind])
@@ -262,12 +294,6 @@ FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, 
             }
         }
     }
-    for (int k = 0; k < graph->stores.count && !fault.origin; k++) {
-        const Store *store = &graph->stores.items[k];
-        const Map *map = graph_map(graph, store->map);
-        for (int64_t i = 0, count = map_count(map); i < count; i++)
-            number_store(buffers[store->buffer], map_apply(map, i), graph_dtype(graph, store->node),
-                         element(&interpreter, store->node, i));
-    }
+    do_stores(&interpreter, NONE, done);
     return fault;
 }

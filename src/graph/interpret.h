@@ -4,6 +4,13 @@
 
 #include "graph/graph.h"
 
-/* `buffers` has the address of each of the graph's; `slots` has the call's scalars. After a fault, nothing is
+typedef struct ExternCaller {
+    /* It may change the addresses of the buffers that the routine makes, and the slots that it sets. */
+    void (*call)(Job *job, void *context, const struct Routine *routine);
+    void *context;
+} ExternCaller;
+
+/* `buffers` has the address of each of the graph's; `slots` has the call's scalars. After a fault, nothing more is
  * stored. */
-FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots);
+FaultReport graph_interpret(Job *job, const Graph *graph, void *const *buffers, const Number *slots,
+                            const ExternCaller *caller);

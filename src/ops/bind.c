@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "base/text.h"
 #include "ops/binder.h"
+#include "ops/extern.h"
 
 typedef struct Ends {
     Binder binder;
@@ -180,6 +181,7 @@ static void start_stream(Ends *ends)
         state[i] = frame_read(&frame, &word, I64);
     }
     binder->stream = (Stream){&binder->request->random, state[0], state[1], 0};
+    binder->tally = &ends->bound.random_words;
 }
 
 /* A state that lives in a tensor moves on by what the call drew. */
@@ -187,7 +189,7 @@ static void finish_stream(Ends *ends)
 {
     const Stream *stream = &ends->binder.stream;
     if (stream->setting->state_slot == NONE || !stream->used) {
-        ends->bound.random_words = stream->used;
+        *ends->binder.tally = stream->used;
         return;
     }
     Tensor word = tensor_narrow(ends->slots[stream->setting->state_slot].tensor, 0, 1, 1);
@@ -251,38 +253,41 @@ static void fill_outputs(Ends *ends, Values *results)
     }
 }
 
-static BoundResult tensor_result(Ends *ends, const Tensor *tensor, int index)
+static int input_of(const Ends *ends, int buffer)
+{
+    const Buffer *about = &ends->binder.graph->buffers.items[buffer];
+    int input = about->kind == BUFFER_INPUT ? ends->binder.request->slots[about->slot].input : NONE;
+    return input < ends->binder.request->input_count ? input : NONE;
+}
+
+/* What an extern call takes or gives is in memory already, and that memory becomes the result. */
+static BoundValue tensor_result(Ends *ends, const Tensor *tensor, int index)
 {
     Graph *graph = ends->binder.graph;
     Storage *storage = tensor->storage;
     if (storage->buffer == NONE) {
-        Buffer buffer = {BUFFER_OUTPUT,
-                         index,
-                         0,
-                         storage->count * DTYPES[storage->dtype].size,
-                         true,
-                         format(graph->job, "out%d", index)};
-        storage->buffer = graph_add_buffer(graph, buffer);
-        storage_finish(storage);
+        int held = buffer_holding(storage);
+        bool fresh = held == NONE || graph->buffers.items[held].kind != BUFFER_TEMPORARY;
+        storage->buffer =
+            fresh ? graph_add_buffer(graph, (Buffer){.bytes = storage->count * DTYPES[storage->dtype].size, true})
+                  : held;
+        Buffer *buffer = &graph->buffers.items[storage->buffer];
+        buffer->kind = BUFFER_OUTPUT;
+        buffer->slot = index;
+        buffer->name = format(graph->job, "out%d", index);
+        if (fresh)
+            storage_finish(storage);
     }
-    const Buffer *buffer = &graph->buffers.items[storage->buffer];
-    int input = buffer->kind == BUFFER_INPUT ? ends->binder.request->slots[buffer->slot].input : NONE;
-    BoundResult result = {BZ_TENSOR,
-                          tensor->dtype,
-                          tensor->shape.rank,
-                          .buffer = storage->buffer,
-                          .input = input < ends->binder.request->input_count ? input : NONE,
-                          .byte_offset = tensor_count(tensor) ? tensor->offset * DTYPES[tensor->dtype].size : 0};
-    memcpy(result.sizes, tensor->shape.sizes, sizeof result.sizes);
-    memcpy(result.strides, tensor->strides, sizeof result.strides);
+    BoundValue result = bound_tensor(tensor, storage->buffer);
+    result.input = input_of(ends, storage->buffer);
     return result;
 }
 
-static BoundResult scalar_result(const Ends *ends, const Value *value)
+static BoundValue scalar_result(const Ends *ends, const Value *value)
 {
     static const bz_kind kinds[] = {BZ_BOOLEAN, BZ_INT, BZ_DOUBLE, BZ_COMPLEX};
-    BoundResult result = {kinds[DTYPES[value->dtype].category], .buffer = NONE, .input = NONE,
-                          .parts = {value->parts.re.id, is_complex(value->dtype) ? value->parts.im.id : NONE}};
+    BoundValue result = {kinds[DTYPES[value->dtype].category], .buffer = NONE, .input = NONE,
+                         .parts = {value->parts.re.id, is_complex(value->dtype) ? value->parts.im.id : NONE}};
     for (int part = 0; part < 2 && result.parts[part] != NONE; part++)
         if (graph_note(ends->binder.graph, result.parts[part])->tier == TIER_DEVICE)
             fail(ends->binder.job, BZ_UNSUPPORTED,
@@ -307,7 +312,9 @@ static void finish_inputs(Ends *ends)
         }
         if (request->slots[i].partner == i)
             storage_finish(tensor->storage);
-        if (request->slots[i].input < request->input_count && tensor->storage->written.count)
+        bool written =
+            tensor->storage->written.count || ends->binder.graph->buffers.items[tensor->storage->buffer].made_by;
+        if (request->slots[i].input < request->input_count && written)
             ends->bound.changed[request->slots[i].input] = true;
     }
 }
@@ -325,7 +332,7 @@ static void give_results(Ends *ends)
     finish_inputs(ends);
     for (int i = 0; i < results.count; i++) {
         const Value *value = &results.items[i];
-        BoundResult none = {BZ_NONE, .buffer = NONE, .input = NONE};
+        BoundValue none = {BZ_NONE, .buffer = NONE, .input = NONE};
         PUSH(binder->job, ends->bound.results,
              value->tensor ? tensor_result(ends, value->tensor, i)
              : value->kind ? scalar_result(ends, value)
@@ -370,6 +377,10 @@ BoundProgram bind_program(Job *job, const Resolved *resolved, const Request *req
     }
     graph->statement = NONE;
     give_results(&ends);
+    for (const Extern *call = graph->externs.items; call < END_OF(graph->externs); call++)
+        for (BoundValue *value = call->routine->values; value < call->routine->values + call->routine->operand_count;
+             value++)
+            value->input = input_of(&ends, value->buffer);
     ends.bound.pinned = pinned_slots(graph, request->slot_count);
     return ends.bound;
 }

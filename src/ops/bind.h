@@ -1,8 +1,10 @@
 /* Binding: runs a program on the types, sizes and strides of one call's inputs, and records the work as a graph. */
 #pragma once
 
-#include "graph/graph.h"
+#include "ops/routine.h"
 #include "program/program.h"
+
+#define EXTERN_OP "braze::extern"
 
 /* The rows of the op table that one name may mean. */
 typedef struct OpChoice OpChoice;
@@ -12,6 +14,7 @@ typedef struct Resolved {
     const Program *program;
     IntList inputs;
     const OpChoice **choices; /* by statement; NULL for structure, and for an unknown op */
+    bool calls_back;          /* it has a callback */
     bool writes;              /* some op may write to an input */
 } Resolved;
 
@@ -44,23 +47,12 @@ typedef struct Request {
     Semantics semantics;
 } Request;
 
-typedef struct BoundResult {
-    bz_kind kind;
-    DType dtype;
-    int rank;
-    int64_t sizes[BZ_MAX_RANK], strides[BZ_MAX_RANK];
-    int buffer;
-    int input; /* that it is a view of, or NONE */
-    int64_t byte_offset;
-    NodeId parts[2]; /* a scalar's */
-} BoundResult;
-
 typedef struct BoundProgram {
     Graph *graph;
-    LIST(BoundResult) results;
-    bool *changed; /* by input */
-    bool *pinned;  /* by slot: its value decided a shape or a branch */
-    int64_t random_words;
+    LIST(BoundValue) results;
+    bool *changed;        /* by input */
+    bool *pinned;         /* by slot: its value decided a shape or a branch */
+    int64_t random_words; /* before the first callback that draws */
 } BoundProgram;
 
 BoundProgram bind_program(Job *job, const Resolved *resolved, const Request *request);

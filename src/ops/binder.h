@@ -10,6 +10,7 @@ typedef struct Binder {
     const Request *request;
     Value *values; /* by variable */
     Stream stream;
+    int64_t *tally;             /* takes the words that the stream has used under its present key */
     const Statement *statement; /* the one being bound, for errors */
     int64_t steps;
 } Binder;

@@ -1,13 +1,14 @@
-/* Matrix products as a broadcast multiply and a sum. They let a whole graph run from C, and are not tuned. */
-#include "ops/op.h"
+/* Matrix products as a broadcast multiply and a sum. They let a whole graph run from C, and are not tuned; with the
+ * option cublas, a GPU's go to that library (product.c). */
+#include "ops/extern.h"
 
-typedef struct Product {
+typedef struct Sums {
     Frame frame; /* contiguous */
     Complex value;
     DType dtype;
-} Product;
+} Sums;
 
-static Product product_of(const Call *call, Tensor a, Tensor b)
+static Sums product_of(const Call *call, Tensor a, Tensor b)
 {
     require_dtype(call, a.dtype);
     if (a.dtype != b.dtype)
@@ -33,18 +34,17 @@ static Product product_of(const Call *call, Tensor a, Tensor b)
     Complex terms = is_complex(a.dtype) ? complex_mul(x, y) : complex_real(mul(x.re, y.re));
     Tensor sized = {.shape = shape};
     sized = tensor_drop(&sized, 1U << inner | (AxisSet)row << (inner - 1) | (AxisSet)column << (inner + 1));
-    return (Product){
-        frame_contiguous(call->graph, &sized.shape),
-        {frame_reduce(&frame, 1U << inner, ADD, terms.re), frame_reduce(&frame, 1U << inner, ADD, terms.im)},
-        a.dtype};
+    return (Sums){frame_contiguous(call->graph, &sized.shape),
+                  {frame_reduce(&frame, 1U << inner, ADD, terms.re), frame_reduce(&frame, 1U << inner, ADD, terms.im)},
+                  a.dtype};
 }
 
-static Value finish(const Product *product, Complex value)
+static Value finish(const Sums *product, Complex value)
 {
     return tensor_value(frame_result_complex(&product->frame, value, product->dtype));
 }
 
-static Complex read_addend(const Call *call, const Product *product, int index)
+static Complex read_addend(const Call *call, const Sums *product, int index)
 {
     Tensor tensor =
         value_as_tensor(call, &call->arguments[index],
@@ -54,7 +54,9 @@ static Complex read_addend(const Call *call, const Product *product, int index)
 
 static Value bind_matmul(const Call *call)
 {
-    Product product = product_of(call, *tensor_at(call, 0), *tensor_at(call, 1));
+    if (library_multiplies(call, tensor_at(call, 0), tensor_at(call, 1)))
+        return tensor_value(library_product(call, *tensor_at(call, 0), *tensor_at(call, 1), NULL, 1, 0));
+    Sums product = product_of(call, *tensor_at(call, 0), *tensor_at(call, 1));
     return finish(&product, product.value);
 }
 
@@ -65,7 +67,7 @@ static Value bind_outer(const Call *call)
     Tensor a = tensor_unsqueeze(tensor_at(call, 0), 1), b = tensor_unsqueeze(tensor_at(call, 1), 0);
     DType dtype = promote(call->job, a.dtype, b.dtype);
     Frame column = frame_like(&a), row = frame_like(&b);
-    Product product = product_of(call, frame_clone(&column, &a, dtype), frame_clone(&row, &b, dtype));
+    Sums product = product_of(call, frame_clone(&column, &a, dtype), frame_clone(&row, &b, dtype));
     return finish(&product, product.value);
 }
 
@@ -74,13 +76,13 @@ static Value bind_linear(const Call *call)
     const Tensor *weight = tensor_at(call, 1);
     if (weight->shape.rank > 2)
         refuse(call, "the weight has two dimensions at most");
-    Product product =
+    Sums product =
         product_of(call, *tensor_at(call, 0), weight->shape.rank == 2 ? tensor_transpose(weight, 0, 1) : *weight);
     return finish(&product,
                   given(call, 2) ? complex_add(product.value, read_addend(call, &product, 2)) : product.value);
 }
 
-static Complex scaled(const Call *call, const Product *product, Complex value, int factor)
+static Complex scaled(const Call *call, const Sums *product, Complex value, int factor)
 {
     Complex by = read_addend(call, product, factor);
     return is_complex(product->dtype) ? complex_mul(value, by) : complex_scale(value, by.re);
@@ -89,7 +91,13 @@ static Complex scaled(const Call *call, const Product *product, Complex value, i
 /* With a beta of 0 the first operand is not read, so its NaNs do not spread. */
 static Value bind_add_product(const Call *call)
 {
-    Product product = product_of(call, *tensor_at(call, 1), *tensor_at(call, 2));
+    const Tensor *addend = tensor_at(call, 0), *left = tensor_at(call, 1), *right = tensor_at(call, 2);
+    const Value *factors = &call->arguments[3];
+    if (library_multiplies(call, left, right) && addend->dtype == left->dtype &&
+        addend->shape.rank <= left->shape.rank && !is_complex(factors[0].dtype) && !is_complex(factors[1].dtype))
+        return tensor_value(
+            library_product(call, *left, *right, addend, pinned_real(&factors[1]), pinned_real(&factors[0])));
+    Sums product = product_of(call, *tensor_at(call, 1), *tensor_at(call, 2));
     Complex value = scaled(call, &product, product.value, 4), beta = read_addend(call, &product, 3);
     Complex sum = complex_add(value, scaled(call, &product, read_addend(call, &product, 0), 3));
     return finish(&product, complex_choose(both(is_zero(beta.re), is_zero(beta.im)), value, sum));

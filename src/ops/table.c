@@ -102,6 +102,7 @@ Resolved resolve_program(Job *job, const Program *program)
         if (number == found.count)
             PUSH(job, found, find_op(job, name));
         const OpChoice *choice = resolved.choices[i] = found.items[number];
+        resolved.calls_back |= !strcmp(name, EXTERN_OP);
         resolved.writes = resolved.writes || (choice && (choice->in_place || choice->rows.items[0]->rules & MUTATES));
     }
     return resolved;

@@ -32,6 +32,9 @@ struct Storage {
     int misalignment;     /* of an input's lowest address, in bytes past a multiple of 16 */
     bool assembled;       /* the contents are overlays that do not overlap and leave no gap */
     LIST(Tensor) written; /* real views of an input */
+    /* Where the contents became a view of a padded copy (product.c): the storage as it was, and that view. */
+    Storage *unpadded;
+    NodeId cropped;
 };
 
 /* A shape and the order of its axes in memory. A formula reads all its operands in one frame. */

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "ops/binder.h"
+#include "ops/extern.h"
 
 /* Statements run, with loops unrolled. */
 enum { MAX_STEPS = 2000000 };
@@ -282,6 +283,11 @@ static Value direct(Binder *binder, const Call *call)
     return none_value();
 }
 
+static Value call_back(Binder *binder, const Call *call)
+{
+    return bind_callback(call, binder->request->slot_count, &binder->tally);
+}
+
 static const struct {
     const char *name;
     Value (*bind)(Binder *binder, const Call *call);
@@ -314,6 +320,7 @@ static const struct {
     {"aten::format", format_string},
     {"braze::associative_scan", associative_scan},
     {"braze::schedule", direct},
+    {EXTERN_OP, call_back},
 };
 
 /* Printed text does not say whether a constant of rank 0 was a Python number or a tensor, but the result's declared

@@ -27,8 +27,11 @@ void plan_dump(Text *text, const Plan *plan)
     }
     text_print(text, "\n== groups\n");
     for (int i = 0; i < plan->fusion.groups.count; i++)
-        dump_group(text, plan, i);
+        if (!plan->fusion.groups.items[i].call)
+            dump_group(text, plan, i);
     for (int i = 0; i < plan->steps.count; i++) {
+        if (plan->steps.items[i].call)
+            continue;
         text_print(text, "\n== kernel %d\n", i);
         run_passes(plan->steps.items[i].kernel, plan->fusion.machine, text);
     }

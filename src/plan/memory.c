@@ -1,10 +1,15 @@
 /* Gives a buffer to each member that another kernel reads. The buffers share one workspace: once a kernel has read a
- * temporary for the last time, later ones reuse its place. */
+ * temporary for the last time, later ones reuse its place.
+ *
+ * A plan with extern calls is a model's whole step, whose memory at its peak is what counts. Its results and its large
+ * temporaries lie apart: each is allocated for its first step, and temporaries and inputs are let go after their last.
+ */
 #include "plan/plan.h"
 
 enum {
     PLACE_ALIGNMENT = 256, /* a GPU's widest transaction */
-    PLACES_SEARCHED = 32
+    PLACES_SEARCHED = 32,
+    LARGE_HOLDING = 1 << 23 /* bytes times steps, that are worth an allocation */
 };
 
 typedef struct Place {
@@ -43,36 +48,99 @@ void add_temporaries(Plan *plan)
     }
 }
 
+/* The steps that use a buffer; `first` is NONE if there are none. */
+typedef struct Life {
+    int first, last;
+    bool exposed; /* to a callback */
+} Life;
+
+static void note_use(Life *lives, int buffer, int step, bool exposed)
+{
+    if (buffer != NONE) {
+        Life *life = &lives[buffer];
+        *life = (Life){life->first == NONE ? step : (int)smaller(life->first, step), (int)larger(life->last, step),
+                       life->exposed || exposed};
+    }
+}
+
+static const Life *find_lives(const Plan *plan)
+{
+    const Fusion *fusion = &plan->fusion;
+    Life *lives = NEW(fusion->job, Life, fusion->graph->buffers.count);
+    for (int i = 0; i < fusion->graph->buffers.count; i++)
+        lives[i].first = NONE;
+    for (const Member *member = fusion->members.items; member < END_OF(fusion->members); member++) {
+        int step = plan->scheduled[member->group].step;
+        note_use(lives, member->buffer, step, false);
+        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
+            const Node *node = graph_node(fusion->graph, access->node);
+            note_use(lives,
+                     access->producer != NONE  ? fusion->members.items[access->producer].buffer
+                     : node->kind == NODE_LOAD ? (int)node->detail
+                                               : NONE,
+                     step, false);
+        }
+        for (int i = 0; member->call && i < member->call->reads.count; i++)
+            note_use(lives, member->call->reads.items[i], step, member->call->is_callback);
+        for (int i = 0; member->call && i < member->call->makes.count; i++)
+            note_use(lives, member->call->makes.items[i], step, member->call->is_callback);
+    }
+    return lives;
+}
+
+static void set_apart(Plan *plan, const Life *lives)
+{
+    Job *job = plan->fusion.job;
+    const Graph *graph = plan->fusion.graph;
+    for (int i = 0; i < graph->buffers.count; i++) {
+        Buffer *buffer = &graph->buffers.items[i];
+        Life life = lives[i];
+        if (life.first == NONE)
+            continue;
+        bool large =
+            buffer->kind == BUFFER_OUTPUT || buffer->bytes >= LARGE_HOLDING / larger(life.last - life.first + 1, 8);
+        buffer->apart = buffer->kind != BUFFER_INPUT && (life.exposed || (large && !plan->fusion.options.fixed_memory));
+        if (buffer->apart)
+            PUSH(job, plan->steps.items[life.first].takes, i);
+        if (buffer->kind == BUFFER_INPUT || (buffer->apart && buffer->kind == BUFFER_TEMPORARY))
+            PUSH(job, plan->steps.items[life.last].drops, i);
+    }
+}
+
+static int64_t peak_apart(const Plan *plan)
+{
+    const Buffer *buffers = plan->fusion.graph->buffers.items;
+    int64_t held = 0, peak = 0;
+    for (const Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
+        for (const int *taken = step->takes.items; taken < END_OF(step->takes); taken++)
+            held += buffers[*taken].kind == BUFFER_TEMPORARY ? buffers[*taken].bytes : 0;
+        peak = larger(peak, held);
+        for (const int *dropped = step->drops.items; dropped < END_OF(step->drops); dropped++)
+            held -= buffers[*dropped].kind == BUFFER_TEMPORARY ? buffers[*dropped].bytes : 0;
+    }
+    return peak;
+}
+
 void place_temporaries(Plan *plan)
 {
     const Fusion *fusion = &plan->fusion;
-    int count = fusion->graph->buffers.count;
-    int *first = NEW(fusion->job, int, count), *last = NEW(fusion->job, int, count); /* steps; the first plus 1 */
-    for (const Member *member = fusion->members.items; member < END_OF(fusion->members); member++) {
-        int step = plan->scheduled[member->group].step, own = member->buffer;
-        if (own != NONE) {
-            first[own] = first[own] ? (int)smaller(first[own], step + 1) : step + 1;
-            last[own] = (int)larger(last[own], step);
-        }
-        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
-            int read = access->producer == NONE ? NONE : fusion->members.items[access->producer].buffer;
-            if (read != NONE)
-                last[read] = (int)larger(last[read], step);
-        }
-    }
+    Buffer *buffers = fusion->graph->buffers.items;
+    const Life *lives = find_lives(plan);
+    if (fusion->graph->externs.count)
+        set_apart(plan, lives);
     IntList *made = NEW(fusion->job, IntList, plan->steps.count);
-    for (int i = 0; i < count; i++)
-        if (first[i] && fusion->graph->buffers.items[i].kind == BUFFER_TEMPORARY)
-            PUSH(fusion->job, made[first[i] - 1], i);
+    for (int i = 0; i < fusion->graph->buffers.count; i++)
+        if (lives[i].first != NONE && buffers[i].kind == BUFFER_TEMPORARY && !buffers[i].apart)
+            PUSH(fusion->job, made[lives[i].first], i);
     Places spare = {0}, *freed = NEW(fusion->job, Places, plan->steps.count);
     for (int step = 0; step < plan->steps.count; step++) {
         for (const int *number = made[step].items; number < END_OF(made[step]); number++) {
-            Buffer *buffer = &fusion->graph->buffers.items[*number];
-            Place place = take_place(plan, &spare, round_up(buffer->bytes, PLACE_ALIGNMENT));
-            buffer->byte_offset = place.offset;
-            PUSH(fusion->job, freed[last[*number]], place);
+            Place place = take_place(plan, &spare, round_up(buffers[*number].bytes, PLACE_ALIGNMENT));
+            buffers[*number].byte_offset = place.offset;
+            PUSH(fusion->job, freed[lives[*number].last], place);
         }
         for (int i = 0; i < freed[step].count; i++)
             PUSH(fusion->job, spare, freed[step].items[i]);
     }
+    plan->peak = plan->workspace + peak_apart(plan);
 }

@@ -12,7 +12,8 @@ void plan_graph(Plan *plan)
     schedule_groups(plan);
     for (int i = 0; i < fusion->groups.count; i++) {
         Scheduled *scheduled = &plan->scheduled[i];
-        scheduled->kernel = lower_group(fusion, &fusion->groups.items[i], &scheduled->schedule, scheduled->caching);
+        if (!fusion->groups.items[i].call)
+            scheduled->kernel = lower_group(fusion, &fusion->groups.items[i], &scheduled->schedule, scheduled->caching);
     }
     list_steps(plan);
     place_temporaries(plan);

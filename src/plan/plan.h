@@ -13,11 +13,14 @@ typedef struct Scheduled {
     int step;
 } Scheduled;
 
-/* One launch: of a group, or of several whose kernels differ in their arguments alone. */
+/* An extern call; or one launch: of a group, or of several whose kernels differ in their arguments alone. */
 typedef struct Step {
-    const Kernel *kernel;
+    const Kernel *kernel; /* NULL for a call */
     IntList groups;
     double time; /* of its work, in that of moving one byte */
+    const Extern *call;
+    IntList takes,
+        drops; /* the buffers that are apart and that it uses first; those, and the inputs, that it uses last */
 } Step;
 
 typedef struct Plan {
@@ -26,7 +29,8 @@ typedef struct Plan {
     const Graph *given;   /* before fusion changed it */
     Scheduled *scheduled; /* by group */
     LIST(Step) steps;
-    int64_t workspace; /* bytes; each temporary lies in it, at its byte_offset */
+    int64_t workspace; /* bytes; each temporary that is not apart lies in it, at its byte_offset */
+    int64_t peak;      /* the most bytes of temporaries at any time */
     int blamed;        /* the statement whose directions were refused, or NONE */
 } Plan;
 
@@ -42,5 +46,7 @@ void schedule_groups(Plan *plan);
 void list_steps(Plan *plan);
 void place_temporaries(Plan *plan);
 
+/* Those of the program that it has a part of, in order. */
+IntList step_statements(const Plan *plan, const Step *step);
 /* The graph, the groups, and each kernel after each pass. */
 void plan_dump(Text *text, const Plan *plan);

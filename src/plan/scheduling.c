@@ -129,6 +129,10 @@ void schedule_groups(Plan *plan)
     for (int number = 0; number < fusion->groups.count; number++) {
         const Group *group = &fusion->groups.items[number];
         Scheduled *scheduled = &plan->scheduled[number];
+        if (group->call) {
+            last_large = NONE;
+            continue;
+        }
         Chooser chooser = {plan->target->heuristics, profile_group(fusion, group)};
         IntList large = large_values(fusion, group);
         for (const int *node = large.items; node < END_OF(large); node++) {

@@ -1,5 +1,7 @@
 /* Puts the groups' kernels in order. Small groups that are alike and independent share a launch, whose arguments are
  * then a table: for each group its first block, and its own arguments. */
+#include <stdlib.h>
+
 #include "plan/plan.h"
 
 enum { SMALL_LAUNCHES = 32 }; /* the most elements of a group in a crowd, in the time of a launch */
@@ -17,7 +19,7 @@ void find_crowds(Plan *plan)
         } key = {members_likeness(fusion, &group->members, &group->space), group->level};
         plan->scheduled[i].in_crowd = !fusion->options.general && !fusion->options.unfused &&
                                       !(fusion->options.batch_invariant && group->space.kept != NONE) &&
-                                      !group->space.order &&
+                                      !group->space.order && !group->call &&
                                       (double)group->space.count < SMALL_LAUNCHES * fusion->machine->launch_time;
         kinds[i] = intern(fusion->job, &seen, &key, sizeof key);
         sizes[kinds[i]] += plan->scheduled[i].in_crowd;
@@ -49,11 +51,11 @@ static const Kernel *shared_kernel(const Plan *plan, const IntList *groups)
     return shared;
 }
 
-/* If there is a crowd, the groups run level by level. */
+/* If there is a crowd or an extern call, the groups run level by level. */
 static IntList group_order(const Plan *plan)
 {
     const Fusion *fusion = &plan->fusion;
-    bool crowded = false;
+    bool crowded = fusion->graph->externs.count;
     for (int i = 0; i < fusion->groups.count; i++)
         crowded |= plan->scheduled[i].in_crowd;
     IntList order = {0}, *levels = NEW(fusion->job, IntList, fusion->groups.count + 1);
@@ -85,7 +87,7 @@ void list_steps(Plan *plan)
             scheduled->step = open.items[kind];
         }
         if (scheduled->step == plan->steps.count)
-            PUSH(fusion->job, plan->steps, (Step){scheduled->kernel});
+            PUSH(fusion->job, plan->steps, (Step){scheduled->kernel, .call = group->call});
         Step *step = &plan->steps.items[scheduled->step];
         Cost work = group_cost(fusion, group);
         step->time += cost_time(fusion->machine, (Cost){work.bytes, work.instructions, 0, 1});
@@ -94,4 +96,24 @@ void list_steps(Plan *plan)
     for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++)
         if (step->groups.count > 1)
             step->kernel = shared_kernel(plan, &step->groups);
+}
+
+IntList step_statements(const Plan *plan, const Step *step)
+{
+    const Fusion *fusion = &plan->fusion;
+    IntList all = {0}, distinct = {0};
+    if (step->call)
+        PUSH(fusion->job, all, step->call->routine->statement);
+    for (const int *number = step->groups.items; number < END_OF(step->groups); number++) {
+        const Group *group = &fusion->groups.items[*number];
+        for (int i = 0; i < group->members.count; i++)
+            for (int k = 0; k < member_of(fusion, group, i)->statements.count; k++)
+                PUSH(fusion->job, all, member_of(fusion, group, i)->statements.items[k]);
+    }
+    if (all.count)
+        qsort(all.items, (size_t)all.count, sizeof(int), compare_indices);
+    for (int i = 0; i < all.count; i++)
+        if (!i || all.items[i] != all.items[i - 1])
+            PUSH(fusion->job, distinct, all.items[i]);
+    return distinct;
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "fusion/profile.h"
 #include "kernel/kernel.h"
+#include "ops/routine.h"
 #include "schedule/directions.h"
 
 typedef struct Heuristics {
@@ -38,6 +39,31 @@ typedef struct Queue {
     bool entered; /* the target's own */
 } Queue;
 
+/* How a library will compute a product. */
+typedef struct Algorithm {
+    uint64_t choice[8];
+    size_t workspace_bytes;
+} Algorithm;
+
+/* A library of matrix products. Its functions are called between a target's `enter` and `leave`. */
+typedef struct Multiplier {
+    bz_status (*choose)(const Queue *queue, const Product *product, Algorithm *algorithm, bz_error *error);
+    /* `operands` has three addresses. */
+    bz_status (*multiply)(const Queue *queue, const Product *product, const Algorithm *algorithm, void *const *operands,
+                          void *result, void *workspace, bz_error *error);
+} Multiplier;
+
+/* Keeps a list of launches, to queue them again as one. Likewise. */
+typedef struct Recorder {
+    /* Gives a queue whose work is only noted. False if `queue` is itself being recorded, or that fails. */
+    bool (*start)(const Queue *queue, Queue *noted);
+    /* Ends that queue. NULL if its work cannot be replayed. */
+    void *(*finish)(Queue *noted);
+    /* BZ_UNSUPPORTED, with nothing queued, if the queue is being recorded. */
+    bz_status (*replay)(const Queue *queue, void *recording, bz_error *error);
+    void (*forget)(void *recording); /* at any time, even while it is queued */
+} Recorder;
+
 typedef struct Target {
     int32_t type; /* BZ_CPU or BZ_CUDA */
     const Heuristics *heuristics;
@@ -66,4 +92,6 @@ typedef struct Target {
     /* An empty report that kernels can write and the host can read, for the life of the process. NULL if a launch has
      * finished when it returns: any memory will do then. */
     FaultReport *(*shared_report)(bz_error *error);
+    const Multiplier *multiplier; /* these may be NULL */
+    const Recorder *recorder;
 } Target;

@@ -296,6 +296,12 @@ bz_value bz_associative_scan(bz_program *program, const bz_program *combiner, bz
                                          (bz_value[]){inputs, dim, reverse}, .body = combiner});
 }
 
+bz_value bz_extern(bz_program *program, int64_t number, bz_value operands, bz_value like, bool draws)
+{
+    bz_value all[] = {bz_int(program, number), operands, like, bz_bool(program, draws)};
+    return perform(add_statement, (Edit){program, EXTERN_OP, type_of_kind(TYPE_OTHER), .count = LENGTH(all), all});
+}
+
 void bz_schedule(bz_program *program, bz_value value, const char *directions)
 {
     Literal text = {LITERAL_STRING, .string = directions ? directions : ""};

@@ -135,6 +135,8 @@ void **find_codes(Job *job, bz_executable *executable, const Compilation *compil
     Interner distinct = {0};
     int *which = NEW(job, int, count);
     for (int i = 0; i < count; i++) {
+        if (steps[i].call)
+            continue;
         Miss miss = {0};
         miss.key = kernel_key(steps[i].kernel, batch.target->type == BZ_CPU ? NONE : queue->device, &miss.key_size);
         if ((codes[i] = known_code(executable, &miss)) ||
@@ -153,7 +155,7 @@ void **find_codes(Job *job, bz_executable *executable, const Compilation *compil
     if (job->error.status)
         fail_again(job);
     for (int i = 0; i < count; i++)
-        codes[i] = codes[i] ? codes[i] : known_code(executable, &batch.misses.items[which[i]]);
+        codes[i] = codes[i] || steps[i].call ? codes[i] : known_code(executable, &batch.misses.items[which[i]]);
     return codes;
 }
 

@@ -18,6 +18,9 @@ static void read_options(Job *job, Options *options, const char *text)
     } known[] = {{"relaxed", &options->semantics.relaxed},
                  {"default_float64", &options->semantics.default_float64},
                  {"float8_nan", &options->semantics.float8_nan},
+                 {"cublas", &options->semantics.cublas},
+                 {"tf32", &options->semantics.tf32},
+                 {"cudagraphs", &options->fusion.fixed_memory},
                  {"batch_invariant", &options->fusion.batch_invariant},
                  {"unfused", &options->fusion.unfused},
                  {"interpret", &options->interpret},
@@ -30,9 +33,9 @@ static void read_options(Job *job, Options *options, const char *text)
             i++;
         if (i == LENGTH(known))
             fail(job, BZ_INVALID,
-                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret, tune, "
-                 "default_float64 "
-                 "and float8_nan",
+                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret, tune, cublas, "
+                 "tf32, "
+                 "cudagraphs, default_float64 and float8_nan",
                  (int)length, text);
         *known[i].flag = true;
     }

@@ -1,7 +1,6 @@
 /* Tells what a call would do: as text, JSON, a Graphviz picture, the kernels' source, or every stage. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "graph/dump.h"
@@ -23,23 +22,6 @@ typedef struct Summary {
     Cost cost;
     double time;
 } Summary;
-
-static Strings ops_of(const Fusion *fusion, const Program *program, const IntList *members)
-{
-    IntList statements = {0};
-    Strings ops = {0};
-    for (int i = 0; i < members->count; i++) {
-        const Member *member = &fusion->members.items[members->items[i]];
-        for (int k = 0; k < member->statements.count; k++)
-            PUSH(fusion->job, statements, member->statements.items[k]);
-    }
-    if (statements.count)
-        qsort(statements.items, (size_t)statements.count, sizeof(int), compare_indices);
-    for (int i = 0; i < statements.count; i++)
-        if (!i || statements.items[i] != statements.items[i - 1])
-            PUSH(fusion->job, ops, program->statements.items[statements.items[i]].op);
-    return ops;
-}
 
 static bool is_new(Job *job, Interner *seen, int buffer, bool written)
 {
@@ -66,7 +48,26 @@ static void add_buffers(const Plan *plan, const Member *member, Interner *seen, 
     }
 }
 
-static Summary summarise(const Plan *plan, const Program *program, const Step *step)
+static Summary summarise_call(const Graph *graph, const Extern *call)
+{
+    Job *job = graph->job;
+    const Product *product = &call->routine->product;
+    Summary summary = {.family = call->is_callback ? "callback" : "product", .groups = 1};
+    summary.schedule = call->is_callback
+                           ? format(job, "callback %" PRId64, call->routine->number)
+                           : format(job, "product: %" PRId64 " of %" PRId64 "x%" PRId64 " by %" PRId64 "x%" PRId64,
+                                    product->batches, product->rows, product->depth, product->depth, product->columns);
+    for (int i = 0; i < call->reads.count + call->makes.count; i++) {
+        bool reads = i < call->reads.count;
+        int buffer = reads ? call->reads.items[i] : call->makes.items[i - call->reads.count];
+        Strings *names = reads ? &summary.reads : &summary.writes;
+        PUSH(job, *names, buffer_name(graph, buffer));
+        summary.cost.bytes += (double)graph->buffers.items[buffer].bytes;
+    }
+    return summary;
+}
+
+static Summary summarise_kernel(const Plan *plan, const Step *step)
 {
     const Fusion *fusion = &plan->fusion;
     const Schedule *schedule = &plan->scheduled[step->groups.items[0]].schedule;
@@ -74,7 +75,6 @@ static Summary summarise(const Plan *plan, const Program *program, const Step *s
                        STYLE_NAMES[schedule->style],
                        step->groups.count,
                        {.kernels = 1}};
-    IntList members = {0};
     Interner seen = {0};
     for (const int *number = step->groups.items; number < END_OF(step->groups); number++) {
         const Group *group = &fusion->groups.items[*number];
@@ -82,13 +82,19 @@ static Summary summarise(const Plan *plan, const Program *program, const Step *s
         summary.cost.bytes += cost.bytes;
         summary.cost.instructions += cost.instructions;
         summary.cost.efficiency = fmin(1, summary.cost.efficiency + cost.efficiency);
-        for (int i = 0; i < group->members.count; i++) {
-            PUSH(fusion->job, members, group->members.items[i]);
+        for (int i = 0; i < group->members.count; i++)
             add_buffers(plan, member_of(fusion, group, i), &seen, &summary);
-        }
     }
-    summary.ops = ops_of(fusion, program, &members);
     summary.time = cost_time(fusion->machine, summary.cost);
+    return summary;
+}
+
+static Summary summarise(const Plan *plan, const Program *program, const Step *step)
+{
+    Summary summary = step->call ? summarise_call(plan->fusion.graph, step->call) : summarise_kernel(plan, step);
+    IntList statements = step_statements(plan, step);
+    for (int i = 0; i < statements.count; i++)
+        PUSH(plan->fusion.job, summary.ops, program->statements.items[statements.items[i]].op);
     return summary;
 }
 
@@ -103,10 +109,12 @@ static void print_strings(Text *text, const char *before, Strings strings, bool 
 
 static void print_plain(Text *text, int index, const Kernel *kernel, const Summary *summary)
 {
-    text_print(text, "kernel %d: %s\n", index, summary->schedule);
+    text_print(text, "%s %d: %s\n", kernel->blocks ? "kernel" : "call", index, summary->schedule);
     print_strings(text, "  ops:    ", summary->ops, false, "\n");
     print_strings(text, "  reads:  ", summary->reads, false, "\n");
     print_strings(text, "  writes: ", summary->writes, false, "\n");
+    if (!kernel->blocks)
+        return;
     text_print(text, "  moves:  %.0f bytes, in %" PRId64 " block%s", summary->cost.bytes, kernel->blocks,
                kernel->blocks == 1 ? "" : "s");
     text_print(text, summary->groups > 1 ? ", for %d groups\n" : "\n", summary->groups);
@@ -175,23 +183,26 @@ static void describe(Text *text, const void *context)
         plan_dump(text, plan);
         return;
     }
+    int calls = plan->fusion.graph->externs.count, kernels = plan->steps.count - calls;
     if (report == BZ_EXPLAIN)
-        text_print(text, "%d kernel%s for %s, %" PRId64 " bytes of temporaries\n", plan->steps.count,
-                   plan->steps.count == 1 ? "" : "s", compilation->machine.name, plan->workspace);
+        text_print(text, "%d kernel%s%s for %s, %" PRId64 " bytes of temporaries\n", kernels, kernels == 1 ? "" : "s",
+                   calls ? format(text->job, " and %d extern call%s", calls, calls == 1 ? "" : "s") : "",
+                   compilation->machine.name, plan->peak);
     else if (report == BZ_EXPLAIN_JSON)
         text_print(text, "{\"target\": \"%s\", \"temporary_bytes\": %" PRId64 ", \"kernels\": [",
-                   compilation->machine.name, plan->workspace);
+                   compilation->machine.name, plan->peak);
     else if (report == BZ_EXPLAIN_DOT)
         text_print(text, "digraph plan {\n  node [shape=plaintext]\n");
     for (int i = 0; i < plan->steps.count; i++) {
-        Summary summary = summarise(plan, question->executable->resolved.program, &plan->steps.items[i]);
-        if (report == BZ_SOURCE)
+        const Step *step = &plan->steps.items[i];
+        Summary summary = summarise(plan, question->executable->resolved.program, step);
+        if (report == BZ_SOURCE && !step->call)
             text_print(text, "/* ==== kernel %d: %s ==== */\n%s\n", i, summary.schedule,
-                       compilation_source(compilation, plan->steps.items[i].kernel).text);
-        else
+                       compilation_source(compilation, step->kernel).text);
+        else if (report != BZ_SOURCE)
             (report == BZ_EXPLAIN        ? print_plain
              : report == BZ_EXPLAIN_JSON ? print_json
-                                         : print_dot)(text, i, plan->steps.items[i].kernel, &summary);
+                                         : print_dot)(text, i, step->call ? &(Kernel){0} : step->kernel, &summary);
     }
     text_print(text, "%s", report == BZ_EXPLAIN_JSON ? "\n]}\n" : report == BZ_EXPLAIN_DOT ? "}\n" : "");
 }

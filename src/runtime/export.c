@@ -131,6 +131,8 @@ static void plan_variation(Job *job, void *context)
     if (!variation->bind_only)
         compilation_plan(job, export->executable, compilation, variation->general);
     for (int i = 0; compilation->plan && i < compilation->plan->steps.count; i++) {
+        if (compilation->plan->steps.items[i].call)
+            continue;
         Found found = {export, compilation_source(compilation, compilation->plan->steps.items[i].kernel)};
         if (intern_find(&export->keys, found.source.text, strlen(found.source.text)) == NONE &&
             job_run(export->job, keep_source, &found))

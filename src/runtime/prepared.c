@@ -11,6 +11,9 @@ typedef struct Writer {
     const Compilation *compilation;
     const Signature *signature;
     void **codes;
+    const Queue *queue;
+    bool replays;
+    const IntList *statements; /* of each step */
     const char *uncompiled;
     const Graph *graph;
     int *numbers; /* by node: its place among the numbers, plus 1 */
@@ -58,12 +61,11 @@ FaultReport compute_numbers(const Prepared *prepared, const Number *slots, Numbe
     return (FaultReport){0};
 }
 
-static void write_step(Job *job, const Writer *writer, int index)
+static PreparedStep launch_step(Job *job, const Writer *writer, const Step *planned, void *code)
 {
     Prepared *prepared = writer->prepared;
-    const Step *planned = &writer->compilation->plan->steps.items[index];
     const Kernel *kernel = planned->kernel;
-    PreparedStep step = {step_launch(planned, writer->codes[index]), NEW(job, uint64_t, kernel->arguments.count)};
+    PreparedStep step = {step_launch(planned, code), NEW(job, uint64_t, kernel->arguments.count)};
     for (int i = 0; i < kernel->arguments.count; i++) {
         Argument argument = kernel->arguments.items[i];
         Patch patch = {argument.kind, i, (int)argument.value};
@@ -76,7 +78,107 @@ static void write_step(Job *job, const Writer *writer, int index)
         prepared->faults = prepared->faults || argument.kind == ARGUMENT_FAULT;
     }
     prepared->most_arguments = (int)larger(prepared->most_arguments, kernel->arguments.count);
-    PUSH(job, prepared->steps, step);
+    return step;
+}
+
+static const Routine *copy_routine(Job *job, const Routine *from)
+{
+    Routine *routine = COPY(job, from, 1);
+    routine->values = COPY(job, from->values, from->operand_count + from->result_count);
+    return routine;
+}
+
+static PreparedStep call_step(Job *job, const Writer *writer, const Routine *routine)
+{
+    PreparedStep step = {.routine = copy_routine(job, routine)};
+    if (routine->is_product &&
+        writer->compilation->target->multiplier->choose(writer->queue, &routine->product, &step.algorithm, &job->error))
+        fail_again(job);
+    int64_t *bytes = &writer->prepared->library_workspace;
+    *bytes = larger(*bytes,
+                    step.algorithm.workspace_bytes ? (int64_t)step.algorithm.workspace_bytes + LIBRARY_ALIGNMENT : 0);
+    return step;
+}
+
+static IntList copy_list(Job *job, IntList list)
+{
+    return (IntList){COPY(job, list.items, list.count), list.count, list.count};
+}
+
+/* An input is kept if it is written to or has a result in it. Those that overlap go together. */
+static void write_spent_inputs(Job *job, const Writer *writer)
+{
+    Prepared *prepared = writer->prepared;
+    const Request *request = &writer->signature->request;
+    const Plan *plan = writer->compilation->plan;
+    int *last = NEW(job, int, request->slot_count), kept = plan->steps.count; /* by slot */
+    for (int i = 0; i < plan->steps.count; i++) {
+        const IntList *drops = &plan->steps.items[i].drops;
+        for (const int *buffer = drops->items; buffer < END_OF(*drops); buffer++)
+            if (prepared->buffers[*buffer].kind == BUFFER_INPUT)
+                last[prepared->buffers[*buffer].slot] = i;
+            else
+                PUSH(job, prepared->steps.items[i].drops, *buffer);
+    }
+    for (const BoundValue *result = prepared->results; result < prepared->results + prepared->result_count; result++)
+        if (result->kind == BZ_TENSOR && prepared->buffers[result->buffer].kind == BUFFER_INPUT)
+            last[prepared->buffers[result->buffer].slot] = kept;
+    for (int i = 0; writer->graph->externs.count && i < request->slot_count; i++) {
+        const Slot *slot = &request->slots[i];
+        bool own = slot->input < request->input_count && (!i || slot[-1].input != slot->input);
+        if (own && slot->argument->kind == BZ_TENSOR && !prepared->changed[slot->input] && last[slot->partner] < kept)
+            PUSH(job, prepared->steps.items[last[slot->partner]].spent, slot->input);
+    }
+}
+
+static void write_steps(Job *job, const Writer *writer)
+{
+    Prepared *prepared = writer->prepared;
+    const Plan *plan = writer->compilation->plan;
+    prepared->workspace = plan->workspace;
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *planned = &plan->steps.items[i];
+        PreparedStep step = planned->call ? call_step(job, writer, planned->call->routine)
+                                          : launch_step(job, writer, planned, writer->codes[i]);
+        step.statements = copy_list(job, writer->statements[i]);
+        step.takes = copy_list(job, planned->takes);
+        PUSH(job, prepared->steps, step);
+    }
+    write_spent_inputs(job, writer);
+}
+
+static bool fills(const BoundValue *tensor, const Buffer *buffer)
+{
+    int64_t count = 1, last = 0;
+    for (int i = 0; i < tensor->rank; i++) {
+        count *= tensor->sizes[i];
+        last += (tensor->sizes[i] - 1) * tensor->strides[i];
+    }
+    return !tensor->byte_offset && count * DTYPES[tensor->dtype].size == buffer->bytes && (!count || last == count - 1);
+}
+
+/* An allocator that makes arrays need then make no view: of a buffer's first result, or of a callback's operand. */
+static void write_layouts(Job *job, const Writer *writer)
+{
+    Prepared *prepared = writer->prepared;
+    prepared->layouts = NEW(job, const BoundValue *, prepared->buffer_count);
+    for (int i = 0; i < prepared->buffer_count; i++) {
+        const Buffer *buffer = &prepared->buffers[i];
+        if (buffer->kind == BUFFER_OUTPUT && fills(&prepared->results[buffer->slot], buffer))
+            prepared->layouts[i] = &prepared->results[buffer->slot];
+    }
+    for (const Extern *call = writer->graph->externs.items; call < END_OF(writer->graph->externs); call++) {
+        for (int i = 0; call->is_callback && i < call->routine->operand_count; i++) {
+            BoundValue layout = call->routine->values[i];
+            const Buffer *buffer = &prepared->buffers[layout.buffer];
+            int size = DTYPES[layout.dtype].size;
+            if (buffer->kind != BUFFER_TEMPORARY || prepared->layouts[layout.buffer] || buffer->bytes % size)
+                continue;
+            if (!fills(&layout, buffer))
+                layout = (BoundValue){BZ_TENSOR, layout.dtype, 1, {buffer->bytes / size}, {1}, layout.buffer};
+            prepared->layouts[layout.buffer] = COPY(job, &layout, 1);
+        }
+    }
 }
 
 static void write_prepared(Job *job, void *context)
@@ -90,25 +192,32 @@ static void write_prepared(Job *job, void *context)
     prepared->buffers = COPY(job, writer->graph->buffers.items, prepared->buffer_count = writer->graph->buffers.count);
     prepared->results = COPY(job, bound->results.items, prepared->result_count = bound->results.count);
     prepared->changed = COPY(job, bound->changed, writer->signature->request.input_count);
-    prepared->random_words = bound->random_words;
-    for (BoundResult *result = prepared->results; result < prepared->results + prepared->result_count; result++)
+    prepared->random_words = prepared->first_words = bound->random_words;
+    prepared->slot_count = FIRST_SLOT + 2 * (writer->signature->request.slot_count + writer->graph->externs.count);
+    write_layouts(job, writer);
+    for (BoundValue *result = prepared->results; result < prepared->results + prepared->result_count; result++)
         for (int i = 0; result->kind > BZ_TENSOR && i <= (result->kind == BZ_COMPLEX); i++)
             result->parts[i] =
                 number_of(job, writer, plan ? plan->fusion.renamed.items[result->parts[i]] : result->parts[i]);
-    if (writer->codes) {
-        prepared->workspace = plan->workspace;
-        for (int i = 0; i < plan->steps.count; i++)
-            write_step(job, writer, i);
-    } else {
+    for (const Extern *call = writer->graph->externs.items; call < END_OF(writer->graph->externs); call++)
+        prepared->random_words += call->routine->words;
+    if (writer->codes)
+        write_steps(job, writer);
+    else
         prepared->uncompiled = format(job, "%s", writer->uncompiled);
-    }
     write_host_ops(job, writer);
+    prepared->recorder = writer->replays && writer->codes ? writer->compilation->target->recorder : NULL;
+    for (int i = 0; prepared->recorder && i < REPLAYS; i++)
+        prepared->replays[i].words = NEW(job, uint64_t, replay_word_count(prepared));
 }
 
 void release_prepared(Prepared *prepared)
 {
     if (!prepared || atomic_fetch_sub(&prepared->users, 1) > 1)
         return;
+    for (int i = 0; i < REPLAYS; i++)
+        if (prepared->replays[i].recording)
+            prepared->recorder->forget(prepared->replays[i].recording);
     job_free(&prepared->job);
     free(prepared);
 }
@@ -146,6 +255,11 @@ static Prepared *make_prepared(Job *job, Writer *writer)
     writer->graph =
         writer->compilation->plan ? writer->compilation->plan->fusion.graph : writer->compilation->bound.graph;
     writer->numbers = NEW(job, int, graph_size(writer->graph));
+    const Plan *plan = writer->compilation->plan;
+    IntList *statements = NEW(job, IntList, writer->codes ? plan->steps.count : 0);
+    for (int i = 0; writer->codes && i < plan->steps.count; i++)
+        statements[i] = step_statements(plan, &plan->steps.items[i]);
+    writer->statements = statements;
     Prepared *prepared = writer->prepared = calloc(1, sizeof *prepared);
     if (!prepared)
         fail(job, BZ_NO_MEMORY, "out of memory");
@@ -173,7 +287,11 @@ Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call
     Compilation *compilation = compilation_start(job, executable, signature, NULL);
     note_pinned(executable, compilation->bound.pinned, signature->request.slot_count);
     Signature complete = sign_call(job, executable, call, true);
-    Writer writer = {.compilation = compilation, .signature = &complete, .uncompiled = ""};
+    Writer writer = {.compilation = compilation,
+                     .signature = &complete,
+                     .queue = queue,
+                     .replays = executable->options.fusion.fixed_memory && !executable->resolved.calls_back,
+                     .uncompiled = ""};
     /* An exported program that lacks a kernel, and a compiler, turns to its general kernels. */
     for (int general = false; general <= executable->imported && !writer.codes && !executable->options.interpret;
          general++) {
@@ -183,7 +301,8 @@ Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call
                                   compilation->plan->steps.count, queue);
         writer.uncompiled = job->error.message;
     }
-    if (!writer.codes && signature->target->type != BZ_CPU && (!executable->imported || executable->options.interpret))
+    if (!writer.codes && signature->target->type != BZ_CPU &&
+        (!executable->imported || executable->options.interpret || compilation->bound.graph->externs.count))
         fail(job, BZ_COMPILER, "%s",
              executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
     return promote(executable, &complete, make_prepared(job, &writer));

@@ -24,7 +24,20 @@ typedef struct PreparedStep {
     Launch launch;
     uint64_t *arguments;
     LIST(Patch) patches;
+    const Routine *routine; /* in place of those */
+    Algorithm algorithm;    /* of a product */
+    IntList statements;
+    IntList takes, drops; /* buffers that lie apart */
+    IntList spent;        /* inputs that no later step reads */
 } PreparedStep;
+
+enum { REPLAYS = 4, LIBRARY_ALIGNMENT = 256 };
+
+/* A call that has been seen, with the option cudagraphs. */
+typedef struct Replay {
+    uint64_t *words; /* its addresses and numbers */
+    void *recording; /* NULL until it comes again */
+} Replay;
 
 struct Prepared {
     Job job; /* owns the rest */
@@ -35,10 +48,17 @@ struct Prepared {
     LIST(HostOp) host_ops;
     LIST(PreparedStep) steps;
     Buffer *buffers;
-    BoundResult *results; /* a scalar's parts are numbers */
+    BoundValue *results;        /* a scalar's parts are numbers */
+    const BoundValue **layouts; /* by buffer: a tensor that is all of it, or NULL */
     bool *changed;
     int buffer_count, result_count, most_arguments;
-    int64_t workspace, random_words;
+    int64_t workspace, library_workspace; /* the second follows the first */
+    int64_t random_words, first_words;    /* all of them; those before any callback draws */
+    int slot_count;                       /* of scalars, with the keys after such callbacks */
+    const Recorder *recorder;             /* NULL unless calls are replayed */
+    Replay replays[REPLAYS];
+    int oldest_replay;
+    atomic_bool replaying;  /* the lock of those two */
     bool checks, faults;    /* on the host; in kernels */
     const char *uncompiled; /* NULL if it has kernels. Else why not: empty if the caller chose the interpreter */
 };
@@ -51,3 +71,8 @@ Prepared *bare_prepared(Job *job, const bz_executable *executable, const Signatu
 void release_prepared(Prepared *prepared);
 /* Fills in its numbers for one call. It stops at a check that fails. */
 FaultReport compute_numbers(const Prepared *prepared, const Number *slots, Number *numbers);
+
+static inline int replay_word_count(const Prepared *prepared)
+{
+    return 1 + prepared->buffer_count + prepared->numbers.count;
+}

@@ -1,261 +1,7 @@
-/* One call: finds its prepared, takes memory, and launches. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "graph/interpret.h"
-#include "runtime/generator.h"
-#include "runtime/prepared.h"
+/* One call: finds its prepared plan, takes memory, and takes the steps. */
+#include "runtime/run.h"
 
 enum { STACK_BYTES = 8192 }; /* enough that an ordinary repeated call takes nothing from the heap but its results */
-
-/* Followed by the items, their sizes and strides, the changed flags and the warning. */
-typedef struct Results {
-    bz_results given;
-    bz_allocator allocator;
-    bz_device device;
-    void *stream;
-    bz_result items[];
-} Results;
-
-/* What must be given back however the call ends. */
-typedef struct Run {
-    bz_executable *executable;
-    const bz_call *call;
-    enum { INFER, PREPARE, LAUNCH } aim;
-    Signature signature;
-    Queue queue;
-    Prepared *prepared;
-    Results *results;
-    void *workspace;
-} Run;
-
-static void *allocate(Job *job, const Run *run, size_t bytes, int result, const bz_tensor *layout)
-{
-    const bz_allocator *own = run->call->allocator;
-    void *memory = own ? own->allocate(own->context, &(bz_allocation){run->signature.device, run->call->stream, bytes,
-                                                                      result, layout})
-                       : run->signature.target->allocate(&run->queue, bytes, &job->error);
-    if (own && (uintptr_t)memory % 16) {
-        own->release(own->context, run->signature.device, run->call->stream, memory);
-        fail(job, BZ_INVALID, "the allocator gave memory that is not aligned to 16 bytes");
-    }
-    if (!memory && !own)
-        fail_again(job);
-    if (!memory && bytes)
-        fail(job, BZ_NO_MEMORY, "the allocator is out of memory for %zu bytes", bytes);
-    return memory;
-}
-
-static void release(const Results *results, void *memory)
-{
-    if (memory && results->allocator.release)
-        results->allocator.release(results->allocator.context, results->device, results->stream, memory);
-    else if (memory)
-        bz_release(results->device, results->stream, memory);
-}
-
-void bz_results_free(bz_results *given)
-{
-    Results *results = (Results *)given;
-    for (size_t i = 0; results && i < given->count; i++)
-        if (results->items[i].owner == (int32_t)i)
-            release(results, results->items[i].value.as.tensor.data);
-    free(results);
-}
-
-static bool fills(const BoundResult *result, const Buffer *buffer)
-{
-    int64_t count = 1, last = 0;
-    for (int i = 0; i < result->rank; i++) {
-        count *= result->sizes[i];
-        last += (result->sizes[i] - 1) * result->strides[i];
-    }
-    return !result->byte_offset && count * DTYPES[result->dtype].size == buffer->bytes && (!count || last == count - 1);
-}
-
-/* Which item of its input a slot is; NONE if the input is no list. */
-static int item_of(const Slot *slots, int slot)
-{
-    int item = NONE;
-    while (slot - item - 2 >= 0 && slots[slot - item - 2].input == slots[slot].input)
-        item++;
-    return item;
-}
-
-static void give_tensor(Job *job, const Run *run, int index, int64_t *shape, void **addresses)
-{
-    const BoundResult *from = &run->prepared->results[index];
-    const Buffer *buffer = &run->prepared->buffers[from->buffer];
-    bz_result *result = &run->results->items[index];
-    bz_tensor *tensor = &result->value.as.tensor;
-    for (int i = 0; i < from->rank; i++) {
-        shape[i] = from->sizes[i];
-        shape[from->rank + i] = from->strides[i];
-    }
-    *tensor = (bz_tensor){NULL,
-                          run->signature.device,
-                          from->rank,
-                          DTYPES[from->dtype].external,
-                          shape,
-                          shape + from->rank,
-                          (uint64_t)from->byte_offset};
-    if (buffer->kind == BUFFER_OUTPUT && buffer->slot == index && run->aim == LAUNCH)
-        addresses[from->buffer] = allocate(job, run, (size_t)buffer->bytes, index, fills(from, buffer) ? tensor : NULL);
-    tensor->data = addresses[from->buffer];
-    result->owner = buffer->kind == BUFFER_OUTPUT ? buffer->slot : NONE;
-    result->input = from->input;
-    result->item = from->input == NONE ? NONE : item_of(run->signature.request.slots, buffer->slot);
-}
-
-/* The results with their memory; scalars get their values later. */
-static void start_results(Job *job, Run *run, void **addresses)
-{
-    const Prepared *prepared = run->prepared;
-    size_t words = 0, count = (size_t)prepared->result_count, inputs = run->call->input_count;
-    for (size_t i = 0; i < count; i++)
-        words += 2 * (size_t)prepared->results[i].rank;
-    bool warns = prepared->uncompiled && *prepared->uncompiled && !atomic_exchange(&run->executable->warned, true);
-    const char *warning = warns ? format(job, "using the interpreter, which is slow: %s", prepared->uncompiled) : "";
-    Results *results = run->results =
-        malloc(sizeof *results + count * sizeof(bz_result) + words * sizeof(int64_t) + inputs + strlen(warning) + 1);
-    if (!results)
-        fail(job, BZ_NO_MEMORY, "out of memory");
-    int64_t *shape = (int64_t *)(results->items + count);
-    bool *changed = memcpy(shape + words, prepared->changed, inputs);
-    *results = (Results){{0, results->items, changed, (uint64_t)prepared->random_words,
-                          warns ? memcpy(changed + inputs, warning, strlen(warning) + 1) : NULL},
-                         run->call->allocator ? *run->call->allocator : (bz_allocator){0},
-                         run->signature.device,
-                         run->call->stream};
-    for (int i = 0; i < prepared->result_count; i++, results->given.count++) {
-        results->items[i] = (bz_result){{prepared->results[i].kind}, NONE, NONE, NONE};
-        if (prepared->results[i].kind == BZ_TENSOR)
-            give_tensor(job, run, i, shape, addresses);
-        shape += (ptrdiff_t)2 * prepared->results[i].rank;
-    }
-}
-
-static void give_scalars(const Run *run, const Number *numbers)
-{
-    for (int i = 0; i < run->prepared->result_count; i++) {
-        const BoundResult *from = &run->prepared->results[i];
-        bz_argument *value = &run->results->items[i].value;
-        if (from->kind == BZ_BOOLEAN)
-            value->as.boolean = numbers[from->parts[0]].integer;
-        else if (from->kind == BZ_INT)
-            value->as.integer = numbers[from->parts[0]].integer;
-        for (int part = 0; from->kind >= BZ_DOUBLE && part <= (from->kind == BZ_COMPLEX); part++)
-            value->as.parts[part] = numbers[from->parts[part]].real;
-    }
-}
-
-static void **take_memory(Job *job, Run *run)
-{
-    const Prepared *prepared = run->prepared;
-    void **addresses = NEW(job, void *, prepared->buffer_count);
-    for (int i = 0; i < prepared->buffer_count; i++) {
-        if (prepared->buffers[i].kind != BUFFER_INPUT)
-            continue;
-        const bz_tensor *tensor = &run->signature.request.slots[prepared->buffers[i].slot].argument->as.tensor;
-        addresses[i] =
-            tensor->data ? (char *)tensor->data + tensor->byte_offset + prepared->buffers[i].byte_offset : NULL;
-    }
-    start_results(job, run, addresses);
-    run->workspace = prepared->workspace ? allocate(job, run, (size_t)prepared->workspace, NONE, NULL) : NULL;
-    for (int i = 0; run->workspace && i < prepared->buffer_count; i++)
-        if (prepared->buffers[i].kind == BUFFER_TEMPORARY)
-            addresses[i] = (char *)run->workspace + prepared->buffers[i].byte_offset;
-    return addresses;
-}
-
-/* Names the op and its line. `when` follows the cause. */
-static void refuse_fault(Job *job, const bz_executable *executable, FaultReport fault, const char *when)
-{
-    if (!fault.origin)
-        return;
-    const Program *program = executable->resolved.program;
-    int number = fault_statement(fault);
-    if (number == NONE || number >= program->statements.count)
-        fail(job, BZ_INVALID, "%s%s", fault_message(job, fault), when);
-    const Statement *statement = &program->statements.items[number];
-    set_error(&job->error, BZ_INVALID, "%s: %s%s", statement->op, fault_message(job, fault), when);
-    fail_at(job, statement->line, statement->column, statement->source);
-}
-
-/* A call that a check refuses leaves the generator where it was. */
-static const Number *take_numbers(Job *job, const Run *run)
-{
-    const Prepared *prepared = run->prepared;
-    const bz_random *random = &run->call->random;
-    Number *numbers = COPY(job, prepared->numbers.items, prepared->numbers.count), *slots = run->signature.scalars;
-    uint64_t key[2] = {0};
-    if (prepared->random_words && random->generator) {
-        if (prepared->checks)
-            refuse_fault(job, run->executable, compute_numbers(prepared, slots, numbers), "");
-        generator_reserve(random->generator, (uint64_t)prepared->random_words, key);
-    } else if (prepared->random_words && !random->key) {
-        fail(job, BZ_INVALID, "the program draws random numbers, but the call gives no generator, key or state");
-    }
-    memcpy(&slots[SEED_SLOT], random->key ? random->key : key, sizeof key);
-    refuse_fault(job, run->executable, compute_numbers(prepared, slots, numbers), "");
-    return numbers;
-}
-
-static FaultReport *device_fault_report(Job *job, const Run *run)
-{
-    FaultReport *report = run->executable->fault;
-    if (report)
-        return report;
-    FaultReport *fresh = run->signature.target->shared_report(&job->error);
-    if (!fresh)
-        fail_again(job);
-    return atomic_compare_exchange_strong(&run->executable->fault, &report, fresh) ? fresh : report;
-}
-
-static void launch_steps(Job *job, const Run *run, void *const *addresses, const Number *numbers)
-{
-    const Prepared *prepared = run->prepared;
-    const Target *target = run->signature.target;
-    FaultReport own = {0}, *fault = prepared->faults && target->shared_report ? device_fault_report(job, run) : &own;
-    uint64_t *arguments = NEW(job, uint64_t, prepared->most_arguments);
-    for (const PreparedStep *step = prepared->steps.items; step < END_OF(prepared->steps); step++) {
-        memcpy(arguments, step->arguments, (size_t)step->launch.argument_count * sizeof *arguments);
-        for (const Patch *patch = step->patches.items; patch < END_OF(step->patches); patch++)
-            arguments[patch->place] =
-                patch->kind == ARGUMENT_HOST
-                    ? number_encode(numbers[patch->source], patch->dtype)
-                    : (uintptr_t)(patch->kind == ARGUMENT_BUFFER ? addresses[patch->source] : fault);
-        if (target->launch(&run->queue, &step->launch, arguments, &job->error))
-            fail_again(job);
-        refuse_fault(job, run->executable, own, "");
-    }
-}
-
-/* The interpreter runs on the host, so a GPU's buffers go there and back. */
-static void interpret(Job *job, const Run *run, void *const *addresses)
-{
-    const Target *target = run->signature.target;
-    const Graph *graph = compilation_start(job, run->executable, &run->signature, NULL)->bound.graph;
-    bool away = run->signature.device.type != BZ_CPU, *written = NEW(job, bool, graph->buffers.count);
-    void **copies = NEW(job, void *, graph->buffers.count);
-    for (int i = 0; i < graph->buffers.count; i++)
-        copies[i] = away ? NEW(job, char, graph->buffers.items[i].bytes) : addresses[i];
-    for (int back = false; back <= true; back++) {
-        for (int i = 0; away && i < graph->buffers.count; i++) {
-            size_t bytes = (size_t)graph->buffers.items[i].bytes;
-            if (bytes && (!back || written[i]) &&
-                target->copy(&run->queue, back ? addresses[i] : copies[i], back ? copies[i] : addresses[i], bytes,
-                             &job->error))
-                fail_again(job);
-        }
-        if (target->synchronize(&run->queue, &job->error))
-            fail_again(job);
-        if (!back)
-            refuse_fault(job, run->executable, graph_interpret(job, graph, copies, run->signature.scalars), "");
-        for (int i = 0; i < graph->stores.count; i++)
-            written[graph->stores.items[i].buffer] = true;
-    }
-}
 
 static void perform(Job *job, void *context)
 {
@@ -264,10 +10,13 @@ static void perform(Job *job, void *context)
     if (run->aim == INFER) {
         run->prepared = bare_prepared(job, run->executable, &signature);
         run->signature = signature;
-        start_results(job, run, NEW(job, void *, run->prepared->buffer_count));
-        give_scalars(run, run->prepared->numbers.items);
+        run->numbers = run->prepared->numbers.items;
+        start_results(job, run);
+        finish_results(run);
         return;
     }
+    if (run->aim == LAUNCH && run->executable->resolved.calls_back && !run->host.call)
+        fail(job, BZ_INVALID, "the program has callbacks (" EXTERN_OP "), which only bz_run_hosted can give it");
     run->queue = (Queue){signature.device.index, run->call->stream};
     if (signature.target->enter(&run->queue, &job->error))
         fail_again(job);
@@ -275,13 +24,14 @@ static void perform(Job *job, void *context)
     run->prepared = take_prepared(job, run->executable, run->call, &signature, &run->queue);
     if (run->aim == PREPARE)
         return;
-    void **addresses = take_memory(job, run);
-    const Number *numbers = take_numbers(job, run);
-    give_scalars(run, numbers);
+    start_results(job, run);
+    take_memory(job, run);
+    take_numbers(job, run);
     if (run->prepared->uncompiled)
-        interpret(job, run, addresses);
-    else
-        launch_steps(job, run, addresses, numbers);
+        interpret(job, run);
+    else if (!replay_steps(job, run))
+        take_steps(job, run, &run->queue);
+    finish_results(run);
 }
 
 static bz_status run_call(Run *run, bz_results **results, bz_error *error)
@@ -289,12 +39,10 @@ static bz_status run_call(Run *run, bz_results **results, bz_error *error)
     _Alignas(16) char stack[STACK_BYTES];
     Job job;
     job_start(&job, stack, sizeof stack);
-    bz_status status = job_run(&job, perform, run);
-    release(run->results, run->workspace);
-    if (results && !status)
+    bool kept = !job_run(&job, perform, run) && results;
+    release_memory(run, kept);
+    if (kept)
         *results = &run->results->given;
-    else if (run->results)
-        bz_results_free(&run->results->given);
     release_prepared(run->prepared);
     if (run->signature.target)
         run->signature.target->leave(&run->queue);
@@ -321,12 +69,18 @@ bz_status bz_check(bz_executable *executable, bz_error *error)
     return copy_error(error, &job.error);
 }
 
-bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error)
+bz_status bz_run_hosted(bz_executable *executable, const bz_call *call, const bz_host *host, bz_results **results,
+                        bz_error *error)
 {
     if (results)
         *results = NULL;
     bz_status status = bz_check(executable, error);
-    return status ? status : run_call(&(Run){executable, call, LAUNCH}, results, error);
+    return status ? status : run_call(&(Run){executable, call, LAUNCH, host ? *host : (bz_host){0}}, results, error);
+}
+
+bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **results, bz_error *error)
+{
+    return bz_run_hosted(executable, call, NULL, results, error);
 }
 
 bz_status bz_prepare(bz_executable *executable, const bz_call *call, bz_error *error)

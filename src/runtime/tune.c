@@ -145,7 +145,7 @@ void tune_plan(Job *job, bz_executable *executable, Compilation *compilation, co
     for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
         const Space *space = &fusion->groups.items[step->groups.items[0]].space;
         Schedule *schedule = &plan->scheduled[step->groups.items[0]].schedule;
-        if (step->groups.count > 1 || (fusion->options.batch_invariant && space->kept != NONE))
+        if (step->call || step->groups.count > 1 || (fusion->options.batch_invariant && space->kept != NONE))
             continue;
         Trial *trial = NEW(job, Trial, 1);
         *trial = (Trial){executable, compilation, compilation->target, queue, plan, step->groups.items[0], 1,

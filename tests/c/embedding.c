@@ -132,18 +132,78 @@ static bool live(void)
     return worked;
 }
 
-static void each_allocation_fails(void)
+enum { HOSTED_SIZE = 1 << 18 };
+
+/* Adds its number to each element. The number 0 fails. */
+static bool add_number(void *calls, int64_t number, const bz_result *operands, size_t operand_count, bz_result *results,
+                       size_t result_count)
 {
-    CHECK(live());
+    CHECK(operand_count == 1 && result_count == 1);
+    const bz_tensor *x = &operands->value.as.tensor;
+    float *sums = results->value.as.tensor.data = number ? malloc(HOSTED_SIZE * sizeof *sums) : NULL;
+    for (int i = 0; sums && i < HOSTED_SIZE; i++)
+        sums[i] = ((const float *)x->data)[x->byte_offset / sizeof *sums + i] + (float)number;
+    ++*(int *)calls;
+    return sums;
+}
+
+/* x * x + x, where x is a callback's result on what a kernel has made of another's. */
+static bool host_with(int64_t first, int64_t second)
+{
+    static float zeros[HOSTED_SIZE];
+    bz_program *program = bz_program_create();
+    bz_value x = bz_input_tensor(program, "x", BZ_FLOAT32, 1, NULL);
+    for (int i = 0; i < 2; i++) {
+        bz_value list = bz_list(program, 1, &x);
+        x = bz_item(program, bz_extern(program, i ? second : first, list, list, false), 0);
+        x = bz_op(program, "addcmul", 3, (bz_value[]){x, x, x});
+    }
+    bz_output(program, x);
+    bz_executable *own = bz_compile(program, NULL, &error);
+    bz_argument input = tensor_argument(zeros, BZ_FLOAT32, 1, (int64_t[]){HOSTED_SIZE});
+    bz_results *results = NULL;
+    int calls = 0;
+    bool worked =
+        own && !bz_run_hosted(own, &(bz_call){&input, 1}, &(bz_host){add_number, .context = &calls}, &results, &error);
+    float inner = (float)(first * first + first + second);
+    CHECK(!worked ||
+          (calls == 2 && ((float *)results->items[0].value.as.tensor.data)[HOSTED_SIZE - 1] == inner * inner + inner));
+    CHECK(!worked || bz_run(own, &(bz_call){&input, 1}, NULL, &error));
+    bz_results_free(results);
+    bz_executable_free(own);
+    bz_program_free(program);
+    return worked;
+}
+
+static bool live_hosted(void)
+{
+    return host_with(2, 3);
+}
+
+/* Gives how many there are. */
+static long fail_each_allocation(bool (*life)(void))
+{
+    CHECK(life());
     long failed = 0;
     for (bool reached = true; reached; failed++) {
         countdown = failed;
-        bool worked = live();
+        bool worked = life();
         reached = countdown < 0;
         CHECK(worked || reached);
     }
     countdown = -1;
-    CHECK(failed > 50);
+    return failed;
+}
+
+static void each_allocation_fails(void)
+{
+    CHECK(fail_each_allocation(live) > 50);
+}
+
+static void callbacks(void)
+{
+    CHECK(!host_with(0, 3) && !host_with(2, 0));
+    CHECK(fail_each_allocation(live_hosted) > 10);
 }
 
 static void builder(void)
@@ -184,11 +244,9 @@ int main(int count, char **words)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"threads", threads},
-                 {"fork", fork_during_calls},
-                 {"memory", memory_stays_flat},
-                 {"allocations", each_allocation_fails},
-                 {"builder", builder}};
+    } cases[] = {{"threads", threads},          {"fork", fork_during_calls},
+                 {"memory", memory_stays_flat}, {"allocations", each_allocation_fails},
+                 {"callbacks", callbacks},      {"builder", builder}};
     for (int i = 0; i < LONGEST; i++)
         ones[i] = 1;
     size_t chosen = 0;

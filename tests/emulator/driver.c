@@ -32,6 +32,22 @@ int cuMemPoolSetAttribute(void) ALWAYS_SUCCEEDS;
 int cuStreamSynchronize(void) ALWAYS_SUCCEEDS;
 int cuThreadExchangeStreamCaptureMode(void) ALWAYS_SUCCEEDS;
 
+/* Nothing can be captured, so every call takes its steps. */
+int cuStreamIsCapturing(void)
+{
+    return INVALID_VALUE;
+}
+
+#define ALWAYS_FAILS __attribute__((alias("cuStreamIsCapturing")))
+int cuStreamCreate(void) ALWAYS_FAILS;
+int cuStreamDestroy_v2(void) ALWAYS_FAILS;
+int cuStreamBeginCapture_v2(void) ALWAYS_FAILS;
+int cuStreamEndCapture(void) ALWAYS_FAILS;
+int cuGraphInstantiateWithFlags(void) ALWAYS_FAILS;
+int cuGraphLaunch(void) ALWAYS_FAILS;
+int cuGraphDestroy(void) ALWAYS_FAILS;
+int cuGraphExecDestroy(void) ALWAYS_FAILS;
+
 int cuDriverGetVersion(int *version)
 {
     *version = 13000;

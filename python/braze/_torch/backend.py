@@ -13,6 +13,8 @@ from torch.fx import GraphModule
 from .._function import DEFAULT_FLOAT64
 from . import private
 from .compiler import Options, Passes, compile_graph
+from .convolutions import CONVOLUTIONS
+from .refusals import CUBLAS
 from .saving import decompositions, partition
 
 MODES: dict[str, dict[str, Any]] = {
@@ -35,7 +37,12 @@ def _dialect() -> str:
     with private.unset_fake_temporarily():
         overflowed = torch.tensor(1e4, dtype=torch.float32, device="cpu").to(torch.float8_e4m3fn)
         words = {"float8_nan": overflowed.float().isnan(), DEFAULT_FLOAT64: torch.get_default_dtype() == torch.float64}
-        return " ".join(word for word, holds in words.items() if holds)
+    matmul = torch.backends.cuda.matmul
+    words[CUBLAS] = (
+        matmul.allow_fp16_reduced_precision_reduction_split_k and matmul.allow_bf16_reduced_precision_reduction_split_k
+    )
+    words["tf32"] = matmul.fp32_precision == "tf32"
+    return " ".join(word for word, holds in words.items() if holds)
 
 
 def _options(options: Mapping[str, Any], mode: str) -> Options:
@@ -59,7 +66,7 @@ def backend(
         f"{_build()} {chosen} {dialect} {trains}",
         lambda kind, graph: compile_graph(chosen, kind, graph, dialect, passes),
         partition_fn=functools.partial(partition, chosen.random != "eager"),
-        decompositions=decompositions() if trains else {},
+        decompositions=CONVOLUTIONS | (decompositions() if trains else {}),
     )
 
 

@@ -1,6 +1,5 @@
-"""Turns an ATen graph into one flat Python function: a native call for each region, and PyTorch's ops between."""
+"""Turns an ATen graph into one flat Python function: mostly a single native call."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +8,12 @@ from torch.fx import Graph, GraphModule, Node
 
 from .._errors import UNSUPPORTED, Error
 from .._report import Report
-from .draws import layout_of
-from .listing import listing_of
+from .handover import boxed, hand_over, unboxed, unpacked
 from .nodes import (
     FOREIGN,
     SIZED_BY_DATA,
     aten,
     device_of,
-    example_of,
     insert,
     is_item,
     is_random,
@@ -26,13 +23,10 @@ from .nodes import (
     unwrap_scans,
     value_of,
 )
-from .padding import pad_products
-from .refusals import refusal
-from .regions import Region, cut_graph
+from .refusals import is_library_product, refusal
 from .replay import obstacle_in, recipe_for
-from .saving import VISIBLE
 from .script import Body, Loadable, Loader, Native, Op, Script, Step, loaded
-from .views import shortcut, view_chains, watched_views
+from .segments import Segment, cut_graph, numbers_for_gpu
 from .writes import write_in_place
 
 LEFT_ON_REQUEST = 'the option random="eager"'
@@ -40,16 +34,8 @@ LEFT_ON_REQUEST = 'the option random="eager"'
 STATEFUL = {"run_and_save_rng_state": 0, "run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
 # These run their bodies as any function.
 CONTROL = {"cond", "while_loop", "while_loop_stack_output", "scan", "map_impl", "invoke_subgraph"}
-LABEL_OPS = 8  # that a region's name in a profile lists
-# The commonest of PyTorch's ops between regions. A method is called in a third of the time of an overload.
-METHODS: dict[Any, str] = {
-    **{
-        getattr(aten, name).default: name
-        for name in ("view", "t", "permute", "expand", "unsqueeze", "mm", "addmm", "bmm")
-    },
-    aten._unsafe_view.default: "view",
-    aten.transpose.int: "transpose",
-}
+# A CPU's commonest callbacks. A method is called in a third of the time of an overload.
+METHODS: dict[Any, str] = {getattr(aten, name).default: name for name in ("mm", "addmm", "bmm")}
 
 
 @dataclass(frozen=True)
@@ -75,18 +61,18 @@ class Passes:
 
 @dataclass(eq=False)
 class Stateful(Loadable):
-    """A wrapper with its op. Generated code could not name a region as an argument."""
+    """A wrapper with its op. Generated code could not name a segment as an argument."""
 
     wrapper: str
     op: Any
-    single: bool = False  # the op is a region, whose only result must stand alone
+    single: bool = False  # the op is a segment, whose only result must stand alone
 
     def load(self, loader: Loader) -> Callable[..., Any]:
         wrapper, op = Op(f"higher_order.{self.wrapper}").load(loader), loaded(self.op, loader)
         position = STATEFUL[self.wrapper]
 
         def braze_draw(*inputs: Any, device: Any) -> Any:
-            return op(*inputs)[0] if self.single else op(*inputs)
+            return op([*inputs])[0] if self.single else op([*inputs])
 
         def braze_checkpointed(*arguments: Any, **keywords: Any) -> Any:
             own = braze_draw if isinstance(self.op, Native) else op
@@ -103,11 +89,17 @@ def _is_control(node: Node) -> bool:
     return getattr(node.target, "namespace", None) == "higher_order" and _name_of(node) in CONTROL
 
 
+def _is_absent(node: Node, copies: dict[Node, Any]) -> bool:
+    """It is a result that its op was told not to give."""
+    return node not in copies and value_of(node) is None
+
+
 class _Compiler:
     def __init__(self, options: Options, dialect: str, kind: str) -> None:
         self.options, self.report = options, Report(kind)
         self.dialect = dialect  # the library's options that make its ops this PyTorch's
         self.wrapped: dict[Node, Stateful] = {}
+        self.movable: set[str] = set()  # the names of the CPU's numbers that only the GPU needs
 
     def takes(self, node: Node, name: str) -> bool:
         on_request = is_random(node) and self.options.random == "eager"
@@ -115,29 +107,15 @@ class _Compiler:
         if is_view(node) or not tensors_of(node):
             return reason is None
         if reason is None:
-            self.report.fused[name] += 1
+            (self.report.products if is_library_product(node, self.dialect) else self.report.fused)[name] += 1
         elif self.options.strict and reason not in (*FOREIGN, SIZED_BY_DATA, LEFT_ON_REQUEST):
             raise Error(f"Braze cannot take {name}: {reason}\n{source_of(node)}".strip(), UNSUPPORTED)
         else:
             self.report.left[name, reason] += 1
         return reason is None
 
-    def native_for(self, region: Region) -> Native:
-        self.report.regions += 1
-        ops = dict.fromkeys(
-            _name_of(node).partition(".")[0] for node in region.nodes if not (is_view(node) or is_item(node))
-        )
-        return Native(
-            listing_of(region.nodes, region.inputs, region.outputs),
-            f"braze: {', '.join([*ops][:LABEL_OPS])}{', ...' * (len(ops) > LABEL_OPS)}",
-            [*map(source_of, region.nodes)],
-            region.device,
-            tuple(example_of(value_of(node)) for node in region.inputs),
-            layout_of(self.options.random, region.device) if any(map(is_random, region.nodes)) else None,
-        )
-
     def fuse_wrapped_draw(self, node: Node, wrapper: str) -> None:
-        """A checkpointed draw is a region of its own, which PyTorch's wrapper calls with the state restored."""
+        """A checkpointed draw is a segment of its own, which PyTorch's wrapper calls with the state restored."""
         position = STATEFUL[wrapper]
         op: Any = node.args[position]
         own = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
@@ -145,9 +123,10 @@ class _Compiler:
         node.meta["val"] = (None, value_of(draw)) if wrapper == "run_and_save_rng_state" else value_of(draw)
         self.wrapped[node] = Stateful(wrapper, Op(str(op)))
         if self.takes(draw, str(op)):
-            region = self.native_for(Region([draw], draw.all_input_nodes, [draw], device_of(draw)))
-            self.wrapped[node] = Stateful(wrapper, region, not isinstance(value_of(draw), list | tuple))
-            node.args = (*node.args[: position + 1], *draw.all_input_nodes)
+            segment = Segment(device_of(draw), {draw: None})
+            handover = hand_over(segment, [draw], {draw}, self.options.random, self.copy_node)
+            self.wrapped[node] = Stateful(wrapper, handover.native, not isinstance(value_of(draw), list | tuple))
+            node.args = (*node.args[: position + 1], *handover.inputs)
             node.kwargs = {
                 "device": device_of(draw),
                 **{key: value for key, value in node.kwargs.items() if key not in own},
@@ -169,8 +148,8 @@ class _Compiler:
                 taken.add(node)
         return taken
 
-    def copy_node(self, flat: Graph, node: Node, copies: dict[Node, Node]) -> Node:
-        copy = flat.node_copy(node, copies.__getitem__)
+    def copy_node(self, flat: Graph, node: Node, copies: dict[Node, Any]) -> Node:
+        copy = flat.node_copy(node, lambda source: None if _is_absent(source, copies) else copies[source])
         if node.target in METHODS:
             copy.op, copy.target = "call_method", METHODS[node.target]
         if wrapped := self.wrapped.get(node):
@@ -187,35 +166,28 @@ class _Compiler:
                 attributes[node.target] = Body(self.script_for(item)) if is_body else item
         return attributes
 
+    def call_segment(self, flat: Graph, segment: Segment, taken: set[Node], copies: dict[Node, Any]) -> dict[Node, Any]:
+        self.report.regions += 1
+        escaping = [node for node in segment.nodes if any(user not in segment.nodes for user in node.users)]
+        native, inputs, others, outputs = hand_over(segment, escaping, taken, self.options.random, self.copy_node)
+        boxes = tuple(boxed(flat, (copies[node] for node in nodes)) for nodes in (inputs, others))
+        return unpacked(flat, flat.call_function(native, boxes), outputs)
+
     def script_for(self, module: GraphModule) -> Script:
         source, flat = Graph(), Graph()
         source.output(source.graph_copy(module.graph, {}))
         unwrap_scans(source, module)
         write_in_place(source, lambda node: not refusal(node, self.dialect))
-        pad_products(source)
-        steps = cut_graph(source, self.choose(source))
-        box = flat.placeholder("inputs")
-        copies = {
-            node: flat.call_function(operator.getitem, (box, index))
-            for index, node in enumerate(source.find_nodes(op="placeholder"))
-        }
-        flat.call_method("clear", (box,))
-        chains = view_chains(step for step in steps if isinstance(step, Node))
-        watched = watched_views(source, module.meta.get(VISIBLE))
-        for step in steps:
-            if isinstance(step, Region):
-                results = flat.call_function(self.native_for(step), tuple(copies[node] for node in step.inputs))
-                copies |= {
-                    node: flat.call_function(operator.getitem, (results, index))
-                    for index, node in enumerate(step.outputs)
-                }
-            elif step not in watched and (short := shortcut(step, chains)):
-                copies[step] = flat.call_function(short[0], (copies[short[1]],))
-            elif step.op != "placeholder":
-                copies[step] = self.copy_node(flat, step, copies)
-        for step in reversed(steps):
-            if isinstance(step, Node) and (is_view(step) or step.op == "get_attr") and not copies[step].users:
-                flat.erase_node(copies[step])
+        taken = self.choose(source)
+        self.movable = {node.name for node in numbers_for_gpu(source, taken)}
+        copies = unboxed(flat, source.find_nodes(op="placeholder"))
+        for step in cut_graph(source, taken):
+            if isinstance(step, Segment) and not taken.isdisjoint(step.nodes):
+                copies |= self.call_segment(flat, step, taken, copies)
+                continue
+            for node in step.nodes if isinstance(step, Segment) else [step]:
+                if node.op != "placeholder" and (node.users or node.op != "get_attr"):
+                    copies[node] = self.copy_node(flat, node, copies)
         return Script.of(flat, self.attributes_of(source, module))
 
 
@@ -227,7 +199,9 @@ def compile_graph(
     step = Step(compiler.script_for(module), " ".join([*words, dialect]), compiler.report)
     if options.cudagraphs:
         follows = kind != "backward" or passes.captured_on is not None
-        step.report.uncaptured = obstacle_in(module) if follows else "its forward pass is not captured"
+        step.report.uncaptured = (
+            obstacle_in(module, compiler.movable) if follows else "its forward pass is not captured"
+        )
         step.follows_replay = passes.captured_on
         if not step.report.uncaptured:
             step.recipe = recipe_for(module, kind == "backward")

@@ -1,7 +1,9 @@
 """A program as plain data, which can be compared and pickled, and still knows the line of each op."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -18,6 +20,20 @@ MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels
 Listing = tuple[tuple[Any, ...], ...]
 
 
+class Layout(NamedTuple):
+    sizes: list[Node | int]
+    strides: list[Node | int]
+    dtype: torch.dtype
+
+
+class Callback(NamedTuple):
+    """What passes between the library and one of PyTorch's ops."""
+
+    operands: list[Node]
+    results: dict[Node, Layout]
+    draws: bool
+
+
 def _combiner_of(scan: Scan) -> Listing:
     *nodes, output = scan.combiner.graph.nodes
     inputs = [node for node in nodes if node.op == "placeholder"]
@@ -26,7 +42,12 @@ def _combiner_of(scan: Scan) -> Listing:
     return listing_of(nodes[len(inputs) :], inputs, tree_leaves(output.args[0]))
 
 
-def listing_of(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> Listing:
+def listing_of(
+    nodes: Iterable[Node],
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    callbacks: Mapping[Node, Callback] = MappingProxyType({}),
+) -> Listing:
     """The nodes are its lines, from 1."""
     entries: list[tuple[Any, ...]] = []
 
@@ -50,7 +71,12 @@ def listing_of(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[
     kinds = [TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)] for example in examples]
     places = {node: add("input", kind) for node, kind in zip(inputs, kinds, strict=True)}
     for line, node in enumerate(nodes, 1):
-        if isinstance(node.target, Scan):
+        if callback := callbacks.get(node):
+            like = [add("op", "empty_strided", tuple(map(place_of, each)), line) for each in callback.results.values()]
+            given = add("extern", place_of(callback.operands), add("op", None, tuple(like), 0), callback.draws, line)
+            for index, result in enumerate(callback.results):
+                places[result] = add("op", "__getitem__", (given, place_of(index)), line)
+        elif isinstance(node.target, Scan):
             places[node] = add("scan", _combiner_of(node.target), tuple(map(place_of, (node.args, 0, False))), line)
         else:
             name = "__getitem__" if is_item(node) else schema_of(node).name
@@ -61,6 +87,7 @@ def listing_of(nodes: Iterable[Node], inputs: Sequence[Node], outputs: Sequence[
 def build_program(listing: Listing) -> _core.Handle:
     program = _core.create(None)
     values: list[int] = []
+    numbers = itertools.count()
     for entry in listing:
         match entry:
             case "input", kind:
@@ -74,6 +101,8 @@ def build_program(listing: Listing) -> _core.Handle:
             case "scan", combiner, (inputs, dim, reverse), line:
                 scan = build_program(combiner), values[inputs], values[dim], values[reverse]
                 values.append(_core.add_scan(program, *scan, line))
+            case "extern", operands, like, draws, line:
+                values.append(_core.add_extern(program, next(numbers), values[operands], values[like], draws, line))
             case "output", place:
                 _core.add_output(program, values[place])
     return program

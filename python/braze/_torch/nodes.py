@@ -100,6 +100,16 @@ def memory_of(node: Node) -> Node:
     return node
 
 
+def overlaps_itself(tensor: torch.Tensor, expanded: bool = True) -> bool:
+    """A copy of it could not keep its strides."""
+    example, reach = example_of(tensor), 0
+    for stride, size in sorted(zip(example.strides, example.shape, strict=True)):
+        if size > 1 and stride <= reach and (stride or expanded):
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
 def foreign_reason(node: Node) -> str | None:
     name = schema_of(node).name.partition("::")[2] if schema_of(node) else ""
     return next((reason for reason, pattern in FOREIGN.items() if re.fullmatch(pattern, name)), None)

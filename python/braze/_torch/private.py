@@ -13,18 +13,18 @@ from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
+from torch._prims_common import suggest_memory_format as suggested_format
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-__all__ = ["tree_leaves", "unset_fake_temporarily"]
+__all__ = ["suggested_format", "tree_leaves", "unset_fake_temporarily"]
 
 Boxed = Callable[[list[Any]], Any]  # takes its inputs in a list, and empties that
 
 _guards: Any = torch._C._dynamo.guards
 # These skip the dispatcher. The one for CUDA uses the current device.
 empty_on_cpu, empty_on_gpu = _guards._empty_strided_cpu, _guards._empty_strided_cuda
-reinterpret = _guards._reinterpret_tensor
 is_zeros_without_memory = torch.Tensor._is_zerotensor
 profiler, IS_PROFILING, profiled = (
     torch.autograd.profiler,
@@ -45,6 +45,13 @@ def schema_of(node: Node) -> Any:
 
 def fake_mode_of(examples: Any) -> Any:
     return detect_fake_mode(examples) or FakeTensorMode()
+
+
+def as_python(expression: Any) -> str:
+    """Of a size."""
+    from torch.utils._sympy.printers import PythonPrinter
+
+    return str(PythonPrinter().doprint(expression))
 
 
 def log_code(code: Callable[[], str]) -> None:

@@ -10,7 +10,7 @@ from torch.fx import Node
 from .. import _core
 from .._arrays import Spec, dtype_code
 from .._errors import Error
-from .._function import INFER
+from .._function import INFER, PREPARE, parse
 from .._tracing import SCALAR_KINDS
 from .listing import Listing, build_program, listing_of
 from .nodes import (
@@ -32,6 +32,9 @@ from .tensors import place_of
 
 # With operands of mixed types, PyTorch's tracer may predict another than its kernels, and Braze, give.
 MISTYPED = {aten.binary_cross_entropy_with_logits.default, aten._native_batch_norm_legit_functional.default}
+CUBLAS = "cublas"
+LIBRARY_PRODUCTS = {aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
+LIBRARY_DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 
 def _placement_problem(node: Node) -> str | None:
@@ -61,6 +64,25 @@ def _is_sized_by_data(node: Node) -> bool:
     return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
 
 
+@functools.cache
+def _has_cublas(device: torch.device) -> bool:
+    multiply = parse("graph(%a : Tensor):\n %b : Tensor = aten::mm(%a, %a)\n return (%b)", options=CUBLAS)
+    try:
+        multiply._asker((Spec("float32", (8, 8), device),), {})(PREPARE)
+    except Error:
+        return False
+    return True
+
+
+def is_library_product(node: Node, options: str) -> bool:
+    """Whether it is a step of the library's own, through cuBLASLt."""
+    if node.target not in LIBRARY_PRODUCTS or CUBLAS not in options.split():
+        return False
+    dtypes = {tensor.dtype for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)}
+    device = device_of(node)
+    return len(dtypes) == 1 and dtypes <= LIBRARY_DTYPES and device.type == "cuda" and _has_cublas(device)
+
+
 def refusal(node: Node, options: str) -> str | None:
     """Why Braze cannot take the node."""
     if not schema_of(node) and not isinstance(node.target, Scan):
@@ -68,7 +90,7 @@ def refusal(node: Node, options: str) -> str | None:
     if node.target is aten.bincount.default:  # Braze's has the length minlength
         return SIZED_BY_DATA
     foreign = foreign_reason(node)
-    if foreign in (PRODUCT, ATTENTION):
+    if foreign in (PRODUCT, ATTENTION) and not is_library_product(node, options):
         return foreign
     problem = _placement_problem(node) or _binding_problem(node, options)
     return problem and (SIZED_BY_DATA if _is_sized_by_data(node) else foreign or problem)

@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import private
-from .nodes import aten, example_of, is_random, memory_of, source_of, tensors_of, value_of, written_by
+from .nodes import aten, is_random, memory_of, overlaps_itself, source_of, tensors_of, value_of, written_by
 from .private import Boxed
 
 
@@ -46,16 +46,7 @@ class Recipe:
     learned: list[int]  # the inputs that get a gradient
     placeholders: tuple[Any, ...]
     sources: list[str | None]  # of the results
-
-
-def _overlaps_itself(tensor: torch.Tensor) -> bool:
-    """Other than by being expanded. A copy of it could not keep its strides."""
-    example, reach = example_of(tensor), 0
-    for stride, size in sorted(zip(example.strides, example.shape, strict=True)):
-        if size > 1 and 0 < stride <= reach:
-            return True
-        reach += stride * (size - 1)
-    return False
+    moved: list[int]  # the inputs that are numbers on the CPU, and that a replay must find on the GPU
 
 
 def _is_constant(node: Node, constants: set[Node]) -> bool:
@@ -71,8 +62,8 @@ def _gpus_of(module: GraphModule) -> set[int]:
     return {tensor.device.index for node in module.graph.nodes for tensor in tensors_of(node) if tensor.is_cuda}
 
 
-def obstacle_in(module: GraphModule) -> str | None:
-    """Why the graph cannot be captured."""
+def obstacle_in(module: GraphModule, movable: set[str]) -> str | None:
+    """Why the graph cannot be captured. `movable` names the CPU's tensors that may as well be on the GPU."""
     constants: set[Node] = set()
     for node in module.graph.nodes:
         if node.op == "get_attr" and not tensors_of(node):
@@ -81,9 +72,9 @@ def obstacle_in(module: GraphModule) -> str | None:
             return "a checkpointed draw restores the generator's state"
         if node.op == "placeholder" and not isinstance(value_of(node), torch.Tensor | int | torch.SymInt):
             return f"its input {node.name} is neither a tensor nor a size"
-        if node.op == "placeholder" and any(map(_overlaps_itself, tensors_of(node))):
+        if node.op == "placeholder" and any(overlaps_itself(tensor, expanded=False) for tensor in tensors_of(node)):
             return f"the elements of its input {node.name} overlap"
-        if any(not tensor.is_cuda for tensor in tensors_of(node)):
+        if node.name not in movable and any(not tensor.is_cuda for tensor in tensors_of(node)):
             if not _is_constant(node, constants):
                 return f"{node.name} is not on a GPU"
             constants.add(node)
@@ -98,13 +89,15 @@ def recipe_for(module: GraphModule, backward: bool) -> Recipe:
     inputs = graph.find_nodes(op="placeholder")
     written = {memory_of(target) for node in graph.nodes for target in written_by(node)}
     results: Any = graph.output_node().args[0]
+    moved = [place for place, node in enumerate(inputs) if any(not tensor.is_cuda for tensor in tensors_of(node))]
     return Recipe(
         _gpus_of(module).pop(),
-        private.static_inputs(module, backward),
+        [place for place in private.static_inputs(module, backward) if place not in moved],
         tuple(place for place, node in enumerate(inputs) if node in written),
         [place for place, node in enumerate(inputs) if any(x.is_floating_point() for x in tensors_of(node))],
         private.placeholders_of(graph),
         [source_of(node) if isinstance(node, Node) else None for node in results],
+        moved,
     )
 
 
@@ -122,6 +115,8 @@ def replayed(function: Boxed, recipe: Recipe, kind: str, check: Callable[[], Non
             _GRADIENTS.rescue()
         if kind == "forward":
             _GRADIENTS.watch(inputs, recipe.learned)
+        for place in recipe.moved:
+            inputs[place] = inputs[place].to(recipe.device, non_blocking=True)
         tree = tree or private.graph_tree(
             as_list,
             inputs,

@@ -12,8 +12,6 @@ from .. import _ops
 from .nodes import aten, example_of, operands_of, value_of
 from .private import decompositions_of, min_cut_partitioner
 
-VISIBLE = "braze_visible"  # in a forward graph's meta: how many results come before the saved ones
-
 
 def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
     """In pieces, a float32 softmax lets the partitioner save its narrower input and a number for each row."""
@@ -55,6 +53,4 @@ def partition(own_draws: bool, module: GraphModule, *arguments: Any, **keywords:
         kinds.fusible_ops.update(
             [*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)]
         )
-        forward, backward = min_cut(module, *arguments, **keywords)
-    forward.meta[VISIBLE] = keywords["num_fwd_outputs"]
-    return forward, backward
+        return min_cut(module, *arguments, **keywords)

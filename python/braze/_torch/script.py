@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import operator
 import os
+import re
 import types
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,8 @@ from .private import Boxed
 from .replay import Recipe, after_replay, replayed
 from .tensors import place_of
 
+PAUSE = "braze_pause"  # a call of this method in a graph yields its object, which FX has no node for
+
 Call = tuple[_core.Handle, tuple[Any, ...], Any, Any]  # with its inputs, place and draws
 
 
@@ -34,7 +37,8 @@ class Loader:
 
     def __init__(self, options: str) -> None:
         self.options = options
-        self.executables: dict[Listing, _core.Handle] = {}  # identical regions share one
+        self.executables: dict[Listing, _core.Handle] = {}  # identical segments share one
+        self.scripts: list[str] = []  # the graph's own is the last
         self.first_calls: dict[tuple[Listing, tuple[Any, ...]], Call] = {}
 
     def executable_for(self, native: "Native") -> _core.Handle:
@@ -54,8 +58,11 @@ class Loader:
         with ThreadPoolExecutor(1 if "tune" in self.options else len(os.sched_getaffinity(0))) as pool:
             list(pool.map(compile_one, self.first_calls.values()))
 
+    def listed(self) -> str:
+        return "\n\n".join(source.strip() for source in reversed(self.scripts)) + "\n"
+
     def describe(self, question: int) -> str:
-        """Each distinct region, at the example's sizes."""
+        """Each distinct segment, at the example's sizes."""
         return "\n".join(_core.ask(*call, question) for call in self.first_calls.values())
 
     def check(self) -> None:
@@ -90,32 +97,56 @@ class Op(Loadable):
         return operator.attrgetter(self.name)(torch.ops)
 
 
+def _conform(planned: torch.Tensor, given: torch.Tensor) -> None:
+    if (given.shape, given.dtype) != (planned.shape, planned.dtype):
+        raise RuntimeError(
+            f"an op gave {given.dtype} of sizes {list(given.shape)}, but its fake implementation "
+            f"{planned.dtype} of sizes {list(planned.shape)}"
+        )
+    planned.copy_(given)
+
+
+def _announcer(ranges: contextlib.ExitStack) -> Callable[[str | None], None]:
+    return lambda ops: ranges.close() if ops is None else ranges.enter_context(private.profiled(f"braze: {ops}"))
+
+
 @dataclass(eq=False)
 class Native(Loadable):
-    """A region. Its function gives a tuple."""
+    """A segment. Its function takes and empties two lists, the library's inputs and the callbacks' own, and gives the
+    results of both in a tuple."""
 
     listing: Listing
-    label: str
     sources: list[str]
     device: torch.device
     examples: tuple[Any, ...]
     draws: int | None  # their layout
+    # A generator. Each time that it is resumed, it takes a callback's operands and gives its results; and last its own.
+    callbacks: "Script | None"
 
     def load(self, loader: Loader) -> Callable[..., tuple[Any, ...]]:
-        executable, label, profiler, run = loader.executable_for(self), self.label, private.profiler, _core.run
+        executable, callbacks = loader.executable_for(self), loaded(self.callbacks, loader)
         compiled, place = Compiled(executable, places=self.sources), place_of(self.device)._replace(functional=True)
-        draw = None if self.draws is None else draws_for(compiled, place, self.device, self.draws)
 
-        def braze_region(*inputs: Any) -> tuple[Any, ...]:
+        def run(inputs: list[Any], resume: Any, announce: Any) -> tuple[Any, ...]:
+            draws, reserve = (
+                (None, None) if self.draws is None else draws_for(compiled, place, self.device, self.draws, inputs)
+            )
+            return _core.run_hosted(executable, inputs, place, draws, resume, _conform, reserve, announce)
+
+        def braze_segment(inputs: list[Any], others: list[Any] | None = None) -> tuple[Any, ...]:
+            if resume := callbacks and callbacks(others).send:
+                resume(None)
             try:
-                if not getattr(profiler, private.IS_PROFILING):
-                    return run(executable, inputs, place, draw and draw(inputs), None)
-                with private.profiled(label):
-                    return run(executable, inputs, place, draw and draw(inputs), None)
+                if getattr(private.profiler, private.IS_PROFILING):
+                    with contextlib.ExitStack() as ranges:
+                        results = run(inputs, resume, _announcer(ranges))
+                else:
+                    results = run(inputs, resume, None)
             except Error as error:
                 raise compiled.locate(error) from None
+            return (*results, *resume(None)) if resume else results
 
-        return braze_region
+        return braze_segment
 
 
 @dataclass(eq=False)
@@ -132,13 +163,15 @@ class Script(Loadable):
         code = graph.python_code("self")
         modules = {name: item.__name__ for name, item in code.globals.items() if isinstance(item, types.ModuleType)}
         names = {name: item for name, item in code.globals.items() if name not in modules}
-        return Script(code.src, names, modules, attributes)
+        source = re.sub(rf"(?m)^(    \w+) = (\w+)\.{PAUSE}\(\)", r"\1 = yield \2", code.src)
+        return Script(source, names, modules, attributes)
 
     def load(self, loader: Loader) -> Boxed:
         names = {name: loaded(item, loader) for name, item in self.names.items()}
         names |= {name: importlib.import_module(module) for name, module in self.modules.items()}
         exec(compile(self.source, "<braze>", "exec"), names)
         holder = types.SimpleNamespace(**{name: loaded(item, loader) for name, item in self.attributes.items()})
+        loader.scripts.append(self.source)
         return types.MethodType(names["forward"], holder)
 
 
@@ -167,9 +200,9 @@ class Step:
         loader = Loader(self.options)
         function, kind = self.script.load(loader), self.report.kind
         report = dataclasses.replace(self.report, _executables=list(loader.executables.values()))
-        report._plan = lambda: f"{self.script.source.strip()}\n\n{loader.describe(EXPLAIN)}"
+        report._plan = lambda: f"{loader.listed()}\n{loader.describe(EXPLAIN)}"
         RECENT.append(report)
-        private.log_code(lambda: f"{self.script.source}\n{loader.describe(SOURCE)}")
+        private.log_code(lambda: f"{loader.listed()}\n{loader.describe(SOURCE)}")
         waiting = kind == "backward"  # it may never run
         if not waiting:
             loader.prepare()

@@ -37,6 +37,10 @@ def _in_place_form(node: Node) -> Any:
     )
 
 
+def is_indexed_write(node: Node) -> bool:
+    return getattr(node.target, "__name__", "").partition("_.")[0] in INDEXED
+
+
 def _changes_a_part(node: Node) -> bool:
     return node.target in VIEWS or _in_place_form(node) is not None
 

@@ -1,0 +1,88 @@
+/* Groups of one level are independent, and so may share a launch. Extern calls keep the levels from running ahead of
+ * the program, which would keep every layer's values in memory at once. Only small groups leave their stretch: those
+ * that need inputs alone go first, and those that only give results go last, where they meet their like. */
+#include "fusion/draft.h"
+
+/* In the time of a launch: the bytes that one group, and all together, may hold for longer than they need to. */
+enum { EARLY_BYTES = 1, ALL_EARLY_BYTES = 16, LATE_BYTES = 4, ALL_LATE_BYTES = 64 };
+
+typedef enum Phase { EARLY, IN_PLACE, LATE, PHASE_COUNT } Phase;
+
+typedef struct Leveller {
+    const Drafts *drafts;
+    Draft *const *order;
+    Phase *phases;
+} Leveller;
+
+/* The group at the other end of an edge that leaves this one (`later`) or reaches it; else NONE. */
+static int neighbour(const Leveller *leveller, int group, int position, bool later)
+{
+    const Edge *edge = &leveller->drafts->edges.items[leveller->order[group]->edges.items[position]];
+    int other = member_at(leveller->drafts, later ? edge->to : edge->from)->group;
+    return other == group ? NONE : other;
+}
+
+static double written_bytes(const Fusion *fusion, const Group *group)
+{
+    double bytes = 0;
+    for (int i = 0; i < group->members.count; i++) {
+        const Member *member = member_of(fusion, group, i);
+        const Node *node = graph_node(fusion->graph, member->node);
+        bytes += member->buffer == NONE
+                     ? 0
+                     : (double)map_count(graph_map(fusion->graph, member->map)) * DTYPES[node->dtype].size;
+    }
+    return bytes;
+}
+
+static void move_groups(const Leveller *leveller, Phase phase)
+{
+    const Fusion *fusion = leveller->drafts->fusion;
+    bool late = phase == LATE;
+    double unit = fusion->machine->launch_time, room = unit * (late ? ALL_LATE_BYTES : ALL_EARLY_BYTES);
+    for (int turn = 0; turn < fusion->groups.count; turn++) {
+        int number = late ? fusion->groups.count - 1 - turn : turn;
+        const Group *group = &fusion->groups.items[number];
+        bool free = !group->call && leveller->phases[number] == IN_PLACE;
+        for (int i = 0; free && i < leveller->order[number]->edges.count; i++) {
+            int other = neighbour(leveller, number, i, late);
+            free = other == NONE || leveller->phases[other] == phase;
+        }
+        if (!free)
+            continue;
+        double written = written_bytes(fusion, group), read = group_cost(fusion, group).bytes - written;
+        double held = late ? read : written ? written : read;
+        if (held <= unit * (late ? LATE_BYTES : EARLY_BYTES) && held <= room) {
+            leveller->phases[number] = phase;
+            room -= held;
+        }
+    }
+}
+
+void level_groups(const Drafts *drafts, Draft *const *order)
+{
+    const Fusion *fusion = drafts->fusion;
+    Leveller leveller = {drafts, order, NEW(fusion->job, Phase, fusion->groups.count)};
+    for (int i = 0; i < fusion->groups.count; i++)
+        leveller.phases[i] = IN_PLACE;
+    if (fusion->graph->externs.count) {
+        move_groups(&leveller, LATE);
+        move_groups(&leveller, EARLY);
+    }
+    int next = 0; /* above all levels so far */
+    for (Phase phase = EARLY; phase < PHASE_COUNT; phase++) {
+        for (int number = 0, floor = next; number < fusion->groups.count; number++) {
+            Group *group = &fusion->groups.items[number];
+            if (leveller.phases[number] != phase)
+                continue;
+            group->level = group->call ? next : floor;
+            for (int i = 0; i < order[number]->edges.count; i++) {
+                int before = neighbour(&leveller, number, i, false);
+                group->level =
+                    before == NONE ? group->level : (int)larger(group->level, fusion->groups.items[before].level + 1);
+            }
+            next = (int)larger(next, group->level + 1);
+            floor = group->call ? next : floor;
+        }
+    }
+}

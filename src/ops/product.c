@@ -1,0 +1,138 @@
+/* Matrix products as calls of a library. Its tensor cores need each row of 16-bit operands to be a multiple of 16
+ * bytes, or are several times slower. So those are padded with zeros, which fuses into whatever makes them; and the cut
+ * back to size fuses into whatever reads the result. */
+#include "base/integer.h"
+#include "ops/extern.h"
+
+enum {
+    GRAIN = 8,
+    SHORTEST_PADDED = 64 /* a product with a shorter side gains too little */
+};
+
+enum { BATCH, ROWS, COLUMNS };
+
+bool library_multiplies(const Call *call, const Tensor *left, const Tensor *right)
+{
+    int rank = left->shape.rank;
+    bool suits = call->on_gpu && call->graph->semantics.cublas && (rank == 2 || rank == 3) &&
+                 rank == right->shape.rank && left->dtype == right->dtype && is_floating(left->dtype) &&
+                 DTYPES[left->dtype].size > 1 && left->shape.sizes[rank - 1] == right->shape.sizes[rank - 2] &&
+                 (rank == 2 || left->shape.sizes[BATCH] == right->shape.sizes[BATCH]);
+    for (int i = 0; suits && i < 2 * rank; i++) {
+        int64_t size = (i < rank ? left : right)->shape.sizes[i % rank];
+        suits = size > 0 && size < INT32_MAX - GRAIN;
+    }
+    return suits;
+}
+
+/* Whether the elements along this axis are neighbours, and the lines that they form do not overlap. */
+static bool lies_along(const Tensor *tensor, int axis)
+{
+    const int64_t *sizes = tensor->shape.sizes, *strides = tensor->strides;
+    int other = ROWS + COLUMNS - axis;
+    return (sizes[axis] == 1 || strides[axis] == 1) &&
+           (sizes[other] == 1 || (strides[other] >= sizes[axis] && strides[other] < INT32_MAX)) && strides[BATCH] >= 0;
+}
+
+static bool is_by_columns(const Tensor *tensor)
+{
+    return !lies_along(tensor, COLUMNS) && lies_along(tensor, ROWS);
+}
+
+/* Lets later users of a tensor that fills its storage read it from the padded copy, so that it is stored once. */
+static void read_from_padded(const Tensor *tensor, const Tensor *padded, const Frame *frame)
+{
+    Storage *storage = tensor->storage;
+    if (storage->buffer != NONE || buffer_holding(storage) != NONE || storage->dtype != tensor->dtype ||
+        storage->count != tensor_count(tensor) || !tensor_fills(tensor, frame))
+        return;
+    Tensor inner = *padded;
+    inner.shape = tensor->shape;
+    Map map = tensor_map(&inner, frame);
+    Node node = node_blank(NODE_VIEW, tensor->dtype, storage->count); /* graph_view would see through the padding */
+    node.operands[0] = padded->storage->contents;
+    node.map = graph_add_map(storage->graph, &map);
+    storage->unpadded = COPY(storage->graph->job, storage, 1);
+    storage->contents = storage->cropped = graph_add(storage->graph, node, TIER_DEVICE, (Number){0});
+    storage->assembled = false;
+}
+
+/* A copy with zeros after its rows and columns, or with none to add a copy that a library can take. */
+static Tensor laid_out(const Tensor *tensor, int64_t more_rows, int64_t more_columns)
+{
+    Frame frame = frame_contiguous(tensor_graph(tensor), &tensor->shape);
+    if (is_by_columns(tensor)) {
+        frame.order[ROWS] = COLUMNS;
+        frame.order[COLUMNS] = ROWS;
+    }
+    if (!more_rows && !more_columns)
+        return lies_along(tensor, frame.order[COLUMNS]) ? *tensor : frame_clone(&frame, tensor, tensor->dtype);
+    Tensor source = *tensor;
+    source.storage = tensor->storage->unpadded && tensor->storage->contents == tensor->storage->cropped
+                         ? tensor->storage->unpadded
+                         : tensor->storage;
+    Tensor padded = tensor_padded(&source, frame, (int64_t[3]){0}, (int64_t[]){0, more_rows, more_columns},
+                                  literal_integer(frame.graph, computing_type(tensor->dtype), 0));
+    if (source.storage == tensor->storage)
+        read_from_padded(tensor, &padded, &frame);
+    return padded;
+}
+
+static Matrices add_matrices(ExternCall *own, const Tensor *tensor)
+{
+    const BoundValue *value = extern_operand(own, tensor);
+    bool by_columns = is_by_columns(tensor), aligned = own->graph->buffers.items[value->buffer].aligned;
+    int along = by_columns ? ROWS : COLUMNS, other = ROWS + COLUMNS - along;
+    return (Matrices){by_columns, value->sizes[other] > 1 ? value->strides[other] : value->sizes[along],
+                      value->sizes[BATCH] > 1 ? value->strides[BATCH] : 0,
+                      aligned ? (int)common_divisor(16, value->byte_offset) : DTYPES[tensor->dtype].size};
+}
+
+/* As one row if it can be, which costs the product next to nothing; else as whole matrices. */
+static Tensor laid_out_addend(const Tensor *addend, const Shape *shape, const int64_t *more, Product *product)
+{
+    Tensor whole = tensor_expand(addend, shape), row = whole;
+    row.shape.sizes[BATCH] = row.shape.sizes[ROWS] = 1;
+    bool repeats =
+        (shape->sizes[BATCH] == 1 || !whole.strides[BATCH]) && (shape->sizes[ROWS] == 1 || !whole.strides[ROWS]);
+    product->adds = repeats && product->beta == 1 && product->batches == 1 && product->dtype != F64 &&
+                            product->columns > 1 && product->depth > 1
+                        ? ADDS_ROW
+                        : ADDS_MATRIX;
+    Tensor chosen = product->adds == ADDS_ROW ? row : whole;
+    Frame frame = frame_contiguous(tensor_graph(addend), &chosen.shape);
+    chosen = tensor_is_contiguous(&chosen) ? chosen : frame_clone(&frame, &chosen, chosen.dtype);
+    return laid_out(&chosen, product->adds == ADDS_ROW ? 0 : more[ROWS], more[COLUMNS]);
+}
+
+Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor *addend, double alpha, double beta)
+{
+    bool single = left.shape.rank == 2;
+    left = single ? tensor_unsqueeze(&left, 0) : left;
+    right = single ? tensor_unsqueeze(&right, 0) : right;
+    Shape shape = {3, {left.shape.sizes[BATCH], left.shape.sizes[ROWS], right.shape.sizes[COLUMNS]}};
+    int64_t depth = left.shape.sizes[COLUMNS], more[3] = {0}, deeper = 0;
+    if (DTYPES[left.dtype].size == 2 &&
+        smaller(depth, smaller(shape.sizes[ROWS], shape.sizes[COLUMNS])) >= SHORTEST_PADDED) {
+        more[ROWS] = is_by_columns(&left) ? -shape.sizes[ROWS] & (GRAIN - 1) : 0;
+        more[COLUMNS] = -shape.sizes[COLUMNS] & (GRAIN - 1);
+        deeper = !is_by_columns(&left) || is_by_columns(&right) ? -depth & (GRAIN - 1) : 0;
+    }
+    Product product = {
+        left.dtype,     shape.sizes[BATCH], shape.sizes[ROWS] + more[ROWS], shape.sizes[COLUMNS] + more[COLUMNS],
+        depth + deeper, .alpha = alpha,     .beta = addend ? beta : 0,      .tf32 = call->graph->semantics.tf32};
+    Tensor operands[3] = {laid_out(&left, more[ROWS], deeper), laid_out(&right, deeper, more[COLUMNS])};
+    if (addend && beta != 0)
+        operands[ADDEND] = laid_out_addend(addend, &shape, more, &product);
+    ExternCall own = extern_start(call->graph, LENGTH(operands), 1);
+    for (int i = 0; i < LENGTH(operands) && operands[i].storage; i++)
+        product.operands[i] = add_matrices(&own, &operands[i]);
+    own.routine->is_product = true;
+    own.routine->product = product;
+    extern_place(&own);
+    Frame frame = frame_contiguous(call->graph, &(Shape){3, {product.batches, product.rows, product.columns}});
+    Tensor like = frame_undefined(&frame, product.dtype), result = extern_result(&own, &like);
+    result.shape = shape;
+    result = tensor_contiguous(&result);
+    return single ? tensor_drop(&result, 1) : result;
+}
