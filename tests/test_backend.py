@@ -1,6 +1,7 @@
 """What the torch.compile backend does around its kernels."""
 
 import copy
+import functools
 import sys
 import time
 import types
@@ -323,7 +324,30 @@ def test_dropout_saves_only_its_mask(dtype, device):
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), (x, y)) for each in (got, x * mask / 0.7 * y)))
 
 
-def test_a_product_goes_early_so_that_its_readers_share_a_region(device):
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("kind", [torch.nn.BatchNorm2d, functools.partial(torch.nn.GroupNorm, 2)])
+def test_a_norm_s_result_is_not_saved(kind, layout, device):
+    eager = torch.nn.Sequential(kind(8), torch.nn.Hardswish(inplace=True)).to(device)
+    torch.nn.init.normal_(eager[0].weight), torch.nn.init.normal_(eager[0].bias)
+    x = torch.randn(6, 8, 9, 7, device=device).to(memory_format=layout).requires_grad_()
+    model = copy.deepcopy(eager)
+    got, expected = compiled(model)(x), eager(x)
+    assert sum(each.numel() == x.numel() for each in got.grad_fn.saved_tensors) == 1
+    torch.testing.assert_close(got, expected, check_stride=True)
+    gradients = (
+        torch.autograd.grad(y, (x, *own.parameters()), x.detach().cos()) for y, own in ((got, model), (expected, eager))
+    )
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_a_norm_of_narrow_input_with_wide_parameters():
+    eager, x = torch.nn.GroupNorm(2, 8), torch.randn(3, 8, 5, dtype=torch.bfloat16, requires_grad=True)
+    results = compiled(eager)(x), eager(x)
+    gradients = [torch.autograd.grad(y, eager.weight, x.detach()) for y in results]
+    torch.testing.assert_close(*zip(results, gradients, strict=True), rtol=1e-2, atol=1e-2)
+
+
+def test_products_do_not_cut_a_graph(device):
     def function(x, y, z):
         grown = x.exp()
         return grown @ y, grown * (y @ z)

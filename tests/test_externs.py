@@ -210,8 +210,11 @@ def test_repeated_calls_are_replayed():
 
     fused = braze.jit(function, options="cublas cudagraphs")
     x, w = torch.empty(64, 48, device="cuda"), torch.randn(48, 32, device="cuda")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for scale in [1.0] * 6 + [2.0, 1.0]:
-            expected = function(x.normal_(), w, scale).cpu()
-            torch.testing.assert_close(fused(x, w, scale).cpu(), expected)
-    assert any("GraphLaunch" in event.name for event in profile.events())
+    launched = []
+    for scale in [1.0, 1.0, 1.0, 2.0, 1.0]:
+        expected = function(x.normal_(), w, scale).cpu()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            got = fused(x, w, scale).cpu()
+        torch.testing.assert_close(got, expected)
+        launched.append(any("LaunchKernel" in event.name for event in profile.events()))
+    assert launched[2:] == [False, True, False]

@@ -4,7 +4,7 @@
 #include "fusion/draft.h"
 
 /* In the time of a launch: the bytes that one group, and all together, may hold for longer than they need to. */
-enum { EARLY_BYTES = 1, ALL_EARLY_BYTES = 16, LATE_BYTES = 4, ALL_LATE_BYTES = 64 };
+enum { SMALL_BYTES = 1, ALL_EARLY_BYTES = 16, LATE_BYTES = 4, ALL_LATE_BYTES = 64 };
 
 typedef enum Phase { EARLY, IN_PLACE, LATE, PHASE_COUNT } Phase;
 
@@ -35,11 +35,11 @@ static double written_bytes(const Fusion *fusion, const Group *group)
     return bytes;
 }
 
-static void move_groups(const Leveller *leveller, Phase phase)
+/* Of the groups that would hold at most `most` bytes, as many as there is room for. Gives the room that is left. */
+static double move_groups(const Leveller *leveller, Phase phase, double most, double room)
 {
     const Fusion *fusion = leveller->drafts->fusion;
     bool late = phase == LATE;
-    double unit = fusion->machine->launch_time, room = unit * (late ? ALL_LATE_BYTES : ALL_EARLY_BYTES);
     for (int turn = 0; turn < fusion->groups.count; turn++) {
         int number = late ? fusion->groups.count - 1 - turn : turn;
         const Group *group = &fusion->groups.items[number];
@@ -52,11 +52,12 @@ static void move_groups(const Leveller *leveller, Phase phase)
             continue;
         double written = written_bytes(fusion, group), read = group_cost(fusion, group).bytes - written;
         double held = late ? read : written ? written : read;
-        if (held <= unit * (late ? LATE_BYTES : EARLY_BYTES) && held <= room) {
+        if (held <= most && held <= room) {
             leveller->phases[number] = phase;
             room -= held;
         }
     }
+    return room;
 }
 
 void level_groups(const Drafts *drafts, Draft *const *order)
@@ -66,8 +67,10 @@ void level_groups(const Drafts *drafts, Draft *const *order)
     for (int i = 0; i < fusion->groups.count; i++)
         leveller.phases[i] = IN_PLACE;
     if (fusion->graph->externs.count) {
-        move_groups(&leveller, LATE);
-        move_groups(&leveller, EARLY);
+        double unit = fusion->machine->launch_time;
+        double room = move_groups(&leveller, LATE, SMALL_BYTES * unit, ALL_LATE_BYTES * unit); /* these gain the most */
+        move_groups(&leveller, LATE, LATE_BYTES * unit, room);
+        move_groups(&leveller, EARLY, SMALL_BYTES * unit, ALL_EARLY_BYTES * unit);
     }
     int next = 0; /* above all levels so far */
     for (Phase phase = EARLY; phase < PHASE_COUNT; phase++) {

@@ -147,7 +147,8 @@ typedef struct Census {
     const Price *prices;
     const int64_t *widest_user;
     const int *stretches;        /* only reductions of one stretch can share a launch */
-    Interner rows;               /* the maps of each reduction along rows, the reduced one first, and its stretch */
+    const int *ready;            /* by node: the last extern call that it needs, plus 1 */
+    Interner rows;               /* the maps of each reduction along rows, the reduced one first, and its `ready` */
     int (*totals)[COMBINER_END]; /* of whole tensors, by stretch */
 } Census;
 
@@ -169,7 +170,7 @@ static int64_t choose_split(const Fusion *fusion, NodeId id, const void *context
     Reduction reduction = reduction_of(fusion, graph, node, price->bytes);
     reduction.beside_rows =
         !reduction.by_rows &&
-        intern_find(&census->rows, (int[]){node->map, node->other_map, census->stretches[id]}, 3 * sizeof(int)) != NONE;
+        intern_find(&census->rows, (int[]){node->map, node->other_map, census->ready[id]}, 3 * sizeof(int)) != NONE;
     reduction.revisited = census->widest_user[id] >= reduction.results * reduction.length;
     reduction.siblings = node->count == 1 ? census->totals[census->stretches[id]][node->primitive] : 1;
     int64_t chunk = may_split(fusion, id) ? chunk_of(fusion, &reduction, price->work + node_work(node)) : 0;
@@ -191,12 +192,25 @@ static void add_as_chosen(const Fusion *fusion, Graph *graph, Node node, int64_t
         add_split(fusion, graph, node, mark, results);
 }
 
+static const int *find_ready(const Graph *graph)
+{
+    int *ready = NEW(graph->job, int, graph_size(graph));
+    for (NodeId id = 0; graph->externs.count && id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        ready[id] = node->kind == NODE_LOAD ? graph->buffers.items[node->detail].made_by : 0;
+        for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
+            ready[id] = (int)larger(ready[id], ready[node->operands[i]]);
+    }
+    return ready;
+}
+
 void split_reductions(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
     Census census = {graph_live(graph)};
     census.widest_user = widest_users(graph, census.live);
     census.stretches = graph_stretches(graph);
+    census.ready = find_ready(graph);
     census.totals = job_allocate(fusion->job, (size_t)graph->externs.count + 1, sizeof *census.totals);
     for (NodeId id = 0; id < graph_size(graph); id++) {
         const Node *node = graph_node(graph, id);
@@ -205,8 +219,7 @@ void split_reductions(Fusion *fusion)
         census.prices = census.prices ? census.prices : price_nodes(fusion);
         census.totals[census.stretches[id]][node->primitive] += node->count == 1;
         if (may_split(fusion, id) && reduction_of(fusion, graph, node, 0).by_rows)
-            intern(fusion->job, &census.rows, (int[]){node->other_map, node->map, census.stretches[id]},
-                   3 * sizeof(int));
+            intern(fusion->job, &census.rows, (int[]){node->other_map, node->map, census.ready[id]}, 3 * sizeof(int));
     }
     rewrite_graph(fusion, choose_split, &census, add_as_chosen);
 }

@@ -23,7 +23,7 @@ from .nodes import (
     unwrap_scans,
     value_of,
 )
-from .refusals import is_library_product, refusal
+from .refusals import DOUBTED, is_library_product, refusal
 from .replay import obstacle_in, recipe_for
 from .script import Body, Loadable, Loader, Native, Op, Script, Step, loaded
 from .segments import Segment, cut_graph, numbers_for_gpu
@@ -99,11 +99,14 @@ class _Compiler:
         self.options, self.report = options, Report(kind)
         self.dialect = dialect  # the library's options that make its ops this PyTorch's
         self.wrapped: dict[Node, Stateful] = {}
+        self.doubted: set[Node] = set()  # the tracer may be wrong about their results, so no plan can rest on those
         self.movable: set[str] = set()  # the names of the CPU's numbers that only the GPU needs
 
     def takes(self, node: Node, name: str) -> bool:
         on_request = is_random(node) and self.options.random == "eager"
         reason = LEFT_ON_REQUEST if on_request else refusal(node, self.dialect)
+        if reason == DOUBTED:
+            self.doubted.add(node)
         if is_view(node) or not tensors_of(node):
             return reason is None
         if reason is None:
@@ -181,7 +184,7 @@ class _Compiler:
         taken = self.choose(source)
         self.movable = {node.name for node in numbers_for_gpu(source, taken)}
         copies = unboxed(flat, source.find_nodes(op="placeholder"))
-        for step in cut_graph(source, taken):
+        for step in cut_graph(source, taken, self.doubted):
             if isinstance(step, Segment) and not taken.isdisjoint(step.nodes):
                 copies |= self.call_segment(flat, step, taken, copies)
                 continue

@@ -31,7 +31,12 @@ from .private import schema_of
 from .tensors import place_of
 
 # With operands of mixed types, PyTorch's tracer may predict another than its kernels, and Braze, give.
-MISTYPED = {aten.binary_cross_entropy_with_logits.default, aten._native_batch_norm_legit_functional.default}
+MISTYPED = {
+    aten.binary_cross_entropy_with_logits.default,
+    aten._native_batch_norm_legit_functional.default,
+    aten.native_group_norm.default,
+}
+DOUBTED = "Braze would give another dtype or shape"
 CUBLAS = "cublas"
 LIBRARY_PRODUCTS = {aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
 LIBRARY_DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -117,5 +122,5 @@ def _binding_problem(node: Node, options: str) -> str | None:
             and isinstance(theirs, Spec)
             and (ours is None or ours[1] != theirs.shape or not (own_dtype or ours[0] == dtype_code(theirs.dtype)))
         ):
-            return "Braze would give another dtype or shape"
+            return DOUBTED
     return None if len(found) == len(expected) else "Braze would give another number of results"

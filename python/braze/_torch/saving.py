@@ -1,15 +1,16 @@
 """Chooses what a forward pass saves for the backward one, which computes the rest again."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx import Graph, GraphModule
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
 
 from .. import _ops
-from .nodes import aten, example_of, operands_of, value_of
+from .nodes import aten, example_of, insert, operands_of, value_of
 from .private import decompositions_of, min_cut_partitioner
 
 
@@ -26,7 +27,7 @@ def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
 
 def decompositions() -> dict[Any, Any]:
     softmaxes = {op: _softmax_in_pieces(op) for op in (aten._softmax.default, aten._log_softmax.default)}
-    return {**softmaxes, **decompositions_of([aten._safe_softmax])}
+    return {**softmaxes, **decompositions_of([aten._safe_softmax, aten.threshold_backward])}
 
 
 def _drop_through_masks(graph: Graph) -> None:
@@ -42,10 +43,52 @@ def _drop_through_masks(graph: Graph) -> None:
             items[0].target, items[0].args = aten.native_dropout_backward.default, (x, items[1], 1 / kept)
 
 
+def _norm_views(node: Node) -> tuple[list[Any], list[Any], list[Any]] | None:
+    """For a batch or group norm, sizes that line up its input, its statistics and its parameters."""
+    if node.target not in (aten._native_batch_norm_legit_functional.default, aten.native_group_norm.default):
+        return None
+    x, *_, switch, _, _ = operands = operands_of(node)
+    sizes = [*value_of(x).shape]
+    ones = [1] * (len(sizes) - 2)
+    if node.target is not aten.native_group_norm.default:
+        return (sizes, [-1, *ones], [-1, *ones]) if switch else None  # else it has no statistics
+    groups = operands[6]
+    return [sizes[0], groups, -1, *sizes[2:]], [-1, groups, 1, *ones], [groups, -1, *ones]
+
+
+def _normalise_from_statistics(graph: Graph) -> None:
+    """A norm's backward op needs its input and statistics anyway. Taken from those, its result need not be saved."""
+    for node in list(graph.nodes):
+        views = _norm_views(node)
+        items = {user.args[1]: user for user in node.users} if views else {}
+        if not (views and {0, 1, 2} <= items.keys() and value_of(items[1]).itemsize >= 4):
+            continue
+        (x, weight, bias, *_), (whole, statistic, parameter), old = node.args, views, value_of(items[0])
+        is_grouped = len(whole) > old.dim()
+        if (is_grouped and has_free_symbols(old)) or not statically_known_true(old.numel() > 0):
+            continue
+        for index in (0, 2, 1):
+            node.append(items[index])
+        with graph.inserting_before(items[0]):
+            add = functools.partial(insert, graph)
+            steps = [(aten.sub, items[1], statistic), (aten.mul, items[2], statistic)]
+            steps += [(aten.mul, weight, parameter), (aten.add, bias, parameter)]
+            y = add(aten.view.default, x, whole) if is_grouped else x
+            for op, operand, sizes in steps:
+                y = y if operand is None else add(op.Tensor, y, add(aten.view.default, operand, sizes))
+            y = add(aten.view.default, y, [*old.shape]) if is_grouped else y
+        made = items[2].next
+        while made is not items[0]:
+            made.meta, made = items[0].meta | made.meta, made.next
+        if example_of(value_of(y).stride()) == example_of(old.stride()):
+            items[0].target, items[0].args, items[0].kwargs = aten._to_copy.default, (y,), {"dtype": old.dtype}
+
+
 def partition(own_draws: bool, module: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     """PyTorch's min-cut, told that Braze fuses ops which Inductor would have decomposed."""
     if own_draws:
         _drop_through_masks(module.graph)
+    _normalise_from_statistics(module.graph)
     views = [aten.detach, aten.transpose, aten._unsafe_view]
     with min_cut_partitioner() as (min_cut, kinds):
         kinds.view_ops.update(views)

@@ -76,8 +76,8 @@ def numbers_for_gpu(graph: Graph, taken: set[Node]) -> set[Node]:
 
 
 class _Cutter:
-    def __init__(self, graph: Graph, taken: set[Node]) -> None:
-        self.graph, self.taken = graph, taken
+    def __init__(self, graph: Graph, taken: set[Node], apart: set[Node]) -> None:
+        self.graph, self.taken, self.apart = graph, taken, apart
         self.steps: list[Node | Segment] = []
         self.open: dict[torch.device, Segment] = {}
         self.homes: dict[Node, Segment] = {}  # while it is open
@@ -88,7 +88,7 @@ class _Cutter:
 
     def device_for(self, node: Node) -> torch.device | None:
         """Of its segment; None if it stays in Python."""
-        if node.op != "call_function":
+        if node.op != "call_function" or node in self.apart:
             return None
         if is_item(node):
             home = self.homes.get(node.all_input_nodes[0])
@@ -172,6 +172,7 @@ class _Cutter:
         return self.steps
 
 
-def cut_graph(graph: Graph, taken: set[Node]) -> list[Node | Segment]:
-    """The graph's steps in the order to run them. `taken` has the nodes that Braze can compute."""
-    return _Cutter(graph, taken).cut()
+def cut_graph(graph: Graph, taken: set[Node], apart: set[Node]) -> list[Node | Segment]:
+    """The graph's steps in the order to run them. Braze can compute the nodes in `taken`; those in `apart` must stay in
+    Python."""
+    return _Cutter(graph, taken, apart).cut()
