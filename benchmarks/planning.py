@@ -1,11 +1,15 @@
-"""How planning grows with the program: binding, grouping, scheduling and lowering, with no compiler."""
+"""How planning grows with the program: binding, grouping, scheduling and lowering, with no compiler. And how handing
+a graph of PyTorch's to the library does."""
 
 import torch
 from timing import on_host, race
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import braze
 from braze import _core
 from braze._function import EXPLAIN
+from braze._torch.compiler import Options, compile_graph
+from braze._torch.script import Loader
 
 
 def chain(x, y, ops):
@@ -27,6 +31,32 @@ def diamonds(x, y, count):
     return x
 
 
+def foreach(xs, count):
+    grown = torch._foreach_mul(xs[:count], 0.9)
+    return [x.copy_(y) for x, y in zip(xs, torch._foreach_sqrt(torch._foreach_add(grown, xs[:count])), strict=False)]
+
+
+def products(xs, ops):
+    x = xs[0]
+    for _ in range(ops // 2):
+        x = (x @ xs[1]).tanh()
+    return x
+
+
+def handing_over(device):
+    builds = {
+        "foreach": (foreach, 40),
+        "chain": (lambda xs, ops: chain(*xs[:2], ops), 1000),
+        "products": (products, 1000),
+    }
+    for name, (build, least) in builds.items():
+        for size in (least, 10 * least):
+            inputs = [torch.empty(8, 8, device=device) for _ in range(size if build is foreach else 2)]
+            graph = make_fx(lambda *xs, build=build, size=size: build(xs, size), tracing_mode="fake")(*inputs)
+            clock = on_host(lambda graph=graph: compile_graph(Options(), "inference", graph).script.load(Loader("")))
+            yield {"program": f"handing over {name}, {size}", "ms": race({"": clock}, 3)[""] / 1e3}
+
+
 def planning(device):
     x = braze.Spec(torch.float32, (512, 512), device)
     rows = []
@@ -39,4 +69,4 @@ def planning(device):
             rows.append(
                 {"program": f"{build.__name__}, {size}", "kernels": kernels, "ms": race({"": clock}, 5)[""] / 1e3}
             )
-    return rows, []
+    return [*rows, *handing_over(device)], []

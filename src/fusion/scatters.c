@@ -10,6 +10,7 @@
 enum {
     DENSE = 4, /* places for each value, up to which all the places may be walked */
     MOST_BINS = 4096,
+    CROWDED = 64,               /* values for each place, whose atomics would wait for each other in memory */
     BIN_CHUNK = 1 << 14,        /* values that repay a set of bins */
     WIDE_ROW = 32,              /* from here on, gathering rows is quicker than an atomic for each element */
     CARRIES = 1 << 22,          /* the most totals of parts: enough threads for any GPU */
@@ -123,6 +124,19 @@ static Expr by_bins(Write write, int64_t chunk)
     map_append(&kept, shape.places, 1);
     return joined_to_base(&write,
                           (Expr){write.graph, graph_reduce(write.graph, shape.combiner, bins.id, &kept, &down)});
+}
+
+/* The same write, with an index for each element. */
+static Write without_width(Write write)
+{
+    Scatter shape = write.shape;
+    Expr index = across(&write, write.index, shape.count);
+    Expr column = cast(places_in_rows(write.graph, shape.batches * shape.count, shape.width, 1), type_of(index));
+    Expr places = known_integer(write.graph, type_of(index), shape.places),
+         width = known_integer(write.graph, type_of(index), shape.width);
+    write.index = choose(binary(LESS_UNSIGNED, index, places), add(mul(index, width), column), number(index, -1));
+    write.shape = (Scatter){shape.batches, shape.places * shape.width, shape.count * shape.width, 1, shape.combiner};
+    return write;
 }
 
 /* The values' own place in something of [batches, places, width]. */
@@ -276,6 +290,9 @@ static Expr add_scatter(Write write)
         return in_fixed_point(write);
     if (dense && replaces && (threads || shape.width > 1))
         return by_last_writers(write);
+    if (threads && !replaces && shape.width > 1 && shape.places * shape.width <= scaled(machine, MOST_BINS) &&
+        shape.count >= scaled(machine, CROWDED) * shape.places && has_atomic(&write, type_of(write.values)))
+        return add_scatter(without_width(write));
     int64_t chunk = larger(scaled(machine, BIN_CHUNK), round_up(4 * shape.places, MAX_LANES));
     if (!replaces && shape.width == 1 && shape.places <= scaled(machine, MOST_BINS) &&
         (threads ? shape.count >= larger(shape.places, scaled(machine, BIN_CHUNK / 16)) &&

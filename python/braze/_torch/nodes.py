@@ -65,7 +65,12 @@ def insert(graph: Graph, op: Any, *args: Any, **kwargs: Any) -> Node:
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(value_of(node)) if isinstance(leaf, torch.Tensor)]
+    value = value_of(node)
+    return [
+        leaf
+        for leaf in (tree_leaves(value) if isinstance(value, list | tuple) else [value])
+        if isinstance(leaf, torch.Tensor)
+    ]
 
 
 def is_item(node: Node) -> bool:

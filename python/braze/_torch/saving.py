@@ -93,7 +93,6 @@ def partition(own_draws: bool, module: GraphModule, *arguments: Any, **keywords:
     with min_cut_partitioner() as (min_cut, kinds):
         kinds.view_ops.update(views)
         kinds.recomputable_ops.update([*views, aten.native_dropout_backward, aten.masked_fill, aten.all])
-        kinds.fusible_ops.update(
-            [*kinds.recomputable_ops, *(getattr(aten, name) for name in _ops.forms() if "_backward" in name)]
-        )
+        gradients = [name for name in _ops.forms() if "_backward" in name and "convolution" not in name]
+        kinds.fusible_ops.update([*kinds.recomputable_ops, *(getattr(aten, name) for name in gradients)])
         return min_cut(module, *arguments, **keywords)

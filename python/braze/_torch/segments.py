@@ -63,7 +63,9 @@ def numbers_for_gpu(graph: Graph, taken: set[Node]) -> set[Node]:
     """A CPU's tensors of one number that only Braze's ops on a GPU need. Those ops' own call can compute them."""
     found: set[Node] = set()
     for node in reversed(graph.nodes):
-        tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)]
+        tensors = [
+            tensor for each in (node, *(() if is_item(node) else node.all_input_nodes)) for tensor in tensors_of(each)
+        ]
         is_number = tensors and all(tensor.device == CPU and not tensor.dim() for tensor in tensors)
         is_plain = node.op == "placeholder" or (node in taken and not mutates(node) and not is_random(node))
         if (
