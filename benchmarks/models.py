@@ -3,7 +3,7 @@
 Each model and contestant has a process of its own, with empty caches, so that its first step is a true first.
 """
 
-import contextlib
+import functools
 import gc
 import json
 import math
@@ -15,6 +15,7 @@ import tempfile
 import time
 
 import torch
+from affinity import CORES
 from heap import keep_freed_memory
 from report import FAILED, line_of, timed
 from timing import on_host, race
@@ -24,6 +25,7 @@ CONTESTANTS = {
     "cpu": ("eager", "inductor", "braze"),
 }
 CACHES = ("BRAZE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+ROUNDS = 7
 CHECKED_STEP = 4  # by then a CUDA graph is replayed
 TOLERANCES = (0.02, 0.05)  # of the result, and of the gradients' norm; dropout may draw other numbers than eager's
 
@@ -52,7 +54,8 @@ def first_step(step):
     return time.perf_counter() - start
 
 
-def measure(name, contestant, device, ready):
+def measure(name, contestant, device):
+    """Gives what it has found, and a clock for a step."""
     gpu, step = device == "cuda", step_of(name, contestant, device)
     row = {"first step s": first_step(step)}
     if gpu:
@@ -65,32 +68,45 @@ def measure(name, contestant, device, ready):
     if not all(math.isclose(*pair, rel_tol=most) for *pair, most in zip(got, expected, TOLERANCES, strict=True)):
         row[FAILED] = f"the result and the gradients' norm are {got}, and eager's {expected}"
     gc.collect()
-    (torch.cuda.empty_cache if gpu else keep_freed_memory)()
-    ready()
-    return {"step ms": race({name: on_host(step, torch.Tensor.item, 10 if gpu else 1)}, 7)[name] / 1e3, **row}
+    torch.cuda.empty_cache() if gpu else keep_freed_memory(2 << 30)
+    return row, on_host(step, torch.Tensor.item, 10 if gpu else 1)
 
 
-def side_by_side(task, names, contestant, device, folder):
-    """The models compile at once, and then answer one at a time."""
+def serve(task, *words):
+    """Prints a row, and then a step's time for each line that it reads."""
+    row, clock = measure(*words) if task == "measure" else ({"second process s": first_step(step_of(*words))}, None)
+    print(json.dumps(row), flush=True)
+    for _ in sys.stdin:
+        print(clock(), flush=True)
+
+
+def ask_time(child):
+    print(file=child.stdin, flush=True)
+    return float(child.stdout.readline())
+
+
+def side_by_side(task, entries, device, folder):
+    """Each entry is a model and a contestant. They compile at once, and then take turns to be timed."""
+    os.sched_setaffinity(0, CORES)  # this thread's, which the children inherit
     children = [
         subprocess.Popen(
             [sys.executable, __file__, task, name, contestant, device],
-            env=os.environ | {cache: f"{folder}/{name}-{cache}" for cache in CACHES},
+            env=os.environ | {cache: f"{folder}/{name}-{contestant}-{cache}" for cache in CACHES},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
-        for name in names
+        for name, contestant in entries
     ]
+    rows = {child: json.loads(child.stdout.readline() or json.dumps({FAILED: "it crashed"})) for child in children}
+    clocks = {child: functools.partial(ask_time, child) for child, row in rows.items() if "first step s" in row}
+    for child, microseconds in race(clocks, ROUNDS).items():
+        rows[child] = {"step ms": microseconds / 1e3, **rows[child]}
     for child in children:
-        child.stdout.readline()
-    for child in children:
-        with contextlib.suppress(BrokenPipeError), child.stdin:
-            child.stdin.write("\n")
-        answer = child.stdout.readline()
-        yield json.loads(answer) if answer else {FAILED: f"the process ended with status {child.wait()}"}
+        child.stdin.close()
     for child in children:
         child.wait()
+    return rows.values()
 
 
 def summary(rows):
@@ -110,27 +126,21 @@ def summary(rows):
 
 
 def models(device, contestants, only):
-    """A default mode's first step is also timed in a second process, which finds the caches full."""
+    """A GPU's heats are by contestant, so that first steps can be compared; a default mode's is also timed in a second
+    process, which finds the caches full. A CPU's speed drifts, so its heats are by model."""
     from networks import NETWORKS
 
-    names, rows = only or list(NETWORKS[device]), []
-    for contestant in contestants or CONTESTANTS[device]:
+    names, contestants, rows = only or list(NETWORKS[device]), contestants or CONTESTANTS[device], []
+    heats = [[(name, contestant) for name in names] for contestant in contestants]
+    for heat in heats if device == "cuda" else zip(*heats, strict=True):
         with tempfile.TemporaryDirectory() as folder:
-            tasks = ["measure", *["again"] * (contestant != "eager" and ":" not in contestant)]
-            answers = [list(side_by_side(task, names, contestant, device, folder)) for task in tasks]
-        for name, *parts in zip(names, *answers, strict=True):
+            tasks = ["measure", *["again"] * (device == "cuda" and heat[0][1] in ("inductor", "braze"))]
+            answers = [side_by_side(task, heat, device, folder) for task in tasks]
+        for (name, contestant), *parts in zip(heat, *answers, strict=True):
             rows.append({"model": name, "contestant": contestant, **parts[0], **parts[-1]})
             print(line_of(rows[-1]), file=sys.stderr)  # the whole takes minutes, and may be cut short
     return sorted(rows, key=lambda row: names.index(row["model"])), summary(rows)
 
 
-def answer(task, *words):
-    if task == "measure":
-        return measure(*words, ready=lambda: input("ready\n"))
-    seconds = first_step(step_of(*words))
-    input("ready\n")
-    return {"second process s": seconds}
-
-
 if __name__ == "__main__":
-    print(json.dumps(answer(*sys.argv[1:])), flush=True)
+    serve(*sys.argv[1:])

@@ -72,7 +72,7 @@ def main():
     failures = 0
     for part in given.parts:
         if not gpu:
-            (release_freed_memory if part in PEERS else keep_freed_memory)()
+            (release_freed_memory if part in (*PEERS, "models") else keep_freed_memory)()
         rows, notes = parts[part]()
         failures += len(rows) - len(timed(rows))
         text = f"{part}: {title}\n\n{table(rows)}\n" + "".join(f"- {note}\n" for note in notes)

@@ -166,8 +166,8 @@ def parse(
 ) -> Function:
     """Compiles TorchScript IR. A call gives a list or a tuple for an input that is one, and a dict for a Dict.
 
-    options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret", "default_float64" and "float8_nan",
-        separated by spaces (docs/numerics.md).
+    options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret", "default_float64", "float8_nan",
+        "cublas", "tf32" and "cudagraphs", separated by spaces (docs/numerics.md).
     bind: names of values that the text lacks; each becomes one more input.
     schedules: directions for values, by name (docs/schedules.md).
     """
