@@ -55,6 +55,7 @@ class Sizes:
         if expression.is_Integer:
             return int(expression)
         if expression not in self.nodes:
+            operands: list[Any]
             if expression in self.axes:
                 target, *operands = self.axes[expression]
             else:
