@@ -126,15 +126,15 @@ def summary(rows):
 
 
 def models(device, contestants, only):
-    """A GPU's heats are by contestant, so that first steps can be compared; a default mode's is also timed in a second
-    process, which finds the caches full. A CPU's speed drifts, so its heats are by model."""
+    """A GPU's heats are by contestant, so that first steps can be compared. Those are timed again in second
+    processes, which find the caches full. A CPU's speed drifts, so its heats are by model."""
     from networks import NETWORKS
 
     names, contestants, rows = only or list(NETWORKS[device]), contestants or CONTESTANTS[device], []
     heats = [[(name, contestant) for name in names] for contestant in contestants]
     for heat in heats if device == "cuda" else zip(*heats, strict=True):
         with tempfile.TemporaryDirectory() as folder:
-            tasks = ["measure", *["again"] * (device == "cuda" and heat[0][1] in ("inductor", "braze"))]
+            tasks = ["measure", *["again"] * (device == "cuda")]
             answers = [side_by_side(task, heat, device, folder) for task in tasks]
         for (name, contestant), *parts in zip(heat, *answers, strict=True):
             rows.append({"model": name, "contestant": contestant, **parts[0], **parts[-1]})

@@ -73,6 +73,32 @@ def test_mutation_and_aliasing(device):
     assert got[2] is ours[1]
 
 
+ALIASES = [
+    lambda x, y: (y[:3], y[3:], y.detach(), y * 1),
+    lambda x, y: (y.detach(), y),
+    lambda x, y: (y.detach(), y.detach(), y.sin()),
+    lambda x, y: (y.view_as(y), y.detach()[1:], y.t()),
+    lambda x, y: (x.detach(), x, y),
+    lambda x, y: (x.view_as(x), x.detach().t(), y[0]),
+    lambda x, y: (y.clone().detach(), y.clone(), y.clone()),
+]
+
+
+@pytest.mark.parametrize("aliases", ALIASES)
+def test_autograd_sees_eager_s_aliases(aliases, device):
+    def function(x):
+        return aliases(x, x.exp())
+
+    def observed(call):
+        x = torch.linspace(0, 1, 30, device=device).view(10, 3).clone().requires_grad_()
+        results = call(x)
+        sum(each.sum() for each in results).backward()
+        shared = [a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr() for a in results for b in results]
+        return results, x.grad, shared, [each.requires_grad for each in results], x.requires_grad
+
+    torch.testing.assert_close(observed(compiled(function)), observed(function))
+
+
 @pytest.mark.parametrize("written", ["input", "result"])
 def test_a_write_to_what_a_saved_view_shows_is_noticed(written, device):
     def function(x, w):

@@ -15,6 +15,7 @@ from .nodes import (
     aten,
     device_of,
     insert,
+    is_detached,
     is_item,
     is_random,
     is_view,
@@ -174,7 +175,9 @@ class _Compiler:
         escaping = [node for node in segment.nodes if any(user not in segment.nodes for user in node.users)]
         native, inputs, others, outputs = hand_over(segment, escaping, taken, self.options.random, self.copy_node)
         boxes = tuple(boxed(flat, (copies[node] for node in nodes)) for nodes in (inputs, others))
-        return unpacked(flat, flat.call_function(native, boxes), outputs)
+        results = unpacked(flat, flat.call_function(native, boxes), outputs)
+        # The library gives plain views, which autograd would tie to their base.
+        return results | {node: flat.call_method("detach", (results[node],)) for node in outputs if is_detached(node)}
 
     def script_for(self, module: GraphModule) -> Script:
         source, flat = Graph(), Graph()

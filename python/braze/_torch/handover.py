@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from .draws import layout_of
 from .listing import Callback, listing_of
-from .nodes import example_of, is_item, is_random, memory_of, source_of, tensors_of, value_of
+from .nodes import example_of, is_item, is_random, is_view, memory_of, source_of, tensors_of, value_of
 from .script import PAUSE, Native, Script
 from .segments import Segment
 
@@ -100,6 +100,7 @@ def hand_over(segment: Segment, escaping: list[Node], taken: set[Node], random: 
     )
     others = [node for node in dict.fromkeys(direct) if node not in segment.nodes]
     ours, theirs = ([node for node in escaping if (node in taken) == own] for own in (True, False))
+    ours.sort(key=is_view)  # the first result in a piece of memory is the base of the others
     native = Native(
         listing_of(lines, inputs, ours, callbacks),
         [*map(source_of, lines)],

@@ -105,6 +105,12 @@ def memory_of(node: Node) -> Node:
     return node
 
 
+def is_detached(node: Node) -> bool:
+    while is_view(node) and node.target is not aten.detach.default:
+        node = node.all_input_nodes[0]
+    return is_view(node)
+
+
 def overlaps_itself(tensor: torch.Tensor, expanded: bool = True) -> bool:
     """A copy of it could not keep its strides."""
     example, reach = example_of(tensor), 0
