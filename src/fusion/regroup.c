@@ -74,20 +74,32 @@ void total_rows_first(Fusion *fusion)
 
 /* ---- Where a join's pieces lie in different orders, each is reduced in its own. ---- */
 
+/* For each node, the overlay of such a piece that its first operands lead to; else NONE. */
+static const NodeId *find_strewn_joins(const Graph *graph)
+{
+    const bool *strewn = find_strewn(graph);
+    NodeId *joins = NEW(graph->job, NodeId, graph_size(graph));
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        bool overlays = node->kind == NODE_OVERLAY;
+        NodeId next = overlays || node->kind == NODE_POINTWISE ? node->operands[overlays] : NONE;
+        joins[id] = overlays && strewn[node->operands[0]] ? id : next == NONE ? NONE : joins[next];
+    }
+    return joins;
+}
+
 /* The stretch of the reduced axis that such a piece fills, as the number of a map, plus 1. */
 static int64_t strewn_stretch(const Fusion *fusion, NodeId id, const void *context)
 {
-    const bool *strewn = context;
+    const NodeId *joins = context;
     Graph *graph = fusion->graph;
     const Node *node = graph_node(graph, id);
-    if (!may_regroup(fusion, id) || is_tuple(node->primitive) || graph_map(graph, node->other_map)->rank != 1)
+    if (!may_regroup(fusion, id) || is_tuple(node->primitive) || graph_map(graph, node->other_map)->rank != 1 ||
+        joins[node->operands[0]] == NONE)
         return 0;
     MapAxis along = graph_map(graph, node->other_map)->axes[0];
-    const Node *join = graph_node(graph, node->operands[0]);
-    while (join->kind == NODE_POINTWISE ||
-           (join->kind == NODE_OVERLAY && !strewn[join->operands[0]] && join->operands[1] != NONE))
-        join = graph_node(graph, join->operands[join->kind == NODE_OVERLAY]);
-    if (join->kind != NODE_OVERLAY || !strewn[join->operands[0]] || join->count != node->count * along.size)
+    const Node *join = graph_node(graph, joins[node->operands[0]]);
+    if (join->count != node->count * along.size)
         return 0;
     const Map *piece = graph_map(graph, join->map);
     int64_t start = piece->offset / along.stride, size = map_count(piece) / node->count;
@@ -121,7 +133,7 @@ static void add_by_stretches(const Fusion *fusion, Graph *graph, Node node, int6
 
 void reduce_pieces_apart(Fusion *fusion)
 {
-    rewrite_graph(fusion, strewn_stretch, find_strewn(fusion->graph), add_by_stretches);
+    rewrite_graph(fusion, strewn_stretch, find_strewn_joins(fusion->graph), add_by_stretches);
 }
 
 /* ---- A few terms become a formula, which fuses with its users in any order, as any other does. ---- */

@@ -18,17 +18,15 @@ typedef struct Options {
     bool transposed;
 } Options;
 
-static const int64_t ZEROS[MAX_SLIDES] = {0}, ONES[MAX_SLIDES] = {1, 1, 1};
-
 static void read_window(const Call *call, const Options *options, const Shape *input, Window *window)
 {
     int rank = window->rank;
     bool same = string_is(call, options->padding, "same"), named = call->arguments[options->padding].string;
     int64_t more[MAX_SLIDES];
-    window_operand(call, options->stride, rank, ONES, 1, window->stride);
-    window_operand(call, named ? call->count : options->padding, rank, ZEROS, 0, window->padding);
-    window_operand(call, options->dilation, rank, ONES, 1, window->dilation);
-    window_operand(call, options->output_padding, rank, ZEROS, 0, more);
+    window_operand(call, options->stride, rank, ALL_ONES, 1, window->stride);
+    window_operand(call, named ? call->count : options->padding, rank, ALL_ZEROS, 0, window->padding);
+    window_operand(call, options->dilation, rank, ALL_ONES, 1, window->dilation);
+    window_operand(call, options->output_padding, rank, ALL_ZEROS, 0, more);
     for (int i = 0; i < rank; i++) {
         int64_t reach = (window->size[i] - 1) * window->dilation[i], size = input->sizes[2 + i];
         if (named && (same ? window->stride[i] > 1 : !string_is(call, options->padding, "valid")))

@@ -7,8 +7,6 @@
 
 enum { RANK = 3, WITH_INDICES = 4, PLAIN = 8 /* the result is contiguous, whatever the input is */ };
 
-static const int64_t ZEROS[MAX_SLIDES] = {0}, ONES[MAX_SLIDES] = {1, 1, 1};
-
 typedef struct Pool {
     Window window;
     Frame in, out;
@@ -29,8 +27,8 @@ static Pool pool_at(const Call *call, int images, bool dilates)
     Window *window = &pool.window;
     window_operand(call, images + 1, rank, NULL, 1, window->size);
     window_operand(call, images + 2, rank, window->size, 1, window->stride);
-    window_operand(call, images + 3, rank, ZEROS, 0, window->padding);
-    window_operand(call, dilates ? images + 4 : call->count, rank, ONES, 1, window->dilation);
+    window_operand(call, images + 3, rank, ALL_ZEROS, 0, window->padding);
+    window_operand(call, dilates ? images + 4 : call->count, rank, ALL_ONES, 1, window->dilation);
     for (int i = 0; i < rank; i++)
         if (window->padding[i] > window->size[i] / 2)
             refuse(call, "the padding may be half of the kernel's size at most");

@@ -15,6 +15,8 @@ typedef struct Window {
     int64_t in[MAX_SLIDES], out[MAX_SLIDES]; /* elements, and windows */
 } Window;
 
+static const int64_t ALL_ZEROS[MAX_SLIDES] = {0}, ALL_ONES[MAX_SLIDES] = {1, 1, 1};
+
 /* One number for all axes, or one for each; `otherwise` for None and an empty list. Each must be at least `least`. */
 void window_operand(const Call *call, int index, int rank, const int64_t *otherwise, int64_t least, int64_t *items);
 /* Sets `in` from the shape's last axes, and `out`. With `ceiling`, a last window may reach past the padding. */
