@@ -47,7 +47,7 @@ PyObject *empty_array(PyObject *place, const bz_tensor *layout)
     return array;
 }
 
-void *address_of(PyObject *place, PyObject *array)
+void *array_address(PyObject *place, PyObject *array)
 {
     PyObject *address = PyObject_CallFunctionObjArgs(PyTuple_GetItem(place, PLACE_ADDRESS), array, NULL);
     const bz_tensor *tensor =
@@ -66,7 +66,7 @@ static void *make_array(Allocations *allocations, const bz_allocation *wanted)
         return PyErr_NoMemory();
     made->array = empty_array(allocations->frame->place, wanted->layout ? wanted->layout : &bytes);
     made->exact = wanted->layout;
-    return made->array ? address_of(allocations->frame->place, made->array) : NULL;
+    return made->array ? array_address(allocations->frame->place, made->array) : NULL;
 }
 
 static void *allocate(void *context, const bz_allocation *wanted)

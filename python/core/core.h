@@ -115,7 +115,7 @@ void forget_allocations(Allocations *allocations);
 /* NULL if memory ran out. */
 Made *made_at(Allocations *allocations, int32_t owner);
 PyObject *empty_array(PyObject *place, const bz_tensor *layout);
-void *address_of(PyObject *place, PyObject *array);
+void *array_address(PyObject *place, PyObject *array);
 /* `loosely`: but for strides that are never used. */
 bool has_layout(const bz_tensor *tensor, const bz_tensor *like, bool loosely);
 /* An input or an allocation, or a view of one. It is a new view unless it `may_share` the allocation's own array. */

@@ -37,7 +37,7 @@ static void adopt(Host *host, PyObject *array, bz_result *result)
         wanted->data = own.data ? (char *)own.data + own.byte_offset : NULL;
     } else if ((made->array = empty_array(frame->place, wanted))) {
         Py_XDECREF(PyObject_CallFunctionObjArgs(host->conform, made->array, array, NULL));
-        wanted->data = PyErr_Occurred() ? NULL : address_of(frame->place, made->array);
+        wanted->data = PyErr_Occurred() ? NULL : array_address(frame->place, made->array);
     }
 }
 
