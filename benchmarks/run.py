@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import affinity  # noqa: F401
+import exported
 import fusions
 import latency
 import models
@@ -17,7 +18,7 @@ from heap import keep_freed_memory, release_freed_memory
 from report import chart, table, timed
 from workloads import Maker
 
-PARTS = ("workloads", "survey", "layouts", "sweep", "threads", "models", "latency", "planning")
+PARTS = ("workloads", "survey", "layouts", "sweep", "threads", "models", "exported", "latency", "planning")
 # The default peers of the parts that run in worker processes.
 PEERS = {"workloads": fusions.PEERS, "survey": ("eager", "inductor"), "layouts": ("inductor",)}
 
@@ -37,7 +38,9 @@ def options():
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
-    given.parts = given.parts or [part for part in PARTS if part != "threads" or given.device == "cpu"]
+    given.parts = given.parts or [
+        part for part in PARTS if part not in ("threads", "exported") or given.device == "cpu"
+    ]
     if "layouts" in given.parts and not all(name.isdigit() for name in given.only or ()):
         parser.error("for the layouts, --only takes seeds; name the parts that are meant")
     return given
@@ -66,13 +69,14 @@ def main():
         "sweep": lambda: fusions.sweep(given.device, scale),
         "threads": lambda: fusions.threads(scale, given.only),
         "models": lambda: models.models(given.device, given.backends, given.only),
+        "exported": lambda: exported.exported(given.peers != [], given.only),
         "latency": lambda: latency.latency(given.device, scale),
         "planning": lambda: planning.planning(given.device),
     }
     failures = 0
     for part in given.parts:
         if not gpu:
-            (release_freed_memory if part in (*PEERS, "models") else keep_freed_memory)()
+            (release_freed_memory if part in (*PEERS, "models", "exported") else keep_freed_memory)()
         rows, notes = parts[part]()
         failures += len(rows) - len(timed(rows))
         text = f"{part}: {title}\n\n{table(rows)}\n" + "".join(f"- {note}\n" for note in notes)

@@ -12,6 +12,7 @@ static const char USAGE[] =
     "       braze emit GRAPH [INPUT...] [--passes]\n"
     "       braze bench GRAPH [INPUT...]\n"
     "       braze export GRAPH [INPUT...] --out FILE [--target NAME]...\n"
+    "       braze export MODEL.pt2 --out FILE [--target NAME]...   (pip's command alone)\n"
     "       braze doctor\n"
     "       braze cache [--clear]\n"
     "\n"

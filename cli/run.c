@@ -11,8 +11,6 @@
 typedef struct Output {
     const char *path, *draft;
     bz_tensor tensor;
-    const void *bytes; /* in place of a tensor */
-    size_t size;
 } Output;
 
 static bz_tensor on_host(bz_tensor tensor)
@@ -76,7 +74,7 @@ static bool write_draft(const Output *output)
     FILE *file = fopen(output->draft, "wb");
     if (!file)
         return false;
-    bool written = output->bytes ? fwrite(output->bytes, output->size, 1, file) : npy_write(file, &output->tensor);
+    bool written = npy_write(file, &output->tensor);
     return !fclose(file) && written;
 }
 
@@ -95,7 +93,7 @@ static void write_outputs(const Output *outputs, size_t count)
 
 static Output output_of(const char *path, const bz_argument *value)
 {
-    return (Output){path, printed("%s.%d.draft", path, (int)getpid()), value ? for_numpy(value) : (bz_tensor){0}};
+    return (Output){path, printed("%s.%d.draft", path, (int)getpid()), for_numpy(value)};
 }
 
 void command_run(const Command *command)
@@ -138,8 +136,6 @@ void command_export(const Command *command)
     for (size_t i = 0; i < command->target_count; i++)
         targets = printed("%s %s", targets ? targets : "", command->targets[i]);
     bz_error error = {BZ_OK};
-    Output output = output_of(command->out, NULL);
-    output.bytes = bz_export(session.executable, &session.call, 1, targets, &output.size, &error);
+    bz_save(session.executable, &session.call, 1, targets, command->out, &error);
     require(&error);
-    write_outputs(&output, 1);
 }

@@ -193,12 +193,14 @@ static bz_argument read_input(const char *word, bz_kind kind, bz_device device, 
     return (bz_argument){BZ_LIST, .as.list = {items, (size_t)tensor.sizes[0]}};
 }
 
-static char *read_graph(const char *path, size_t *length)
+/* It stops after the start of an exported file that can be mapped. */
+static char *read_graph(const char *path, size_t *length, bool *mappable)
 {
     char *text, chunk[BUFSIZ];
     FILE *file = fopen(path, "rb"), *memory = open_memstream(&text, length);
-    for (size_t total = 0; file && memory && !feof(file) && !ferror(file);) {
+    for (size_t total = 0; file && memory && !feof(file) && !ferror(file) && !*mappable;) {
         size_t got = fread(chunk, 1, sizeof chunk, file);
+        *mappable = !total && bz_is_exported(chunk, got) && !ferror(file) && ftell(file) >= 0;
         if ((total += got) > LONGEST_GRAPH || fwrite(chunk, 1, got, memory) != got)
             stop(EXIT_REFUSED, "cannot read %s: it is larger than 1 GiB, or than memory", path);
     }
@@ -231,11 +233,18 @@ static void open_graph(Session *session, const Command *command)
 {
     bz_error error = {BZ_OK};
     size_t length;
-    char *text = read_graph(command->graph, &length);
+    bool mappable = false;
+    char *text = read_graph(command->graph, &length, &mappable);
+    if (length > 4 && !memcmp(text, "PK\3\4", 4))
+        stop(EXIT_REFUSED,
+             "%s is an archive; if torch.export saved it, use python -m braze export MODEL.pt2 --out FILE",
+             command->graph);
     bool exported = bz_is_exported(text, length);
     if (exported && (command->bind_count || command->schedule_count || command->options))
         stop(EXIT_USAGE, "an exported file has its options and schedules, and takes what was bound as its last inputs");
-    session->executable = exported ? bz_import(text, length, &error) : compile_text(command, text, length, &error);
+    session->executable = mappable   ? bz_open(command->graph, &error)
+                          : exported ? bz_import(text, length, &error)
+                                     : compile_text(command, text, length, &error);
     if (error.status)
         stop(EXIT_REFUSED, "%s: %s", command->graph, error.message);
     session->program = bz_executable_program(session->executable);

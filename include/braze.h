@@ -144,6 +144,8 @@ bz_value bz_value_named(bz_program *program, const char *name);
 
 /* How many arguments a call takes. A module's `self` is not one; each element of a tuple is. */
 size_t bz_input_count(const bz_program *program);
+/* An argument's name in the text; NULL past the last. The elements of a tuple have its name. */
+const char *bz_input_name(const bz_program *program, size_t index);
 /* What the program declares for an argument; BZ_NONE if it could be of several kinds. */
 bz_kind bz_input_kind(const bz_program *program, size_t index);
 
@@ -351,6 +353,24 @@ typedef enum bz_report {
 /* Describes what bz_run would do. Tensors need no data, and CUDA needs no GPU. Release it with bz_free. */
 char *bz_describe(bz_executable *executable, const bz_call *call, bz_report report, bz_error *error);
 
+/* ---- Weights and state (docs/models.md) ---- */
+
+/* Gives the executable a copy of a row-major CPU tensor for its last argument, which calls then leave out. The program
+ * may write to it only if it is `state`, and may not return a view of it. This and the next must come before the
+ * executable's first call or copy.
+ *
+ * The first call on a GPU copies such tensors there. State then stays on that device, and serves one call at a time.
+ * The executable may be freed only when its queued work has finished. */
+bz_status bz_hold(bz_executable *executable, const bz_tensor *tensor, bool state, bz_error *error);
+/* Text that is kept with the executable, and in its exported files. It is empty at first. */
+bz_status bz_set_notes(bz_executable *executable, const char *notes, bz_error *error);
+const char *bz_notes(const bz_executable *executable);
+/* Another executable with the same weights, in the same memory, and with state of its own as that was given. Either
+ * may be freed first. */
+bz_executable *bz_executable_copy(bz_executable *executable, bz_error *error);
+/* Puts the state back as it was given. On a GPU that is queued on the stream. */
+bz_status bz_reset(bz_executable *executable, void *stream, bz_error *error);
+
 /* ---- Exported programs (docs/deployment.md) ---- */
 
 /* The program with the kernels that these calls need, as the bytes of one file. Tensors need no data. `targets` is NULL
@@ -358,10 +378,17 @@ char *bz_describe(bz_executable *executable, const bz_call *call, bz_report repo
  * Release the bytes with bz_free. */
 void *bz_export(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets, size_t *size,
                 bz_error *error);
+/* The same into a file, which is replaced only once the new one is whole. After a failure, errno says why the file
+ * could not be written, or else is 0. */
+bz_status bz_save(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets,
+                  const char *path, bz_error *error);
 /* Whether these bytes start as an exported file does. */
 bool bz_is_exported(const void *bytes, size_t size);
 /* An exported file is code: trust it as you would a shared library. */
 bz_executable *bz_import(const void *bytes, size_t size, bz_error *error);
+/* The same from a regular file. Its weights are mapped, not copied: while it is in use it may be replaced or removed,
+ * but not written to. */
+bz_executable *bz_open(const char *path, bz_error *error);
 
 /* ---- Devices, for callers that have no CUDA runtime of their own ---- */
 

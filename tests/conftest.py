@@ -21,7 +21,7 @@ COLLECTIVE_FAMILIES = (
     "Folding",
     "Resampling",
     "Grids",
-    "Depthwise convolutions",
+    "Convolutions",
 )
 
 os.environ.setdefault("BRAZE_CACHE_DIR", str(BUILD / "test-cache"))

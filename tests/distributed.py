@@ -50,4 +50,5 @@ for wrap in (DistributedDataParallel, sharded):
     torch.testing.assert_close(whole, list(eager.parameters()))
     assert any(report.kind == "backward" and report.regions for report in braze.reports())
     print("agrees", flush=True)
+dist.barrier()  # or a thread of Gloo's may still hold a tensor when Python ends, and abort
 dist.destroy_process_group()

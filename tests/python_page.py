@@ -11,7 +11,14 @@ HEAD = """# Python
 `make docs` makes this page from the docstrings. Every [op](ops.md) is also a function of `braze`, for use under `jit`.
 [Getting started](getting-started.md) has examples, and the options of `torch.compile`.
 """
-MADE_BY_BRAZE = {"Error", "Function", "Plan", "Report", "Value"}  # so their constructors are no part of the interface
+MADE_BY_BRAZE = {
+    "Error",
+    "Function",
+    "Model",
+    "Plan",
+    "Report",
+    "Value",
+}  # so their constructors are no part of the interface
 
 
 def call_of(name, function):

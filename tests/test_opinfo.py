@@ -61,9 +61,9 @@ ANY_OF_EQUALS = ("topk", "kthvalue", "median", "nanmedian", "sort")
 
 
 def is_claimed(node):
-    """A convolution is Braze's own only if it is depthwise."""
+    """A convolution is Braze's own only if it is depthwise, and a product or attention if it is thin and on the CPU."""
     foreign = foreign_reason(node)
-    if foreign in (PRODUCT, ATTENTION) or (foreign == "a convolution" and refusal(node, "")):
+    if foreign in (PRODUCT, ATTENTION, "a convolution") and refusal(node, ""):
         return False
     return is_view(node) or (_ops.forms_of(schema_of(node).name) and not is_random(node))
 

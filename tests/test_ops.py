@@ -26,7 +26,7 @@ WIDEST = {
 }
 SHAPE = (4, 19)
 BATCH = 12  # ops in one program, to save compiling
-TESTED_ELSEWHERE = ("Scalars", "Lists", "Dicts", "Random numbers", *COLLECTIVE_FAMILIES)
+TESTED_ELSEWHERE = ("Scalars", "Lists", "Dicts", "Random numbers", "Attention", *COLLECTIVE_FAMILIES)
 UNDEFINED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 
 
@@ -191,6 +191,7 @@ BY_OP = {
     "diff": {"n": 2, "dim": 1, "prepend": Like(4, 2)},
     "nanmean": {"dim": [1]},
     "matmul": {"other": Like(19, 5)},
+    "_weight_int8pack_mm": {"self": Like(4, 32), "mat2": indices(5, 16, 32).to(torch.int8) - 2, "scales": Like(16)},
     "outer": {"self": FEATURES, "vec2": Like(4)},
     "linear": {"weight": Like(19, 19)},
     "addmm": {"mat1": Like(4, 5), "mat2": Like(5, 19)},

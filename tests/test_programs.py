@@ -55,6 +55,7 @@ def test_every_family_is_clean_on_the_emulator():
         ("address", "builder"),
         ("address", "allocations"),
         ("address", "callbacks"),
+        ("address", "held"),
         (".", "fork"),
         (".", "memory"),
     ],

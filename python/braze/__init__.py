@@ -8,15 +8,16 @@ import typing as _typing
 from . import _arrays, _core, _ops, _random, _tracing
 from ._arrays import Spec
 from ._errors import Error
-from ._function import Function, Plan, load, parse
+from ._function import Function, Plan, parse
 from ._jit import jit
+from ._model import Model, from_export, load
 from ._random import Generator, Random, Shard, manual_seed
 from ._report import Report, reports
 from ._tracing import Value, associative_scan
 
 __all__ = [
-    "Error", "Function", "Generator", "Plan", "Random", "Report", "Shard", "Spec", "Value", "associative_scan", "cache",
-    "doctor", "jit", "load", "manual_seed", "parse", "reports",
+    "Error", "Function", "Generator", "Model", "Plan", "Random", "Report", "Shard", "Spec", "Value", "associative_scan",
+    "cache", "doctor", "from_export", "jit", "load", "manual_seed", "parse", "reports",
 ]  # fmt: skip
 __version__ = _core.VERSION
 

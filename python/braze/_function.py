@@ -47,7 +47,7 @@ class Compiled(NamedTuple):
     """The extension reads the first four fields by position."""
 
     executable: _core.Handle
-    container: type | None = None  # of the results; with none, a single result stands alone
+    container: Callable[[Any], Any] | None = None  # of the results; with none, a single result stands alone
     default_dtype: object = None  # it holds only while the next field, if there is one, gives this
     get_default_dtype: Callable[[], Any] | None = None
     places: Sequence[str] = ()  # in the user's source, by line of the program from 1
@@ -73,7 +73,7 @@ class Function(_core.Caller):
     """A program that runs on arrays of NumPy, CuPy or PyTorch, and returns the same kind.
 
     Beside the program's arguments, a call takes `random` (a Generator or a Random), `out` (an array for each result)
-    and `like` (an array whose library and device the results take). `jit`, `parse` and `load` make functions.
+    and `like` (an array whose library and device the results take). `jit` and `parse` make functions.
 
     Any other array with DLPack is read too, and on the CPU gives NumPy's results. It can be written to only if its
     capsule has a version and allows that, which JAX's does not. Pinned memory counts as the CPU's. Managed memory is
@@ -132,20 +132,21 @@ class Function(_core.Caller):
     def export(
         self,
         path: str | os.PathLike[str],
-        *examples: Sequence[Any],
+        *examples: Sequence[Any] | dict[str, Any],
         targets: Iterable[str] | None = None,
         random: Generator | Random = DEFAULT,
     ) -> None:
         """Saves the program with the kernels that each example's arguments need, for the examples' devices or else for
-        `targets` (docs/deployment.md)."""
-        chosen = [self._choose(tuple(example), {}) for example in examples]
+        `targets` (docs/deployment.md). An example is a tuple of arguments, or a dict of them by name."""
+        chosen = [
+            self._choose((), each) if isinstance(each, dict) else self._choose(tuple(each), {}) for each in examples
+        ]
         if len({compiled.executable for compiled, _ in chosen}) != 1:
             raise ValueError("export needs examples, and they must all be of one program")
         load_nvrtc()
         names = targets if targets is None or isinstance(targets, str) else " ".join(targets)
-        Path(path).write_bytes(
-            _core.export(chosen[0][0].executable, tuple(inputs for _, inputs in chosen), random._draws, names)
-        )
+        calls, file = tuple(inputs for _, inputs in chosen), os.fsencode(Path(path).resolve())
+        _core.export(chosen[0][0].executable, calls, random._draws, names, file)
 
     def check(self) -> None:
         """Raises if a finished GPU kernel met a fault, such as an index out of range. The next call does too."""
@@ -177,8 +178,3 @@ def parse(
     for name, directions in (schedules or {}).items():
         _core.schedule(program, _core.named(program, name, False), directions, 0)
     return Function(Compiled(_core.compile(program, options)))
-
-
-def load(path: str | os.PathLike[str]) -> Function:
-    """Opens an exported file. It is code: trust it as you would a shared library."""
-    return Function(Compiled(_core.load(Path(path).read_bytes())))

@@ -1,6 +1,8 @@
 /* Calls, and questions about them. */
 #include "core.h"
 
+#include <errno.h>
+
 /* Tells the libraries of each write, and passes on a warning. */
 static bool announce(Frame *frame, const bz_results *results)
 {
@@ -87,24 +89,22 @@ static PyObject *ask(PyObject *Py_UNUSED(module), PyObject *arguments)
     return answer;
 }
 
-static PyObject *export_calls(bz_executable *executable, const bz_call *calls, size_t count, const char *targets)
+static PyObject *export_calls(bz_executable *executable, const bz_call *calls, size_t count, const char *targets,
+                              const char *path)
 {
-    bz_error error;
-    size_t size;
+    bz_error error = {BZ_OK};
     PyThreadState *thread = PyEval_SaveThread();
-    void *bytes = bz_export(executable, calls, count, targets, &size, &error);
-    PyEval_RestoreThread(thread);
-    PyObject *file = bytes ? PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size) : raise_error(&error);
-    bz_free(bytes);
-    return file;
+    bz_status status = bz_save(executable, calls, count, targets, path, &error);
+    PyEval_RestoreThread(thread); /* which keeps errno */
+    return status && errno ? PyErr_SetFromErrnoWithFilename(PyExc_OSError, path) : none_or_error(&error);
 }
 
 static PyObject *export(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *capsule, *examples, *draws;
-    const char *targets;
+    const char *targets, *path;
     bz_executable *executable =
-        PyArg_ParseTuple(arguments, "OO!Oz", &capsule, &PyTuple_Type, &examples, &draws, &targets)
+        PyArg_ParseTuple(arguments, "OO!Ozy", &capsule, &PyTuple_Type, &examples, &draws, &targets, &path)
             ? PyCapsule_GetPointer(capsule, EXECUTABLE)
             : NULL;
     if (!executable)
@@ -117,7 +117,7 @@ static PyObject *export(PyObject *Py_UNUSED(module), PyObject *arguments)
     for (; opened < count && !PyErr_Occurred(); opened++)
         if (frame_open(&frames[opened], PyTuple_GetItem(examples, (Py_ssize_t)opened), Py_None, draws, Py_None))
             calls[opened] = frames[opened].call;
-    PyObject *file = PyErr_Occurred() ? NULL : export_calls(executable, calls, count, targets);
+    PyObject *file = PyErr_Occurred() ? NULL : export_calls(executable, calls, count, targets, path);
     while (opened)
         frame_close(&frames[--opened]);
     PyMem_Free(frames);

@@ -47,6 +47,11 @@ PyObject *none_or_error(const bz_error *error);
 /* Takes the text, which is NULL after an error. */
 PyObject *take_text(char *text, const bz_error *error);
 
+/* ---- program.c ---- */
+
+/* For PyArg_ParseTuple's O&. */
+int to_program(PyObject *capsule, void *program);
+
 /* ---- arguments.c ---- */
 
 enum { INLINE_ARGUMENTS = 8 };
@@ -135,4 +140,4 @@ PyObject *run_executable(PyObject *capsule, PyObject *inputs, PyObject *place, P
 /* Returns 0, or -1 with an exception. */
 int add_caller(PyObject *module);
 
-extern PyMethodDef PROGRAM_METHODS[], CALL_METHODS[], HOST_METHODS[], GENERATOR_METHODS[];
+extern PyMethodDef PROGRAM_METHODS[], EXECUTABLE_METHODS[], CALL_METHODS[], HOST_METHODS[], GENERATOR_METHODS[];

@@ -87,7 +87,8 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "braze._core", NULL, -1, methods};
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddFunctions(module, PROGRAM_METHODS) || PyModule_AddFunctions(module, CALL_METHODS) ||
+    if (module && (PyModule_AddFunctions(module, PROGRAM_METHODS) ||
+                   PyModule_AddFunctions(module, EXECUTABLE_METHODS) || PyModule_AddFunctions(module, CALL_METHODS) ||
                    PyModule_AddFunctions(module, HOST_METHODS) || PyModule_AddFunctions(module, GENERATOR_METHODS) ||
                    add_caller(module) || PyModule_AddObjectRef(module, "Handle", (PyObject *)&PyCapsule_Type) ||
                    PyModule_AddStringConstant(module, "VERSION", bz_version())))

@@ -6,7 +6,7 @@ static void free_program(PyObject *capsule)
     bz_program_free(PyCapsule_GetPointer(capsule, PROGRAM));
 }
 
-static int to_program(PyObject *capsule, void *program)
+int to_program(PyObject *capsule, void *program)
 {
     return (*(bz_program **)program = PyCapsule_GetPointer(capsule, PROGRAM)) != NULL;
 }
@@ -37,9 +37,15 @@ static PyObject *add_input(PyObject *Py_UNUSED(module), PyObject *arguments)
     bz_program *program;
     const char *name;
     int kind;
-    if (!PyArg_ParseTuple(arguments, "O&zi", to_program, &program, &name, &kind))
+    bz_dtype dtype = BZ_ANY_DTYPE;
+    PyObject *shape = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&zi|IO!", to_program, &program, &name, &kind, &dtype, &PyTuple_Type, &shape))
         return NULL;
-    return checked(program, kind == BZ_TENSOR ? bz_input_tensor(program, name, BZ_ANY_DTYPE, BZ_UNKNOWN, NULL)
+    int rank = shape ? (int)PyTuple_Size(shape) : BZ_UNKNOWN;
+    int64_t sizes[BZ_MAX_RANK];
+    for (int i = 0; i < rank && i < BZ_MAX_RANK; i++)
+        sizes[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+    return checked(program, kind == BZ_TENSOR ? bz_input_tensor(program, name, dtype, rank, sizes)
                                               : bz_input_scalar(program, name, (bz_kind)kind));
 }
 
@@ -158,51 +164,11 @@ static PyObject *program_text(PyObject *Py_UNUSED(module), PyObject *capsule)
     return program ? take_text(bz_program_print(program, &error), &error) : NULL;
 }
 
-static void free_executable(PyObject *capsule)
-{
-    bz_executable_free(PyCapsule_GetPointer(capsule, EXECUTABLE));
-}
-
-static PyObject *wrap(bz_executable *executable, const bz_error *error)
-{
-    PyObject *capsule = executable ? PyCapsule_New(executable, EXECUTABLE, free_executable) : raise_error(error);
-    if (!capsule)
-        bz_executable_free(executable);
-    return capsule;
-}
-
-static PyObject *compile(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    bz_program *program;
-    const char *options;
-    bz_error error;
-    return PyArg_ParseTuple(arguments, "O&s", to_program, &program, &options)
-               ? wrap(bz_compile(program, options, &error), &error)
-               : NULL;
-}
-
-static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    const char *bytes;
-    Py_ssize_t size;
-    bz_error error;
-    return PyArg_ParseTuple(arguments, "y#", &bytes, &size) ? wrap(bz_import(bytes, (size_t)size, &error), &error)
-                                                            : NULL;
-}
-
 PyMethodDef PROGRAM_METHODS[] = {
-    {"create", create, METH_VARARGS},
-    {"add_input", add_input, METH_VARARGS},
-    {"constant", constant, METH_VARARGS},
-    {"scalar_type", scalar_type, METH_VARARGS},
-    {"add_op", add_op, METH_VARARGS},
-    {"add_output", add_output, METH_VARARGS},
-    {"schedule", schedule, METH_VARARGS},
-    {"named", named, METH_VARARGS},
-    {"program_text", program_text, METH_O},
-    {"compile", compile, METH_VARARGS},
-    {"load", load, METH_VARARGS},
-    {"add_scan", add_scan, METH_VARARGS},
-    {"add_extern", add_extern, METH_VARARGS},
-    {NULL},
+    {"create", create, METH_VARARGS},         {"add_input", add_input, METH_VARARGS},
+    {"constant", constant, METH_VARARGS},     {"scalar_type", scalar_type, METH_VARARGS},
+    {"add_op", add_op, METH_VARARGS},         {"add_output", add_output, METH_VARARGS},
+    {"schedule", schedule, METH_VARARGS},     {"named", named, METH_VARARGS},
+    {"program_text", program_text, METH_O},   {"add_scan", add_scan, METH_VARARGS},
+    {"add_extern", add_extern, METH_VARARGS}, {NULL},
 };

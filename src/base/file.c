@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,14 +50,42 @@ bool write_all(int file, const void *data, size_t size)
     return true;
 }
 
+bool map_file(const char *path, Bytes *contents)
+{
+    *contents = (Bytes){0};
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return false;
+    struct stat status;
+    bool mapped = !fstat(file, &status);
+    if (mapped && !S_ISREG(status.st_mode)) {
+        errno = S_ISDIR(status.st_mode) ? EISDIR : ENODEV;
+        mapped = false;
+    } else if (mapped && status.st_size) {
+        void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
+        if ((mapped = data != MAP_FAILED))
+            *contents = (Bytes){data, (size_t)status.st_size};
+    }
+    close_after(file, mapped);
+    return mapped;
+}
+
 bool replace_file(int folder, const char *name, const void *data, size_t size)
+{
+    return replace_file_by(folder, name, &(Bytes){(char *)data, size}, 1, false);
+}
+
+bool replace_file_by(int folder, const char *name, const Bytes *pieces, int count, bool durable)
 {
     char draft[PATH_MAX + 32];
     snprintf(draft, sizeof draft, "%s.%d.draft", name, (int)gettid());
-    int file = openat(folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
+    int file = openat(folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, durable ? 0666 : 0644);
     if (file < 0)
         return false;
-    if (close_after(file, write_all(file, data, size)) && !renameat(folder, draft, folder, name))
+    bool written = true;
+    for (int i = 0; written && i < count; i++)
+        written = write_all(file, pieces[i].data, pieces[i].size);
+    if (close_after(file, written && !(durable && fsync(file))) && !renameat(folder, draft, folder, name))
         return true;
     int cause = errno;
     unlinkat(folder, draft, 0);

@@ -14,3 +14,7 @@ bool read_file(int folder, const char *name, Bytes *contents);
 bool write_all(int file, const void *data, size_t size);
 /* Readers see the old file or the whole new one, never a part. */
 bool replace_file(int folder, const char *name, const void *data, size_t size);
+/* The same from pieces. If it is `durable`, that holds after a crash too. */
+bool replace_file_by(int folder, const char *name, const Bytes *pieces, int count, bool durable);
+/* Of a regular file, for reading. An empty one has no data. */
+bool map_file(const char *path, Bytes *contents);

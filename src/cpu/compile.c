@@ -23,7 +23,6 @@ static const char *const FLAGS[] = {"-std=c11",
                                     "-fno-strict-aliasing",
                                     "-fno-math-errno",
                                     "-fno-tree-vectorize",
-                                    "-fschedule-insns",
                                     "-fno-stack-protector",
                                     "-fno-asynchronous-unwind-tables",
                                     "-w",
@@ -59,6 +58,8 @@ static int command_words(const Source *source, const char **words)
         words[count++] = FLAGS[i];
     for (int i = 0; i < (width == 64 ? 8 : width == 32 ? 4 : 0); i++)
         words[count++] = X86_FLAGS[i];
+    if (!source->shape.crowded)
+        words[count++] = "-fschedule-insns";
     words[count++] = source->shape.contract ? "-ffp-contract=fast" : "-ffp-contract=off";
     return count;
 }

@@ -2,7 +2,8 @@
 #include "cpu/cpu.h"
 
 enum {
-    ROW_CHUNK = 1 << 15, /* long enough to hide a block's start */
+    ROW_CHUNK = 1 << 15,     /* long enough to hide a block's start */
+    MOMENTS_CHUNK = 1 << 12, /* a running mean is rounded at each step, and so must take few */
     COLUMN_CHUNK = 64,
     FEW = 8,
     VECTOR_RUN = 16,
@@ -10,6 +11,7 @@ enum {
     SLAB_WIDTH = 2048,   /* from wider ones, the rows that are fetched ahead would not stay there */
     MANY_COLUMNS = 2048, /* enough for all of the cores */
     LONGEST_WHOLE_COLUMN = 1024,
+    PRODUCT_SLAB = 1 << 17, /* bytes */
     TILE_ROWS = 32,
     TILE_ELEMENTS = 1 << 16 /* two tiles of float32 fit in a core's own cache */
 };
@@ -43,7 +45,7 @@ static int64_t chunk_for(const Machine *machine, const Reduction *reduction)
 {
     if (reduction->by_rows)
         return reduction->results < machine->processors && reduction->length > scaled(machine, 2L * ROW_CHUNK)
-                   ? scaled(machine, ROW_CHUNK)
+                   ? scaled(machine, reduction->fields == MAX_FIELDS ? MOMENTS_CHUNK : ROW_CHUNK)
                    : 0;
     return reduction->length >= FEW && (reduction->beside_rows || !has_cached_columns(machine, reduction))
                ? larger(scaled(machine, COLUMN_CHUNK), FEW)
@@ -64,6 +66,13 @@ static int64_t tile_rows(const Machine *machine, int64_t length, int size)
     return length * TILE_ROWS <= TILE_ELEMENTS ? TILE_ROWS : 0;
 }
 
+/* Each row is a stream to fetch, so they are as few as the subtotals allow. Narrow ones follow each other. */
+static int64_t product_chunk(const Machine *machine, int64_t row_bytes, double weight)
+{
+    int64_t wide = smaller(ceil_power_of_two((int64_t)(weight + 0.5)) * FOLLOWED_STREAMS, COLUMN_CHUNK);
+    return larger(scaled(machine, larger(wide, ceil_power_of_two(PRODUCT_SLAB / row_bytes))), FEW);
+}
+
 const Costs CPU_COSTS = {efficiency,
                          chunk_for,
                          scan_chunk,
@@ -73,4 +82,5 @@ const Costs CPU_COSTS = {efficiency,
                          .gathered_repeat = 16,
                          .summed_row = INT64_MAX,
                          .sorted_row = 1 << 16,
-                         .sorted_tile = 1 << 13};
+                         .sorted_tile = 1 << 13,
+                         .product_chunk = product_chunk};

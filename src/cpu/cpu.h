@@ -3,7 +3,10 @@
 
 #include "plan/target.h"
 
-enum { CACHE_LINE = 64 };
+enum {
+    CACHE_LINE = 64,
+    FOLLOWED_STREAMS = 16 /* that a core fetches ahead by itself */
+};
 
 extern const Target CPU_TARGET;
 extern const Heuristics CPU_HEURISTICS;
@@ -11,6 +14,14 @@ extern const Costs CPU_COSTS;
 
 /* Whether a reduction runs down the columns of small dense matrices, one after another. Those can be fetched ahead. */
 bool lies_in_slabs(const Map *kept, const Map *reduced);
+
+/* A register of the widest value. */
+static inline int full_lanes(const Profile *profile)
+{
+    return (int)larger(profile->machine->vector_bytes / profile->widest, 4);
+}
+
+void schedule_product_tiles(const Profile *profile, Schedule *schedule);
 
 const char *cpu_print(const Kernel *kernel, const Machine *machine);
 const char *cpu_toolchain(Job *job, const Source *source);

@@ -22,12 +22,6 @@ enum {
     COLUMN_BYTES = 88 << 10 /* of a staged column's vectors */
 };
 
-/* A register of the widest value. */
-static int full_lanes(const Profile *profile)
-{
-    return (int)larger(profile->machine->vector_bytes / profile->widest, 4);
-}
-
 /* Operands of a few megabytes have seldom stayed in a cache since they were made. */
 static bool is_worth_prefetching(const Profile *profile)
 {
@@ -324,4 +318,4 @@ static void ordered(const Profile *profile, Schedule *schedule)
     wrap_rows_in_blocks(profile, schedule);
 }
 
-const Heuristics CPU_HEURISTICS = {&CPU_COSTS, elements, reduction, ordered};
+const Heuristics CPU_HEURISTICS = {&CPU_COSTS, elements, reduction, ordered, schedule_product_tiles};

@@ -77,20 +77,20 @@ typedef i32 boolean;
 
 /* GCC 12 takes four instructions for a conversion that doubles or halves the width, and may widen bytes one by one. */
 #ifdef __clang__
-#define convert_by(instruction, applies, type, x, otherwise) otherwise
+#define convert_by(instruction, operand, applies, type, x, otherwise) otherwise
 #else
-#define convert_by(instruction, applies, type, x, otherwise)                             \
-    __builtin_choose_expr(applies, ({                                                    \
-                              type converted;                                            \
-                              __asm__(instruction " %1, %0" : "=v"(converted) : "v"(x)); \
-                              converted;                                                 \
-                          }),                                                            \
+#define convert_by(instruction, operand, applies, type, x, otherwise)                        \
+    __builtin_choose_expr(applies, ({                                                        \
+                              type converted;                                                \
+                              __asm__(instruction " %1, %0" : "=v"(converted) : operand(x)); \
+                              converted;                                                     \
+                          }),                                                                \
                           otherwise)
 #endif
 
 #define convert(type, x) __builtin_convertvector(x, type)
 
-#define convert_f32_f64(x) convert_by("vcvtps2pd", IS_REGISTER(LANES * 8) && LANES > 2, f64, x, convert(f64, x))
+#define convert_f32_f64(x) convert_by("vcvtps2pd", "v", IS_REGISTER(LANES * 8) && LANES > 2, f64, x, convert(f64, x))
 
 /* Hides what a union of several registers holds. GCC 12 crashes on a part of a broadcast that it can see through. */
 #define OPAQUE(x) __asm__("" : "+m"(x))

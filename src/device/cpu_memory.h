@@ -50,12 +50,17 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 
 #define WIDENS(raw, bytes) (IS_REGISTER(LANES * 4) && LANES > 4 && sizeof(raw) == LANES * (bytes))
 
-#define unpack(type, raw)                              \
-    convert_by("vpmovzxbd", WIDENS(raw, 1), type, raw, \
-               convert_by("vpmovzxwd", WIDENS(raw, 2), type, raw, convert(type, raw)))
+#define unpack(type, raw)                                    \
+    convert_by("vpmovzxbd", "vm", WIDENS(raw, 1), type, raw, \
+               convert_by("vpmovzxwd", "vm", WIDENS(raw, 2), type, raw, convert(type, raw)))
 
-#define pack(element, bits)                                                                         \
-    convert_by("vpmovdw", IS_REGISTER(64) && LANES > 4 && sizeof(element) == 2, RAW(element), bits, \
+#define unpack_signed(raw)                                             \
+    convert_by("vpmovsxbd", "vm", WIDENS(raw, 1), i32, raw,            \
+               convert_by("vpmovsxwd", "vm", WIDENS(raw, 2), i32, raw, \
+                          sizeof(raw) == LANES ? decode_i8(convert(i32, raw)) : decode_i16(convert(i32, raw))))
+
+#define pack(element, bits)                                                                              \
+    convert_by("vpmovdw", "v", IS_REGISTER(64) && LANES > 4 && sizeof(element) == 2, RAW(element), bits, \
                convert(RAW(element), bits))
 
 #define pack_bf16(value) pack(uint16_t, encode_bf16(value))

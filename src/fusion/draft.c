@@ -27,7 +27,13 @@ static Space space_of(const Fusion *fusion, const Member *member)
     if (member_is_by_column(fusion, member))
         return (Space){member->domain, node->other_map, node->map, .column_chunk = node->detail};
     int64_t chunk = node->kind == NODE_SORT ? 0 : node->detail;
-    return (Space){member->domain, node->map, node->other_map, !chunk, chunk, .order = member->order};
+    return (Space){member->domain,
+                   node->map,
+                   node->other_map,
+                   !chunk,
+                   chunk,
+                   .order = member->order,
+                   .by_parts = member->reduces && node->flags & BY_COLUMN};
 }
 
 static void add_edge(Drafts *drafts, Edge edge)

@@ -14,6 +14,8 @@
 /* The variable of a member's own index. Those of a schedule's axes are numbered as the axes. */
 enum { MEMBER_VARIABLE = MAX_LOOP_AXES };
 
+enum { THIN_ROWS = 16 }; /* of a product that memory bounds */
+
 /* A leaf of a member's formula: an input, a random stream, or another member. */
 typedef struct Access {
     NodeId node;
@@ -97,6 +99,10 @@ typedef struct Costs {
     int64_t sorted_row;      /* the longest that a block sorts */
     int64_t sorted_tile;     /* of a longer one, for each block */
     bool combines_columns;   /* tuples are combined down a whole column, not totalled in passes */
+    /* How many rows of weights a part of a thin product should have. Its subtotals have `row_bytes` for each row of
+     * the product, and in all weigh as `weight` rows of weights. NULL if the target takes products as any other sums.
+     */
+    int64_t (*product_chunk)(const Machine *machine, int64_t row_bytes, double weight);
 } Costs;
 
 typedef struct Fusion {
@@ -165,7 +171,12 @@ static inline bool member_is_by_row(const Member *member, const Space *space)
 
 static inline bool member_is_by_column(const Fusion *fusion, const Member *member)
 {
-    return member->reduces && member_reduction(fusion, member)->flags & BY_COLUMN;
+    return member->reduces && (member_reduction(fusion, member)->flags & (BY_COLUMN | CONTRACTS)) == BY_COLUMN;
+}
+
+static inline bool member_is_product(const Fusion *fusion, const Member *member)
+{
+    return member->reduces && member_reduction(fusion, member)->flags & CONTRACTS;
 }
 
 /* Whether the access goes to memory: to an input, or to a member of another group. */

@@ -5,6 +5,7 @@
 
 enum {
     FAR_STRIDE = 8,   /* from here on, each element takes a sector or a cache line of its own */
+    TINY_TABLE = 32,  /* it is a cache line or two, or stays in registers */
     CUT_LAUNCHES = 2, /* elements that are worth one more launch, in its time */
     MANY_REPEATS = 16 /* of what is stored, so that storing it costs next to nothing */
 };
@@ -48,7 +49,8 @@ const bool *find_strewn(const Graph *graph)
         int64_t step = map ? llabs(map->axes[map->rank - 1].stride) : 1;
         strewn[id] =
             step ? step >= FAR_STRIDE && graph_node(graph, node->operands[0])->count * MANY_REPEATS > node->count
-                 : node->kind == NODE_GATHER && !(node->flags & STEADY);
+                 : node->kind == NODE_GATHER && !(node->flags & STEADY) &&
+                       graph_node(graph, node->operands[0])->count > TINY_TABLE;
         for (int i = 0; step && i < (map ? 1 : 3) && node->operands[i] != NONE; i++) {
             NodeId operand = node->operands[i];
             strewn[id] |= strewn[operand] && !graph_note(graph, operand)->placement &&

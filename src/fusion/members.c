@@ -14,6 +14,7 @@ enum {
     LEAF_ARGUMENTS = 3,
     CACHE_SPEEDUP = 4, /* over memory, for a value that is read again */
     HELD_BYTES = 3,    /* times its own: a value that is made of more does not wait for an extern call */
+    TILE_SHARERS = 2,  /* in effect, of a factor in a product's tile, which has few registers to spare */
     SHARED_LANES = 8   /* about how many elements share a value that is broadcast along a row */
 };
 
@@ -195,7 +196,10 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
         int64_t domain = fusion->members.items[each->member].domain,
                 distinct = smaller(domain, affine_spread(&fusion->indices, each->index));
         bool shared = distinct < domain && !affine_stride(&fusion->indices, each->index, MEMBER_VARIABLE).step;
-        evaluated += (double)(shared ? larger(distinct, domain / SHARED_LANES) : domain);
+        int sharers = shared ? SHARED_LANES : 1;
+        if (is_tiled_product(fusion, member_reduction(fusion, &fusion->members.items[each->member])))
+            sharers = !shared && domain <= THIN_ROWS * distinct ? THIN_ROWS : TILE_SHARERS;
+        evaluated += (double)larger(distinct, domain / sharers);
         fetched += (double)distinct;
         reordered |= affine_at(&fusion->indices, each->index)->depth > 0;
     }

@@ -28,7 +28,7 @@ static const char *join_spaces(const Drafts *drafts, const Draft *first, const D
     }
     if (b->kept == NONE)
         return NULL;
-    if (a->kept != b->kept || a->reduced != b->reduced || a->chunk != b->chunk ||
+    if (a->kept != b->kept || a->reduced != b->reduced || a->chunk != b->chunk || a->by_parts != b->by_parts ||
         (a->column_chunk && b->column_chunk && a->column_chunk != b->column_chunk))
         return "they reduce different axes";
     joined->whole_rows = a->whole_rows || b->whole_rows;

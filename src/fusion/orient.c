@@ -8,7 +8,8 @@
 enum {
     LONGEST_PATH = 64,
     FAR_STRIDE = 8,
-    SHORT_ROW = 64 /* that a kernel with several passes gathers well enough */
+    SMALL_TABLE = 256, /* its indices are what comes from memory */
+    SHORT_ROW = 64     /* that a kernel with several passes gathers well enough */
 };
 
 static const double MOST_BYTES = 0.6;
@@ -25,8 +26,10 @@ static int heaviest_operand(const Graph *graph, const Price *prices, const Node 
 {
     double weights[3] = {0}, all = 0;
     int best = 0;
-    for (int i = 0; i < (node->kind == NODE_GATHER ? 1 : 3); i++) {
-        if (reads->at[i] == NONE || (i && node->operands[i] == node->operands[0]))
+    for (int i = 0; i < 3; i++) {
+        bool looks_up = node->kind == NODE_GATHER && graph_node(graph, node->operands[0])->count <= SMALL_TABLE;
+        if (reads->at[i] == NONE || (node->kind == NODE_GATHER && i != looks_up) ||
+            (i && node->operands[i] == node->operands[0]))
             continue;
         double count = (double)graph_node(graph, node->operands[i])->count;
         if (node->kind == NODE_OVERLAY && i && graph_node(graph, node->operands[i])->kind != NODE_OVERLAY)
@@ -38,13 +41,12 @@ static int heaviest_operand(const Graph *graph, const Price *prices, const Node 
     return best;
 }
 
-/* Where in memory the source's main operand lies, by the source's index; NONE if it has none. */
-static AffineId main_operand(const Fusion *fusion, Indices *indices, const Price *prices, NodeId id)
+AffineId main_operand(const Fusion *fusion, Indices *indices, const Price *prices, NodeId id, double least_share)
 {
     const Graph *graph = fusion->graph;
     AffineId index = affine_variable(indices, MEMBER_VARIABLE, graph_node(graph, id)->count);
     double share = 1;
-    for (int step = 0; step < LONGEST_PATH && share >= MOST_BYTES && affine_at(indices, index)->depth < FAR_STRIDE;
+    for (int step = 0; step < LONGEST_PATH && share >= least_share && affine_at(indices, index)->depth < FAR_STRIDE;
          step++) {
         const Node *node = graph_node(graph, id);
         if (node->kind == NODE_LOAD)
@@ -105,9 +107,14 @@ static int64_t better_order(const Fusion *fusion, NodeId id, const void *context
     int64_t count = graph_node(fusion->graph, node->operands[0])->count;
     Indices indices = {fusion->job};
     AffineId operand = (double)count > fusion->machine->launch_time
-                           ? main_operand(fusion, &indices, orientation->prices, node->operands[0])
+                           ? main_operand(fusion, &indices, orientation->prices, node->operands[0], MOST_BYTES)
                            : NONE;
     Map order = operand == NONE ? (Map){0} : memory_order(fusion, &indices, node, operand);
+    /* A tile takes a factor that lies along the sum as it is. */
+    if (order.rank && is_tiled_product(fusion, node) &&
+        (product_rows(fusion->graph, node) > THIN_ROWS ||
+         map_axis_with(graph_map(fusion->graph, node->map), order.axes[order.rank - 1]) == NONE))
+        return 0;
     bool revisited = orientation->widest_user[id] >= count;
     if (!order.rank || (revisited && (count / node->count < SHORT_ROW ||
                                       fits_tile(fusion, node, &order, orientation->prices[node->operands[0]].bytes))))

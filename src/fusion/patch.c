@@ -75,12 +75,6 @@ static double loads_for_each(const Profile *profile, Taps taps, const int64_t *s
     return seen.entries.count / (double)map_count(&patch);
 }
 
-static bool is_kept(const Profile *profile, MapAxis digit)
-{
-    return profile->space->kept == NONE ||
-           map_axis_with(graph_map(profile->fusion->graph, profile->space->kept), digit) != NONE;
-}
-
 /* Doubles the patch, or lengthens it by another factor, for as long as that spares loads. The last digit is for the
  * lanes. */
 static bool find_sides(const Profile *profile, Taps taps, int64_t room, int64_t *sides)
@@ -90,7 +84,7 @@ static bool find_sides(const Profile *profile, Taps taps, int64_t room, int64_t 
     for (int64_t size = 1, factor = 2; size * factor <= smaller(size > 1 ? USUAL_PATCH : LARGEST_PATCH, room);) {
         int best = NONE;
         for (int i = (int)digits->rank - 2; i >= 0; i--) {
-            if (digits->axes[i].size % (sides[i] * factor) || !is_kept(profile, digits->axes[i]))
+            if (digits->axes[i].size % (sides[i] * factor) || !digit_is_kept(profile, digits->axes[i]))
                 continue;
             sides[i] *= factor;
             double loads = loads_for_each(profile, taps, sides);
@@ -106,20 +100,6 @@ static bool find_sides(const Profile *profile, Taps taps, int64_t room, int64_t 
         }
     }
     return least < GAIN * alone;
-}
-
-/* The digits of a reduction's space lie each within its results or within its rows. */
-static bool separate_digits(Profile *profile)
-{
-    const Graph *graph = profile->fusion->graph;
-    const Space *space = profile->space;
-    for (const int *map = (int[]){space->kept, space->reduced, NONE}; *map != NONE; map++)
-        for (int i = 0; i < graph_map(graph, *map)->rank; i++)
-            cut_digits(&profile->digits, graph_map(graph, *map)->axes[i].stride);
-    int64_t results = 1;
-    for (int i = 0; i < profile->digits.rank; i++)
-        results *= is_kept(profile, profile->digits.axes[i]) ? profile->digits.axes[i].size : 1;
-    return space->kept == NONE || results == map_count(graph_map(graph, space->kept));
 }
 
 void choose_patch(Profile *profile, Schedule *schedule)
@@ -146,7 +126,7 @@ void choose_patch(Profile *profile, Schedule *schedule)
     *profile = cut;
     Map results = {0};
     for (int i = 0; i < cut.digits.rank; i++)
-        if (is_kept(&cut, cut.digits.axes[i]))
+        if (digit_is_kept(&cut, cut.digits.axes[i]))
             map_append(&results, cut.digits.axes[i].size, cut.digits.axes[i].stride);
     if (schedule->style == COLUMN)
         schedule_set_axis(schedule, OUTER, results);

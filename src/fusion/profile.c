@@ -136,9 +136,15 @@ Profile profile_group(Fusion *fusion, const Group *group)
     if (fusion->options.general)
         return profile;
     Interner seen = {0};
-    for (int i = 0; i < group->members.count; i++)
-        if (member_of(fusion, group, i)->domain == group->space.count)
-            add_member(&profile, member_of(fusion, group, i), &seen);
+    profile.multiplies = group->space.kept != NONE && !group->space.column_chunk;
+    for (int i = 0; i < group->members.count; i++) {
+        const Member *member = member_of(fusion, group, i);
+        if (member->domain == group->space.count)
+            add_member(&profile, member, &seen);
+        profile.multiplies &=
+            member->place == NONE && (member->domain != group->space.count || member_is_product(fusion, member));
+    }
+    profile.multiplies &= group->space.passes == 1;
     if (profile.digits.rank == 1) /* by something that is not loaded, such as a position */
         cut_digits(&profile.digits, profile.grain);
     profile.bytes = group_cost(fusion, group).bytes;
@@ -179,6 +185,25 @@ bool is_launch_bound(const Profile *profile, int64_t row_size)
     const FusionOptions *options = &profile->fusion->options;
     return options->general || (row_size % ROUND_SIZE && !options->batch_invariant && !profile->in_crowd &&
                                 (double)profile->space->count * LANELESS_COST < profile->machine->launch_time);
+}
+
+bool digit_is_kept(const Profile *profile, MapAxis digit)
+{
+    return profile->space->kept == NONE ||
+           map_axis_with(graph_map(profile->fusion->graph, profile->space->kept), digit) != NONE;
+}
+
+bool separate_digits(Profile *profile)
+{
+    const Graph *graph = profile->fusion->graph;
+    const Space *space = profile->space;
+    for (const int *map = (int[]){space->kept, space->reduced, NONE}; *map != NONE; map++)
+        for (int i = 0; i < graph_map(graph, *map)->rank; i++)
+            cut_digits(&profile->digits, graph_map(graph, *map)->axes[i].stride);
+    int64_t results = 1;
+    for (int i = 0; i < profile->digits.rank; i++)
+        results *= digit_is_kept(profile, profile->digits.axes[i]) ? profile->digits.axes[i].size : 1;
+    return space->kept == NONE || results == map_count(graph_map(graph, space->kept));
 }
 
 Map joined_digits(const Profile *profile)

@@ -33,7 +33,8 @@ typedef struct Profile {
     int totals;     /* accumulators */
     bool tuples, scatters;
     bool in_patches;
-    int join_work; /* of its dearest scan */
+    bool multiplies; /* all that it does for each element is to add to matrix products */
+    int join_work;   /* of its dearest scan */
     double work;
     double bytes;        /* that it moves */
     bool outgrows_cache; /* its first results have left the last cache when it ends */
@@ -87,5 +88,11 @@ void reduce_by_blocks(const Profile *profile, Schedule *schedule);
 /* patch.c: gives a pointwise or a column schedule a patch, if that spares many loads. The profile's digits then count
  * the patches, and so does a column's axis OUTER. */
 void choose_patch(Profile *profile, Schedule *schedule);
+/* Cuts the digits so that each lies within the results or within the rows. False if that cannot be done. */
+bool separate_digits(Profile *profile);
+bool digit_is_kept(const Profile *profile, MapAxis digit);
+/* products.c: the axes of a group that multiplies. The results along OUTER share one factor, those along FURTHER the
+ * other. */
+bool product_axes(const Profile *profile, Schedule *schedule);
 /* The flat index, from the variables of the schedule's axes. */
 AffineId schedule_index(Indices *indices, const Schedule *schedule);

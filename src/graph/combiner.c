@@ -155,7 +155,7 @@ void graph_reduce_tuples(Graph *graph, int combiner, const NodeId *sources, cons
     if (empty || !reduced->rank)
         return;
     node.primitive = (uint8_t)combiner;
-    node.flags = is_tuple(combiner) ? graph->flags : 0;
+    node.flags = graph->flags & (is_tuple(combiner) ? ~0 : CONTRACTS);
     node.map = graph_add_map(graph, kept);
     node.other_map = graph_add_map(graph, reduced);
     graph_add_reduction(graph, node, results);

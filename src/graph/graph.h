@@ -43,7 +43,8 @@ enum {
     ROUNDING = 8,   /* the cast that ends an op, which the option `relaxed` looks through */
     BY_COLUMN = 16, /* a reduction in parts whose results lie part by part, not result by result */
     COVERING = 32,  /* a view that, with the view beneath it, reads every element */
-    STEADY = 64     /* a gather whose index mostly counts up with its own, as a padding's does */
+    STEADY = 64,    /* a gather whose index mostly counts up with its own, as a padding's does */
+    CONTRACTS = 128 /* a matrix product's sum: neighbouring results share a factor, and its terms are not rounded */
 };
 
 typedef struct Node {

@@ -32,6 +32,7 @@ static const char *const OPCODE_NAMES[OPCODE_COUNT] = {
     [OP_LOAD_REMOTE] = "load_remote",
     [OP_PREFETCH] = "prefetch",
     [OP_UNPACK] = "unpack",
+    [OP_UNPACK_SIGNED] = "unpack_signed",
     [OP_PACK] = "pack",
     [OP_PACK_FLOATS] = "pack_floats",
     [OP_PACKED_FMA] = "packed_fma",

@@ -54,6 +54,7 @@ typedef enum Opcode {
     OP_LOAD_REMOTE,   /* scratch pointer, index, block of the cluster: gives bits */
     OP_PREFETCH,      /* pointer, index */
     OP_UNPACK,        /* raw: gives bits */
+    OP_UNPACK_SIGNED, /* raw: gives the integers that 8 or 16 bits are */
     OP_PACK,          /* bits */
     OP_PACK_FLOATS,   /* float32 value; detail: the 16-bit dtype */
     OP_PACKED_FMA,    /* three raws; detail: their 16-bit dtype */
@@ -123,6 +124,7 @@ typedef struct KernelShape {
     int32_t streaming;  /* the caches may drop first what it reads */
     int32_t batch;      /* 0, or how many sets of arguments one launch has room for */
     int32_t chained;    /* it may start before the kernel before it has ended, and itself waits for that */
+    int32_t crowded;    /* its accumulators fill the registers, so nothing may be loaded early */
 } KernelShape;
 
 typedef struct Kernel {

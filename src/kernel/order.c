@@ -121,7 +121,7 @@ static void hoist(const Kernel *kernel, Place *places)
             place->scope = depth_of(places, scope) > depth_of(places, place->scope) ? scope : place->scope;
             place->held |= operand->held && operand->stretch == stretch;
         }
-        place->early = is_load(instruction) && !place->held;
+        place->early = is_load(instruction) && !place->held && !kernel->shape.crowded;
         Value scope = instruction->opcode == OP_END ? open : value;
         if (opens_scope(instruction)) {
             place->depth = depth_of(places, open) + 1;

@@ -26,6 +26,7 @@ const Kernel *copy_through(const Kernel *kernel, Peephole peephole);
 /* ---- peephole.c ---- */
 
 const Kernel *narrow_comparisons(const Kernel *kernel, const Machine *machine);
+const Kernel *widen_integers(const Kernel *kernel, const Machine *machine);
 const Kernel *pair_halves(const Kernel *kernel, const Machine *machine);
 const Kernel *invert_divisors(const Kernel *kernel, const Machine *machine);
 

@@ -6,9 +6,13 @@ static const struct {
     const char *name;
     const Kernel *(*run)(const Kernel *kernel, const Machine *machine);
 } PASSES[] = {
-    {"narrow comparisons", narrow_comparisons}, {"pair halves", pair_halves},
-    {"invert divisors", invert_divisors},       {"drop unused", drop_unused},
-    {"skip unselected", skip_unselected},       {"place instructions", place_instructions},
+    {"narrow comparisons", narrow_comparisons},
+    {"widen integers", widen_integers},
+    {"pair halves", pair_halves},
+    {"invert divisors", invert_divisors},
+    {"drop unused", drop_unused},
+    {"skip unselected", skip_unselected},
+    {"place instructions", place_instructions},
 };
 
 const Kernel *run_passes(const Kernel *kernel, const Machine *machine, Text *dump)

@@ -105,3 +105,30 @@ const Kernel *invert_divisors(const Kernel *kernel, const Machine *machine)
 {
     return machine->divides_slowly ? copy_through(kernel, inverted) : kernel;
 }
+
+/* ---- A vector unit widens a signed integer in one instruction, and a byte that is shifted down is still one. ---- */
+
+static bool is_of_type(const Instruction *instruction, Opcode opcode, DType dtype)
+{
+    return instruction->opcode == opcode && instruction->variant == dtype;
+}
+
+static Value widened(Kernel *kernel, const Instruction *instruction)
+{
+    if (instruction->operands[0] == NONE)
+        return NONE;
+    const Instruction *from = kernel_at(kernel, instruction->operands[0]);
+    if (is_of_type(instruction, OP_ROUND, U8) && from->opcode == OP_PRIMITIVE && from->variant == SHIFT_RIGHT &&
+        is_of_type(kernel_at(kernel, from->operands[0]), OP_DECODE, U8))
+        return instruction->operands[0];
+    bool is_signed = is_of_type(instruction, OP_DECODE, I8) || is_of_type(instruction, OP_DECODE, I16);
+    return is_signed && from->opcode == OP_UNPACK &&
+                   kernel_at(kernel, from->operands[0])->variant == DTYPES[instruction->variant].size
+               ? PURE(kernel, OP_UNPACK_SIGNED, I32, 0, 0, from->operands[0])
+               : NONE;
+}
+
+const Kernel *widen_integers(const Kernel *kernel, const Machine *machine)
+{
+    return machine->has_vector_unit ? copy_through(kernel, widened) : kernel;
+}

@@ -47,6 +47,7 @@ static const struct {
     [OP_LOAD_REMOTE] = {"($T)load_remote($0 + $1, $2)", true},
     [OP_PREFETCH] = {"prefetch($0 + $1)"},
     [OP_UNPACK] = {"unpack($T, $0$L)", true},
+    [OP_UNPACK_SIGNED] = {"unpack_signed($0)", true},
     [OP_PACK] = {"pack($E, $0)"},
     [OP_PACK_FLOATS] = {"pack_$D($0)"},
     [OP_PACKED_FMA] = {"packed_fma_$D($0, $1, $2)"},

@@ -179,11 +179,24 @@ static Value load_vectors(const Loader *loader)
     return picked;
 }
 
+/* Whether a product's operand is padded, so that even a ragged vector lies inside it. */
+static bool has_slack(const Lowering *lowering, const Memory *memory, const Address *address)
+{
+    if (!lowering->schedule->multiplies || memory->buffer == NONE || address->index == NONE ||
+        !address_is_run(address) || common_divisor(address->align, address->constant) % address->lanes)
+        return false;
+    return round_up(affine_at(lowering->indices, address->index)->high + 1, address->lanes) *
+               DTYPES[memory->dtype].size <=
+           lowering->graph->buffers.items[memory->buffer].bytes;
+}
+
 Value load_at(Lowering *lowering, const Instance *instance, const Memory *memory, const Address *address)
 {
     int reach = address_reach(address);
     bool overhangs = instance && lowering->schedule->overhangs;
-    Loader loader = {lowering, memory, address, address->strays || overhangs || (instance && instance->high != NONE)};
+    Loader loader = {lowering, memory, address,
+                     address->strays || overhangs ||
+                         (instance && instance->high != NONE && !has_slack(lowering, memory, address))};
     if ((address->seam.width && !reach) || is_two_runs(lowering, memory, *address))
         return load_pieces(&loader);
     if (address->varying == NONE && !reach)

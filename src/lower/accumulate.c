@@ -4,7 +4,10 @@
 
 #include "lower/lowering.h"
 
-enum { LONGEST_PLAIN_SUM = 256 }; /* a longer running sum keeps what its additions lose */
+enum {
+    LONGEST_PLAIN_SUM = 256,     /* a longer running sum keeps what its additions lose */
+    LONGEST_PLAIN_PRODUCT = 8192 /* as a BLAS, a product spends no registers on that until it is this long */
+};
 
 /* ---- A combiner's formula ---- */
 
@@ -61,6 +64,15 @@ static Value add_term(Kernel *kernel, Primitive primitive, Value sum, Value term
         !is_floating(from->type))
         return sum == NONE ? term : kernel_apply(kernel, primitive, sum, term);
     return PURE(kernel, OP_PRIMITIVE, from->type, FMA, 0, from->operands[0], from->operands[1], sum);
+}
+
+/* Likewise, for a term that may be a sum of products (fusion/packed.c). */
+static Value add_products(Kernel *kernel, Value sum, Value term)
+{
+    Instruction from = *kernel_at(kernel, term);
+    if (from.opcode == OP_PRIMITIVE && from.variant == ADD && kernel_at(kernel, from.operands[1])->flags & SUMMED)
+        return add_products(kernel, add_products(kernel, sum, from.operands[0]), from.operands[1]);
+    return from.flags & SUMMED ? add_term(kernel, ADD, sum, term) : kernel_apply(kernel, ADD, sum, term);
 }
 
 /* Each of the first `folded` tuples stands for `lanes` of them, which are joined too. */
@@ -120,7 +132,8 @@ Accumulator accumulator_start(Lowering *lowering, const Task *task, bool joins_l
         Value value = kernel_splat(kernel, first.fields[field], shared ? 1 : lowering->lanes);
         accumulator.variable.fields[field] = ORDERED(kernel, OP_VARIABLE, type_at(kernel, value), value);
         if (accumulator.combiner == ADD && is_floating((DType)type_at(kernel, value)) &&
-            (trips > LONGEST_PLAIN_SUM || lowering->fusion->options.general))
+            (trips > (lowering->schedule->multiplies ? LONGEST_PLAIN_PRODUCT : LONGEST_PLAIN_SUM) ||
+             lowering->fusion->options.general))
             accumulator.error = ORDERED(kernel, OP_VARIABLE, type_at(kernel, value), value);
     }
     return accumulator;
@@ -154,8 +167,7 @@ static Value add_single(Lowering *lowering, const Accumulator *accumulator, cons
         value = kernel_fold(kernel, primitive, value);
     if (sum == NONE)
         return partial ? value : kernel_select(kernel, instance->valid, value, identity);
-    value = kernel_at(kernel, value)->flags & SUMMED ? add_term(kernel, primitive, sum, value)
-                                                     : kernel_apply(kernel, primitive, sum, value);
+    value = primitive == ADD ? add_products(kernel, sum, value) : kernel_apply(kernel, primitive, sum, value);
     return partial ? value : kernel_select(kernel, instance->valid, value, sum);
 }
 
@@ -182,7 +194,8 @@ void accumulate(Lowering *lowering, Accumulator *accumulator, const Instance *in
     bool carried = accumulator->variable.fields[0] != NONE;
     count *= accumulator->neighbours;
     Tuple *tuples = NEW(lowering->job, Tuple, count + 1);
-    Value sum = NONE;
+    bool chained = carried && lowering->schedule->multiplies && accumulator->error == NONE;
+    Value sum = chained ? read_variable(kernel, accumulator->variable.fields[0]) : NONE;
     for (int i = 0; i < count; i++) {
         const Instance *instance = &instances[(ptrdiff_t)(i / accumulator->neighbours) * stride];
         Accumulator own = *accumulator;
@@ -200,7 +213,7 @@ void accumulate(Lowering *lowering, Accumulator *accumulator, const Instance *in
                                          folds_at_once(lowering, accumulator) ? count : 0, instances->lanes);
     else
         accumulator->value.fields[0] =
-            fresh ? sum : kernel_apply(kernel, (Primitive)accumulator->combiner, before.fields[0], sum);
+            fresh || chained ? sum : kernel_apply(kernel, (Primitive)accumulator->combiner, before.fields[0], sum);
     if (accumulator->error != NONE) {
         Value lost =
             kernel_apply(kernel, ADD, kernel_apply(kernel, SUB, before.fields[0], accumulator->value.fields[0]), sum);

@@ -81,7 +81,7 @@ void lower_owned_rows(Nest *nest, const Cursor *start, const Instance *whole)
     enum { ROWS_AHEAD = 6 };
     Lowering *lowering = &nest->lowering;
     start_stages(nest, start, whole);
-    Instance part = instance_of_part(nest, *whole, start), later = part;
+    Instance part = instance_of_part(nest, *whole, start, 0), later = part;
     Cursor rows = open_loops(nest, *start, &part, OUTER);
     Value ahead = index_argument(lowering, FOR_CHUNK, 1, 0, ROWS_AHEAD * lowering->schedule->extents[FURTHER]);
     place_instance(nest, &later, OUTER, rows.blocks[OUTER], apply(nest, ADD, rows.local[OUTER], ahead), false,

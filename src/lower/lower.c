@@ -25,34 +25,58 @@ static bool gains_by_chaining(const Schedule *schedule, Caching caching)
            (schedule->style == POINTWISE && schedule->extents[OUTER] == 1);
 }
 
+/* A product's addresses count up in registers of their own only if they are as wide as pointers. Indices in lanes are
+ * better narrow. */
+static bool wants_wide_indices(const Fusion *fusion, const Group *group, const Schedule *schedule)
+{
+    bool wants = schedule->multiplies;
+    for (int i = 0; wants && i < group->members.count; i++) {
+        const Member *member = member_of(fusion, group, i);
+        for (const Access *access = member->accesses.items; member->reduces && access < END_OF(member->accesses);
+             access++)
+            wants =
+                wants && !(affine_at(&fusion->indices, access->index)->kinds & (1U << TERM_DATA | 1U << TERM_WINDOW));
+    }
+    return wants;
+}
+
 static KernelShape shape_of(const Fusion *fusion, const Group *group, const Schedule *schedule, Caching caching)
 {
     int64_t largest = 0;
     for (int i = 0; i < group->members.count; i++)
         largest = larger(largest, member_of(fusion, group, i)->largest);
     bool threads = fusion->machine->has_threads;
-    return (KernelShape){(int32_t)schedule_product(schedule, NONE, VECTOR),
-                         threads ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
-                         threads ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
-                         largest > NARROW_LIMIT || fusion->options.general ? I64 : I32,
-                         fusion->graph->semantics.relaxed,
-                         threads && is_streaming(fusion, group, caching),
-                         .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching)};
+    return (KernelShape){
+        (int32_t)schedule_product(schedule, NONE, VECTOR),
+        threads ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
+        threads ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
+        largest > NARROW_LIMIT || fusion->options.general || wants_wide_indices(fusion, group, schedule) ? I64 : I32,
+        fusion->graph->semantics.relaxed,
+        threads && is_streaming(fusion, group, caching),
+        .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
+        schedule->multiplies};
 }
 
-/* Where a row's results go. Those of a split row's parts lie together. */
+static void add_digit(const Nest *nest, int axis, AffineId *index, int64_t *place)
+{
+    Indices *indices = nest->lowering.indices;
+    *index = affine_add(indices, *index, *place, affine_variable(indices, axis, full_extent(nest, axis)));
+    *place *= full_extent(nest, axis);
+}
+
+/* Where a row's results go. */
 static AffineId row_index(const Nest *nest)
 {
-    const Lowering *lowering = &nest->lowering;
-    const Schedule *schedule = lowering->schedule;
-    AffineId row = affine_constant(lowering->indices, 0);
+    const Space *space = &nest->lowering.group->space;
+    AffineId row = affine_constant(nest->lowering.indices, 0);
     int64_t place = 1;
-    for (int i = !lowering->group->space.chunk; i < schedule->axis_count - 1; i++) {
-        int axis = i == 0 ? PART : i == 1 ? OUTER : i + 1;
-        row = affine_add(lowering->indices, row, place,
-                         affine_variable(lowering->indices, axis, full_extent(nest, axis)));
-        place *= full_extent(nest, axis);
-    }
+    if (space->chunk && !space->by_parts)
+        add_digit(nest, PART, &row, &place);
+    add_digit(nest, OUTER, &row, &place);
+    for (int axis = FURTHER; axis < result_axes_end(nest); axis++)
+        add_digit(nest, axis, &row, &place);
+    if (space->by_parts)
+        add_digit(nest, PART, &row, &place);
     return row;
 }
 
@@ -114,7 +138,8 @@ Kernel *lower_group(Fusion *fusion, const Group *group, const Schedule *schedule
                  .lane_axis = schedule_lane_axis(schedule),
                  .first = schedule->loops,
                  .end = schedule->loops + schedule->loop_count,
-                 .row_count = (int)schedule_product(schedule, OUTER, UNROLLED),
+                 .row_count =
+                     (int)(schedule_product(schedule, OUTER, UNROLLED) * schedule_product(schedule, FURTHER, UNROLLED)),
                  .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
     list_patch(&nest);
     Instance whole = whole_space(&nest.lowering);

@@ -103,9 +103,9 @@ static Value trips_of(Nest *nest, const Cursor *cursor, const Instance *outer, c
     return loop->extent ? apply_constant(nest, MIN, left, loop->extent) : left;
 }
 
-static bool runs_along(const Loop *loop, int axis)
+static bool runs_along(const Nest *nest, const Loop *loop, int axis)
 {
-    return axis == NONE || smaller(loop->axis, PART) == axis;
+    return axis == NONE || (loop->axis >= result_axes_end(nest) ? INNER : smaller(loop->axis, PART)) == axis;
 }
 
 int64_t serial_trips(const Nest *nest, int axis)
@@ -113,7 +113,7 @@ int64_t serial_trips(const Nest *nest, int axis)
     const Schedule *schedule = nest->lowering.schedule;
     int64_t trips = 0;
     for (const Loop *loop = nest->first; loop < nest->end; loop++)
-        if (binding_of(nest, loop) == SERIAL && runs_along(loop, axis))
+        if (binding_of(nest, loop) == SERIAL && runs_along(nest, loop, axis))
             trips = larger(trips, 1) * schedule_trips(schedule, loop);
     return trips;
 }
@@ -125,7 +125,7 @@ Cursor open_loops(Nest *nest, Cursor cursor, const Instance *outer, int axis)
     cursor.turn = index_constant(lowering, 0);
     cursor.opened = 0;
     for (const Loop *loop = nest->first; loop < nest->end; loop++) {
-        if (binding_of(nest, loop) != SERIAL || !runs_along(loop, axis))
+        if (binding_of(nest, loop) != SERIAL || !runs_along(nest, loop, axis))
             continue;
         Value counter = kernel_open(lowering->kernel, OP_LOOP, trips_of(nest, &cursor, outer, loop));
         cursor.local[loop->axis] =
@@ -226,10 +226,10 @@ Instance instance_at(Nest *nest, Instance instance, const Cursor *cursor, int ax
     return instance;
 }
 
-Instance instance_of_part(Nest *nest, Instance instance, const Cursor *cursor)
+Instance instance_of_part(Nest *nest, Instance instance, const Cursor *cursor, int64_t number)
 {
-    for (int axis = PART; axis < nest->lowering.schedule->axis_count; axis++)
-        instance = instance_at(nest, instance, cursor, axis, 0);
+    for (int axis = PART; axis < result_axes_end(nest); axis++)
+        instance = instance_at(nest, instance, cursor, axis, axis == FURTHER ? number : 0);
     return instance;
 }
 
@@ -304,6 +304,15 @@ Instance end_vector(Nest *nest, int row, int pass, bool leading)
     return instance;
 }
 
+/* The weights of the next tile. */
+static void prefetch_product(Nest *nest, const Instance *instances)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    int64_t columns = schedule_product(schedule, OUTER, UNROLLED), step = schedule->style == COLUMN ? 2 : 1;
+    for (int64_t i = 0; i < columns; i += step)
+        prefetch_loads(&nest->lowering, &instances[i], 1, 0, OUTER, schedule_tile(schedule, OUTER));
+}
+
 void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
 {
     Lowering *lowering = &nest->lowering;
@@ -311,7 +320,9 @@ void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
     int count = nest->row_count * nest->piece_count;
     bool threads = lowering->machine->has_threads;
     int64_t trips = threads && (schedule->style == ROW || lowering->group->space.order) ? serial_trips(nest, INNER) : 0;
-    if (trips || schedule->style == TILE)
+    if (schedule->multiplies)
+        prefetch_product(nest, instances);
+    else if (trips || schedule->style == TILE)
         prefetch_loads(lowering, instances, count, loading, INNER, schedule_tile(schedule, INNER) / larger(trips, 1));
     else if (lowering->group->space.passes > 1)
         prefetch_loads(lowering, instances, count, loading, OUTER,
@@ -331,7 +342,11 @@ Instance *instances_of_pass(Nest *nest, const Cursor *cursor, int pass)
         int row = i / nest->piece_count;
         Instance outer = nest->reduces
                              ? nest->rows[row]
-                             : instance_at(nest, instance_of_part(nest, nest->rows[0], cursor), cursor, OUTER, row);
+                             : instance_at(nest, instance_of_part(nest, nest->rows[0], cursor, 0), cursor, OUTER, row);
+        if (lowering->schedule->multiplies) /* a row past the end repeats the first, and is not stored */
+            outer.valid = kernel_integer(kernel, FLAG, 1);
+        if (has_taps(nest))
+            outer = instance_at(nest, outer, cursor, TAPS, 0);
         instances[i] = instance_at(nest, outer, cursor, INNER, i % nest->piece_count);
         instances[i].pass = pass;
         if (lowering->schedule->overhangs)
@@ -359,7 +374,7 @@ static void fill_tiles(Nest *nest, const Cursor *cursor, const Instance *whole)
     int64_t across = lowering->tile[OUTER] / lowering->lanes,
             turns = across * lowering->tile[INNER] / kernel->shape.threads;
     int unrolled = !threads ? 1 : (int)(turns <= MOST_UNROLLED ? turns : common_divisor(turns, MOST_UNROLLED));
-    Instance part = instance_of_part(nest, *whole, cursor), *instances = NEW(lowering->job, Instance, unrolled);
+    Instance part = instance_of_part(nest, *whole, cursor, 0), *instances = NEW(lowering->job, Instance, unrolled);
     Value first = threads ? PURE(kernel, OP_THREAD, INDEX, 0, 0, NONE) : index_constant(lowering, 0);
     bool loops = !threads || unrolled < turns;
     if (loops) {

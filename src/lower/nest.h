@@ -27,7 +27,7 @@ typedef struct Nest {
     AffineId flat;
     bool reduces, overlaps, peeled; /* see ends_can_overlap and ends_can_peel */
     int lane_axis;
-    Instance *rows; /* the instances along OUTER */
+    Instance *rows; /* the instances along OUTER, for each along FURTHER */
     int row_count, piece_count;
     int64_t slots;           /* vectors that a thread has of each staged value; 0 if it stages none */
     const Loop *first, *end; /* the loops whose serial ones are opened next */
@@ -41,6 +41,17 @@ static inline Value apply(Nest *nest, Primitive primitive, Value a, Value b)
 static inline Value apply_constant(Nest *nest, Primitive primitive, Value a, int64_t b)
 {
     return apply(nest, primitive, a, index_constant(&nest->lowering, b));
+}
+
+/* One more than the last axis that has results. */
+static inline int result_axes_end(const Nest *nest)
+{
+    return nest->lowering.schedule->multiplies ? TAPS : nest->lowering.schedule->axis_count;
+}
+
+static inline bool has_taps(const Nest *nest)
+{
+    return result_axes_end(nest) < nest->lowering.schedule->axis_count;
 }
 
 /* How many elements before a row's start its first vector may begin. */
@@ -68,7 +79,8 @@ void close_loops(Nest *nest, const Cursor *cursor);
 void place_instance(Nest *nest, Instance *instance, int axis, Value block, Value local, bool lanes, Margins known);
 /* One of the unrolled instances along an axis. */
 Instance instance_at(Nest *nest, Instance instance, const Cursor *cursor, int axis, int64_t number);
-Instance instance_of_part(Nest *nest, Instance instance, const Cursor *cursor);
+/* `number` is that of the unrolled instance along FURTHER. */
+Instance instance_of_part(Nest *nest, Instance instance, const Cursor *cursor, int64_t number);
 /* A loop over a ragged row needs no masks if what lies before its first whole vector, and after its last, is done
  * apart. The loop must be the one that stops at the row's end. */
 bool ends_can_peel(const Nest *nest);

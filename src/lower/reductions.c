@@ -260,12 +260,14 @@ void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
     clear_bins(lowering);
     start_stages(nest, start, whole);
     Cursor parts = open_loops(nest, *start, whole, PART);
-    Instance part = instance_of_part(nest, *whole, &parts);
+    Instance part = instance_of_part(nest, *whole, &parts, 0);
     start_columns(&walk);
     walk.rows = open_loops(nest, parts, &part, OUTER);
     nest->rows = NEW(lowering->job, Instance, nest->row_count);
+    int64_t across = schedule_product(lowering->schedule, OUTER, UNROLLED);
     for (int i = 0; i < nest->row_count; i++) {
-        nest->rows[i] = instance_at(nest, part, &walk.rows, OUTER, i);
+        Instance further = i < across ? part : instance_of_part(nest, *whole, &parts, i / across);
+        nest->rows[i] = instance_at(nest, further, &walk.rows, OUTER, i % across);
         nest->rows[i].row = i;
         renumber(lowering, &nest->rows[i]);
     }

@@ -1,4 +1,5 @@
-/* Depthwise convolutions: each channel of the result comes from one of the input. Dense ones are large products. */
+/* Convolutions. In a depthwise one each channel of the result comes from one of the input. Any other is a product
+ * (dense.c). */
 #include "base/integer.h"
 #include "ops/window.h"
 
@@ -41,18 +42,44 @@ static void read_window(const Call *call, const Options *options, const Shape *i
         window_fit(call, window, input, false);
 }
 
-static Convolution convolution_of(const Call *call, const Tensor *input, const Tensor *weights, Options options)
+/* Gives the number of axes that it slides along. */
+static int check_operands(const Call *call, const Tensor *input, const Tensor *weights)
 {
     require_dtype(call, input->dtype);
     int rank = weights->shape.rank - 2;
-    int64_t groups = integer_at(call, options.groups);
     if (rank < 1 || rank > MAX_SLIDES || input->shape.rank != rank + 2 || input->dtype != weights->dtype ||
         !tensor_count(weights))
         refuse(call, "the input and the weights must have one dtype, and 3 to 5 dimensions alike");
-    int64_t channels = weights->shape.sizes[0] * weights->shape.sizes[1];
-    if (groups != input->shape.sizes[1] || (groups == 1 && channels > 1))
+    return rank;
+}
+
+static bool is_depthwise(const Tensor *input, const Tensor *weights, int64_t groups)
+{
+    return groups == input->shape.sizes[1] && (groups > 1 || weights->shape.sizes[0] * weights->shape.sizes[1] == 1);
+}
+
+/* With the order of PyTorch's result. */
+static Frame result_frame(const Tensor *input, const Tensor *weights, const Shape *shape)
+{
+    Frame frame = frame_suggested(frame_suggested(input).order[1] == 1 ? weights : input);
+    frame.shape = *shape;
+    return frame;
+}
+
+static const Tensor *bias_of(const Call *call, int64_t channels)
+{
+    if (given(call, 2) && !shape_equal(&tensor_at(call, 2)->shape, &(Shape){1, {channels}}))
+        refuse(call, "the bias must have one element for each channel of the result");
+    return tensor_at(call, 2);
+}
+
+static Convolution convolution_of(const Call *call, const Tensor *input, const Tensor *weights, Options options)
+{
+    int rank = check_operands(call, input, weights);
+    int64_t groups = integer_at(call, options.groups), channels = weights->shape.sizes[0] * weights->shape.sizes[1];
+    if (!is_depthwise(input, weights, groups))
         fail(call->job, BZ_UNSUPPORTED,
-             "only a depthwise convolution is supported: groups must be the input's channels");
+             "only a depthwise convolution has gradients here: groups must be the input's channels");
     if (!groups || channels % groups ||
         (options.transposed ? weights->shape.sizes[0] != groups : weights->shape.sizes[1] != 1))
         refuse(call, "weights of sizes %s do not fit the input's channels", shape_text(call->job, &weights->shape));
@@ -64,8 +91,7 @@ static Convolution convolution_of(const Call *call, const Tensor *input, const T
     read_window(call, &options, &input->shape, &convolution.window);
     convolution.weights = tensor_reshape(weights, &shape);
     convolution.input = tensor_repeated(input, 1, convolution.repeats, true);
-    Frame frame = frame_suggested(frame_suggested(input).order[1] == 1 ? weights : input);
-    frame.shape = convolution.input.shape;
+    Frame frame = result_frame(input, weights, &convolution.input.shape);
     convolution.image = frame_resized(&frame, rank, convolution.window.in);
     convolution.windows = frame_resized(&frame, rank, convolution.window.out);
     return convolution;
@@ -95,21 +121,42 @@ static Expr to_image(const Convolution *convolution, const Tensor *windows)
     return total;
 }
 
+static Tensor depthwise(const Call *call, const Tensor *input, const Tensor *weights, Options options)
+{
+    Convolution convolution = convolution_of(call, input, weights, options);
+    const Frame *frame = options.transposed ? &convolution.image : &convolution.windows;
+    Expr value = (options.transposed ? to_image : to_windows)(&convolution, &convolution.input);
+    if (bias_of(call, frame->shape.sizes[1])) {
+        Tensor bias = tensor_raised(tensor_at(call, 2), frame->shape.rank - 1);
+        value = add(value, frame_read(frame, &bias, convolution.wide));
+    }
+    return frame_result(frame, value, input->dtype);
+}
+
+static Tensor dense(const Call *call, const Tensor *input, const Tensor *weights, Options options)
+{
+    const int64_t *sizes = weights->shape.sizes, groups = integer_at(call, options.groups);
+    if (groups < 1 || sizes[0] % groups || input->shape.sizes[1] != (options.transposed ? sizes[0] : sizes[1] * groups))
+        refuse(call, "weights of sizes %s do not fit the input's channels", shape_text(call->job, &weights->shape));
+    Window window = {weights->shape.rank - 2};
+    for (int i = 0; i < window.rank; i++)
+        window.size[i] = sizes[2 + i];
+    read_window(call, &options, &input->shape, &window);
+    Tensor result =
+        dense_convolution(call, *input, weights, bias_of(call, options.transposed ? sizes[1] * groups : sizes[0]),
+                          window, groups, options.transposed);
+    Frame frame = result_frame(input, weights, &result.shape);
+    return frame_clone(&frame, &result, result.dtype);
+}
+
 static Value convolve(const Call *call, Options options)
 {
     const Tensor *weights = tensor_at(call, 1);
     bool single = tensor_at(call, 0)->shape.rank == weights->shape.rank - 1;
     Tensor input = single ? tensor_unsqueeze(tensor_at(call, 0), 0) : *tensor_at(call, 0);
-    Convolution convolution = convolution_of(call, &input, weights, options);
-    const Frame *frame = options.transposed ? &convolution.image : &convolution.windows;
-    Expr value = (options.transposed ? to_image : to_windows)(&convolution, &convolution.input);
-    if (given(call, 2)) {
-        if (!shape_equal(&tensor_at(call, 2)->shape, &(Shape){1, {frame->shape.sizes[1]}}))
-            refuse(call, "the bias must have one element for each channel of the result");
-        Tensor bias = tensor_raised(tensor_at(call, 2), frame->shape.rank - 1);
-        value = add(value, frame_read(frame, &bias, convolution.wide));
-    }
-    Tensor result = frame_result(frame, value, input.dtype);
+    check_operands(call, &input, weights);
+    Tensor result = (is_depthwise(&input, weights, integer_at(call, options.groups)) ? depthwise : dense)(
+        call, &input, weights, options);
     return tensor_value(single ? tensor_drop(&result, 1) : result);
 }
 
@@ -201,4 +248,4 @@ static const Op OPS[] = {
      bind_backward},
 };
 
-FAMILY(CONVOLUTION_OPS, "Depthwise convolutions", OPS);
+FAMILY(CONVOLUTION_OPS, "Convolutions", OPS);

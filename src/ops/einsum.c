@@ -105,11 +105,11 @@ static Tensor contracted(int count, const Tensor *const *operands, AxisSet summe
 {
     Frame frame = frame_of(count, operands), kept = frame_without(&frame, summed);
     Complex terms = frame_read_complex(&frame, operands[0], computing_type(dtype));
-    if (count == 2) {
-        Complex other = frame_read_complex(&frame, operands[1], computing_type(dtype));
-        terms = is_complex(dtype) ? complex_mul(terms, other) : complex_real(mul(terms.re, other.re));
-    }
-    Complex sum = {frame_reduce(&frame, summed, ADD, terms.re), frame_reduce(&frame, summed, ADD, terms.im)};
+    Complex sum =
+        count == 2
+            ? contraction(&frame, summed, terms, frame_read_complex(&frame, operands[1], computing_type(dtype)),
+                          is_complex(dtype))
+            : (Complex){frame_reduce(&frame, summed, ADD, terms.re), frame_reduce(&frame, summed, ADD, terms.im)};
     Tensor result = frame_result_complex(&kept, sum, dtype);
     if (!summed)
         return result;
@@ -168,4 +168,4 @@ static Value bind_einsum(const Call *call)
 static const Op OPS[] = {
     {"einsum", "str equation, Tensor[] tensors, int[]? path=None", NUMBERS, bind_einsum},
 };
-FAMILY(EINSUM_OPS, "Matrix products (not tuned)", OPS);
+FAMILY(EINSUM_OPS, "Matrix products", OPS);

@@ -226,6 +226,15 @@ Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr va
     return result;
 }
 
+Expr frame_contract(const Frame *frame, AxisSet axes, Expr a, Expr b)
+{
+    Expr terms = summed_product(a, b);
+    frame->graph->flags |= CONTRACTS;
+    Expr sum = frame_reduce(frame, axes, ADD, terms);
+    frame->graph->flags &= ~CONTRACTS;
+    return sum;
+}
+
 Expr frame_spread(const Frame *frame, AxisSet axes, Expr value)
 {
     Frame kept = frame_without(frame, axes);

@@ -2,8 +2,40 @@
 #include "base/integer.h"
 #include "ops/op.h"
 
+/* What an integer is known not to exceed, if it is also known not to be negative; else INT64_MAX. */
+static int64_t ceiling_of(const Graph *graph, NodeId id, int depth)
+{
+    const Node *node = graph_node(graph, id);
+    const NodeId *operands = node->operands;
+    int64_t own = node->dtype == U8 ? UINT8_MAX : INT64_MAX, value = graph_note(graph, id)->value.integer;
+    if (is_floating(node->dtype) || !depth--)
+        return own;
+    if (node->kind == NODE_CONSTANT)
+        return value < 0 ? own : value;
+    if (node->kind == NODE_OVERLAY)
+        return larger(ceiling_of(graph, operands[0], depth),
+                      operands[1] == NONE ? 0 : ceiling_of(graph, operands[1], depth));
+    Primitive primitive = node->kind == NODE_POINTWISE ? node->primitive : PRIMITIVE_COUNT;
+    if (node->kind != NODE_VIEW && primitive != CAST && primitive != AND && primitive != SHIFT_RIGHT)
+        return own;
+    int64_t most = ceiling_of(graph, operands[0], depth);
+    if (primitive == AND)
+        most = smaller(most, ceiling_of(graph, operands[1], depth));
+    if (primitive == SHIFT_RIGHT && most < INT64_MAX && graph_node(graph, operands[1])->kind == NODE_CONSTANT)
+        most >>= clamped(graph_note(graph, operands[1])->value.integer, 0, 63);
+    return most <= dtype_highest_integer(node->dtype) ? most : own;
+}
+
+static bool is_surely_in_range(Expr index, int64_t size)
+{
+    enum { DEEPEST = 12 };
+    return ceiling_of(index.graph, index.id, DEEPEST) < smaller(size, INT32_MAX);
+}
+
 Expr checked_index(Expr index, int64_t size, bool wraps)
 {
+    if (is_surely_in_range(index, size))
+        return index;
     Expr given = size > INT32_MAX ? cast(index, I64) : index, bound = known_integer(index.graph, type_of(given), size);
     index = wraps ? choose(below(given, 0), add(given, bound), given) : given;
     Expr bad = unary(NOT, binary(LESS_UNSIGNED, index, bound));
@@ -46,7 +78,11 @@ static Expr read_indices(const Call *call, const Tensor *indices, int64_t size, 
 {
     require_indices(call, indices);
     *frame = frame_contiguous(call->graph, &indices->shape);
-    return checked_index(frame_read(frame, indices, indices->dtype), size, wraps);
+    Expr index = frame_read(frame, indices, indices->dtype);
+    const Node *node = graph_node(index.graph, index.id);
+    if (node->kind == NODE_POINTWISE && node->primitive == CAST && is_surely_in_range(index, size))
+        index = cast((Expr){index.graph, node->operands[0]}, I32); /* which takes half the lanes' room */
+    return checked_index(index, size, wraps);
 }
 
 static Value bind_gather(const Call *call)

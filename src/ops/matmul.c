@@ -1,6 +1,8 @@
-/* Matrix products as a broadcast multiply and a sum. They let a whole graph run from C, and are not tuned; with the
- * option cublas, a GPU's go to that library (product.c). */
+/* Matrix products as a broadcast multiply and a sum, so that whatever makes their operands fuses into the loads. Large
+ * ones may go to a library (product.c). */
 #include "ops/extern.h"
+
+enum { FEWEST_COLUMNS = 8 }; /* that fill a vector */
 
 typedef struct Sums {
     Frame frame; /* contiguous */
@@ -8,11 +10,17 @@ typedef struct Sums {
     DType dtype;
 } Sums;
 
-static Sums product_of(const Call *call, Tensor a, Tensor b)
+Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool complex)
 {
-    require_dtype(call, a.dtype);
-    if (a.dtype != b.dtype)
-        refuse(call, "the operands are %s and %s, but must have one type", DTYPES[a.dtype].name, DTYPES[b.dtype].name);
+    if (!complex)
+        return complex_real(frame_contract(frame, axes, a.re, b.re));
+    Complex terms = complex_mul(a, b);
+    return (Complex){frame_reduce(frame, axes, ADD, terms.re), frame_reduce(frame, axes, ADD, terms.im)};
+}
+
+/* The right operand's layout alone decides the order of each sum, so the number of rows changes no bit of it. */
+static Sums sums_of(const Call *call, Tensor a, Tensor b, DType wide)
+{
     bool row = a.shape.rank == 1, column = b.shape.rank == 1;
     if (!a.shape.rank || !b.shape.rank ||
         a.shape.sizes[a.shape.rank - 1] != b.shape.sizes[column ? 0 : b.shape.rank - 2])
@@ -25,18 +33,30 @@ static Sums product_of(const Call *call, Tensor a, Tensor b)
     Shape shape = shape_broadcast(call->job, &a.shape, &b.shape);
     Frame frame = frame_contiguous(call->graph, &shape);
     int inner = shape.rank - 2;
-    if (b.strides[b.shape.rank - 2] == 1) { /* both are contiguous along the sum */
+    if (b.strides[b.shape.rank - 2] == 1 || shape.sizes[inner + 1] < FEWEST_COLUMNS) {
         frame.order[inner] = inner + 1;
         frame.order[inner + 1] = inner;
     }
-    DType wide = computing_type(a.dtype);
-    Complex x = frame_read_complex(&frame, &a, wide), y = frame_read_complex(&frame, &b, wide);
-    Complex terms = is_complex(a.dtype) ? complex_mul(x, y) : complex_real(mul(x.re, y.re));
     Tensor sized = {.shape = shape};
     sized = tensor_drop(&sized, 1U << inner | (AxisSet)row << (inner - 1) | (AxisSet)column << (inner + 1));
     return (Sums){frame_contiguous(call->graph, &sized.shape),
-                  {frame_reduce(&frame, 1U << inner, ADD, terms.re), frame_reduce(&frame, 1U << inner, ADD, terms.im)},
+                  contraction(&frame, 1U << inner, frame_read_complex(&frame, &a, wide),
+                              frame_read_complex(&frame, &b, wide), is_complex(a.dtype)),
                   a.dtype};
+}
+
+static Sums product_of(const Call *call, Tensor a, Tensor b)
+{
+    require_dtype(call, a.dtype);
+    if (a.dtype != b.dtype)
+        refuse(call, "the operands are %s and %s, but must have one type", DTYPES[a.dtype].name, DTYPES[b.dtype].name);
+    return sums_of(call, a, b, computing_type(a.dtype));
+}
+
+Tensor wide_product(const Call *call, Tensor left, Tensor right, DType wide)
+{
+    Sums product = sums_of(call, left, right, wide);
+    return frame_holding(&product.frame, product.value.re);
 }
 
 static Value finish(const Sums *product, Complex value)
@@ -52,12 +72,21 @@ static Complex read_addend(const Call *call, const Sums *product, int index)
     return frame_read_complex(&product->frame, &tensor, type_of(product->value.re));
 }
 
+Tensor matrix_product(const Call *call, const Tensor *left, const Tensor *right, const Tensor *addend)
+{
+    if (library_multiplies(call, left, right) &&
+        (!addend || (addend->dtype == left->dtype && addend->shape.rank <= left->shape.rank)))
+        return library_product(call, *left, *right, addend, 1, 1);
+    Sums product = product_of(call, *left, *right);
+    Complex value = product.value;
+    if (addend)
+        value = complex_add(value, frame_read_complex(&product.frame, addend, type_of(value.re)));
+    return frame_result_complex(&product.frame, value, product.dtype);
+}
+
 static Value bind_matmul(const Call *call)
 {
-    if (library_multiplies(call, tensor_at(call, 0), tensor_at(call, 1)))
-        return tensor_value(library_product(call, *tensor_at(call, 0), *tensor_at(call, 1), NULL, 1, 0));
-    Sums product = product_of(call, *tensor_at(call, 0), *tensor_at(call, 1));
-    return finish(&product, product.value);
+    return tensor_value(matrix_product(call, tensor_at(call, 0), tensor_at(call, 1), NULL));
 }
 
 static Value bind_outer(const Call *call)
@@ -103,12 +132,24 @@ static Value bind_add_product(const Call *call)
     return finish(&product, complex_choose(both(is_zero(beta.re), is_zero(beta.im)), value, sum));
 }
 
+static Value bind_int8_product(const Call *call)
+{
+    const Tensor *x = tensor_at(call, 0), *weight = tensor_at(call, 1), *scales = tensor_at(call, 2);
+    require_dtype(call, x->dtype);
+    if (x->shape.rank != 2 || weight->shape.rank != 2 || weight->dtype != I8 || scales->shape.rank != 1 ||
+        scales->shape.sizes[0] != weight->shape.sizes[0])
+        refuse(call, "expected a matrix, a matrix of int8 weights, and a scale for each of its rows");
+    Sums product = sums_of(call, *x, tensor_transpose(weight, 0, 1), computing_type(x->dtype));
+    return finish(&product, complex_scale(product.value, read_addend(call, &product, 2).re));
+}
+
 static const Op OPS[] = {
     {"matmul mm bmm mv dot", "Tensor self, Tensor other", NUMBERS, bind_matmul},
     {"outer", "Tensor self, Tensor vec2", NUMBERS, bind_outer},
     {"linear", "Tensor input, Tensor weight, Tensor? bias=None", NUMBERS, bind_linear},
     {"addmm addmv baddbmm", "Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1", NUMBERS,
      bind_add_product},
+    {"_weight_int8pack_mm", "Tensor self, Tensor mat2, Tensor scales", FLOATS, bind_int8_product},
 };
 
-FAMILY(MATMUL_OPS, "Matrix products (not tuned)", OPS);
+FAMILY(MATMUL_OPS, "Matrix products", OPS);

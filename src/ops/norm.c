@@ -22,6 +22,14 @@ Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x)
     return sub(sub(x, frame_spread(frame, axes, peak)), frame_spread(frame, axes, unary(LOG, sum)));
 }
 
+Expr softmax_over(const Frame *frame, AxisSet axes, Expr x, bool safe)
+{
+    Expr peak, sum;
+    sum_exponentials(frame, axes, x, &peak, &sum);
+    Expr share = mul(unary(EXP, sub(x, frame_spread(frame, axes, peak))), frame_spread(frame, axes, reciprocal(sum)));
+    return safe ? only_if(frame_spread(frame, axes, binary(NOT_EQUAL, peak, number(peak, -INFINITY))), share) : share;
+}
+
 enum { SOFTMAX, LOG_SOFTMAX, SAFE_SOFTMAX };
 
 /* Operand 2 is a dtype, or for the forms with an underscore, whether the result is float32. */
@@ -34,14 +42,10 @@ static Value bind_softmax(const Call *call)
     allow_coarse(call, dtype);
     Frame frame = frame_contiguous(call->graph, &self->shape);
     AxisSet axes = 1U << axis_at(call, 1, self->shape.rank);
-    Expr x = cast(frame_read(&frame, self, dtype), DTYPES[dtype].wide), peak, sum;
-    if (call->op->detail == LOG_SOFTMAX)
-        return tensor_value(frame_result(&frame, log_softmax_over(&frame, axes, x), dtype));
-    sum_exponentials(&frame, axes, x, &peak, &sum);
-    Expr share = mul(unary(EXP, sub(x, frame_spread(&frame, axes, peak))), frame_spread(&frame, axes, reciprocal(sum)));
-    if (call->op->detail == SAFE_SOFTMAX)
-        share = only_if(frame_spread(&frame, axes, binary(NOT_EQUAL, peak, number(peak, -INFINITY))), share);
-    return tensor_value(frame_result(&frame, share, dtype));
+    Expr x = cast(frame_read(&frame, self, dtype), DTYPES[dtype].wide);
+    x = call->op->detail == LOG_SOFTMAX ? log_softmax_over(&frame, axes, x)
+                                        : softmax_over(&frame, axes, x, call->op->detail == SAFE_SOFTMAX);
+    return tensor_value(frame_result(&frame, x, dtype));
 }
 
 static Value bind_softmax_backward(const Call *call)

@@ -113,8 +113,8 @@ typedef struct Family {
 
 extern const Family SCRIPT_OPS, LIST_OPS, DICT_OPS, EINSUM_OPS, ARITHMETIC_OPS, COMPARISON_OPS, MATH_OPS,
     ACTIVATION_OPS, VIEW_OPS, MOVEMENT_OPS, INDEXING_OPS, FACTORY_OPS, REDUCTION_OPS, NORM_OPS, LOSS_OPS, DISTANCE_OPS,
-    MATMUL_OPS, RANDOM_OPS, POOLING_OPS, FOLDING_OPS, RESAMPLING_OPS, GRID_OPS, CONVOLUTION_OPS, SCAN_OPS, ORDER_OPS,
-    SEARCH_OPS, SCATTER_OPS, BAG_OPS;
+    MATMUL_OPS, ATTENTION_OPS, RANDOM_OPS, POOLING_OPS, FOLDING_OPS, RESAMPLING_OPS, GRID_OPS, CONVOLUTION_OPS,
+    SCAN_OPS, ORDER_OPS, SEARCH_OPS, SCATTER_OPS, BAG_OPS;
 
 #define FAMILY(variable, name, rows) const Family variable = {name, rows, LENGTH(rows)}
 
@@ -226,8 +226,15 @@ Expr share_over(const Frame *frame, AxisSet axes, Expr x);
 Expr norm_over(const Call *call, const Frame *frame, AxisSet axes, Complex x, double order);
 /* A loss for each element of the frame, reduced as the operand at `index` says. */
 Tensor reduced_loss(const Call *call, int index, const Frame *frame, Expr loss, DType dtype);
-/* Of the whole frame. */
+/* Of the whole frame. With `safe`, a row that is all minus infinity gives zeros. */
+Expr softmax_over(const Frame *frame, AxisSet axes, Expr x, bool safe);
 Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x);
+/* The sums of the products of two values of the frame. `im` counts only if they are `complex`. */
+Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool complex);
+/* Of real matrices, or batches of them that broadcast, in the type `wide` and not rounded further. */
+Tensor wide_product(const Call *call, Tensor left, Tensor right, DType wide);
+/* Of matrices, or batches of them. `addend` may be NULL. */
+Tensor matrix_product(const Call *call, const Tensor *left, const Tensor *right, const Tensor *addend);
 /* A contiguous tensor from a value of the frame without the axes. */
 Tensor reduction_result(const Frame *frame, AxisSet axes, bool keep, Complex value, DType dtype);
 /* source[..., index, ...] along `axis` for each element of the frame, with `index` in that frame and in range. The

@@ -89,6 +89,13 @@ static Value bind_to_tensor(const Call *call)
     return tensor_value(value_as_tensor(call, &call->arguments[0], call->arguments[0].dtype));
 }
 
+static Value bind_assertion(const Call *call)
+{
+    if (!flag_at(call, 0))
+        refuse(call, "%s", call->arguments[1].string);
+    return none_value();
+}
+
 static Value bind_not(const Call *call)
 {
     return scalar_value(unary(NOT, scalar_at(call, 0, BOOL)));
@@ -194,6 +201,7 @@ static const Op OPS[] = {
     {"__lshift__", TWO, BITS, bind_scalar, .detail = SHIFT_LEFT},
     {"__rshift__", TWO, BITS, bind_scalar, .detail = SHIFT_RIGHT},
     {"__not__", "bool a", BOOLS, bind_not},
+    {"_assert_scalar", "bool self, str assert_msg", BOOLS, bind_assertion},
     {"sqrt", ONE, REALS | TO_FLOAT, bind_scalar, .detail = SQRT},
     {"exp", ONE, REALS | TO_FLOAT, bind_scalar, .detail = EXP},
     {"log", ONE, REALS | TO_FLOAT, bind_scalar, .detail = LOG},

@@ -173,3 +173,16 @@ Tensor frame_clone(const Frame *frame, const Tensor *source, DType dtype)
     tensor.storage->assembled = source->storage->assembled && tensor.storage->contents == source->storage->contents;
     return tensor;
 }
+
+Tensor frame_laid_out(const Frame *frame, const Tensor *source)
+{
+    Tensor copy = tensor_fills(source, frame) && source->storage->count == tensor_count(source)
+                      ? *source
+                      : frame_clone(frame, source, source->dtype);
+    NodeId id = copy.storage->contents;
+    NodeNote *note = id == NONE ? NULL : graph_note(frame->graph, id);
+    if (note && note->tier == TIER_DEVICE && !note->placement && graph_node(frame->graph, id)->kind != NODE_LOAD &&
+        !node_is_collective(graph_node(frame->graph, id)))
+        note->placement = LAID_OUT;
+    return copy;
+}

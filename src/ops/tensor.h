@@ -76,6 +76,8 @@ Complex frame_read_complex(const Frame *frame, const Tensor *tensor, DType dtype
 Expr frame_move(const Frame *to, const Frame *from, Expr value);
 /* Gives a value of frame_without(frame, axes). */
 Expr frame_reduce(const Frame *frame, AxisSet axes, Primitive primitive, Expr value);
+/* The sum of a * b, as a matrix product has it. */
+Expr frame_contract(const Frame *frame, AxisSet axes, Expr a, Expr b);
 /* The same for tuples. Both arrays have an item for each of the combiner's fields. */
 void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *values, Expr *results);
 /* Gives values of the frame. */
@@ -99,6 +101,9 @@ Tensor frame_result_complex(const Frame *frame, Complex value, DType dtype);
 Tensor frame_undefined(const Frame *frame, DType dtype);
 /* A new tensor: `source`, broadcast and converted. */
 Tensor frame_clone(const Frame *frame, const Tensor *source, DType dtype);
+
+/* A copy that is put in memory, in the frame's order, before anything reads it. */
+Tensor frame_laid_out(const Frame *frame, const Tensor *source);
 
 /* ---- Views ---- */
 

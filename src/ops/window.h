@@ -61,3 +61,9 @@ Expr tap_join(const Taps *taps, Primitive primitive, Expr total, Expr term);
 Expr tap_add_product(const Taps *taps, Expr total, Expr a, Expr b);
 /* Joins all of a tensor's taps. */
 Expr taps_total(const Frame *result, const Tensor *windows, Primitive primitive, DType dtype);
+
+/* ---- dense.c ---- */
+
+/* Of checked operands, of which `bias` may be NULL. If it is `transposed`, the window slides over the result. */
+Tensor dense_convolution(const Call *call, Tensor input, const Tensor *weights, const Tensor *bias, Window window,
+                         int64_t groups, bool transposed);

@@ -46,6 +46,8 @@ void schedule_groups(Plan *plan);
 void list_steps(Plan *plan);
 void place_temporaries(Plan *plan);
 
+/* For a step of one group: a slow kernel that serves it at nearly any size. NULL if it has none. */
+const Kernel *general_kernel(Plan *plan, const Step *step);
 /* Those of the program that it has a part of, in order. */
 IntList step_statements(const Plan *plan, const Step *step);
 /* The graph, the groups, and each kernel after each pass. */

@@ -52,6 +52,10 @@ static const char *choose_in_family(const void *context, const Family *family, S
         return reduces ? "the kernel has a reduction" : "the kernel has no reduction";
     if (reduces) {
         *schedule = reduction_axes(profile, family->style);
+        if (!family->plain && chooser->heuristics->product && product_axes(profile, schedule)) {
+            chooser->heuristics->product(profile, schedule);
+            return NULL;
+        }
         if (!family->plain) {
             reduce_by_blocks(profile, schedule);
             choose_patch(profile, schedule);
@@ -148,4 +152,19 @@ void schedule_groups(Plan *plan)
         last_large = chooser.profile.outgrows_cache ? number : last_large;
         schedule_group(plan, &chooser, &scheduled->schedule);
     }
+}
+
+const Kernel *general_kernel(Plan *plan, const Step *step)
+{
+    Fusion *fusion = &plan->fusion;
+    const Group *group = &fusion->groups.items[step->groups.items[0]];
+    if (step->call || step->groups.count > 1 || group->space.chunk || group->space.column_chunk || group->space.order ||
+        fusion->options.general)
+        return NULL;
+    fusion->options.general = true;
+    Schedule schedule;
+    schedule_group(plan, &(Chooser){plan->target->heuristics, profile_group(fusion, group)}, &schedule);
+    const Kernel *kernel = lower_group(fusion, group, &schedule, (Caching){0});
+    fusion->options.general = false;
+    return kernel;
 }

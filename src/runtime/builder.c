@@ -177,6 +177,29 @@ size_t bz_input_count(const bz_program *program)
     return program ? (size_t)program->kinds.count : 0;
 }
 
+static size_t arguments_in(const Type *type)
+{
+    size_t count = type->kind != TYPE_TUPLE && type->kind != TYPE_MODULE;
+    for (int i = 0; type->kind == TYPE_TUPLE && i < type->element_count; i++)
+        count += arguments_in(&type->elements[i]);
+    return count;
+}
+
+const char *bz_input_name(const bz_program *program, size_t index)
+{
+    if (index >= bz_input_count(program))
+        return NULL;
+    const IntList *parameters = &program->program.blocks.items[0].parameters, *supplied = &program->program.supplied;
+    for (int i = 0; i < parameters->count + supplied->count; i++) {
+        int id = i < parameters->count ? parameters->items[i] : supplied->items[i - parameters->count];
+        const Variable *variable = &program->program.variables.items[id];
+        if (index < arguments_in(&variable->type))
+            return variable->name;
+        index -= arguments_in(&variable->type);
+    }
+    return NULL;
+}
+
 bz_kind bz_input_kind(const bz_program *program, size_t index)
 {
     return index < bz_input_count(program) ? program->kinds.items[index] : BZ_NONE;

@@ -1,12 +1,13 @@
-/* Exported programs: one file with the text and its compiled kernels. docs/deployment.md has the format. */
+/* Exported programs: one file with the text, its compiled kernels and its weights. docs/deployment.md has the format.
+ */
 #pragma once
 
 #include "runtime/executable.h"
 
-typedef LIST(Carried) CarriedList;
+typedef LIST(Bytes) Pieces;
 
-/* The file's bytes, from malloc. */
-Bytes bundle_write(Job *job, const bz_executable *executable, CarriedList kernels);
+/* The file's bytes. Some are the executable's own, and the rest the job's. */
+Pieces bundle_write(Job *job, const bz_executable *executable, CarriedList kernels);
 
 /* ---- carried.c ---- */
 

@@ -28,9 +28,10 @@ Bytes carried_image(const bz_executable *executable, const Target *target, const
 {
     Bytes best = {0};
     uint64_t digest[2];
-    if (executable->carried.count)
+    if (executable->cargo->kernels.count)
         digest_source(source, digest);
-    for (const Carried *kernel = executable->carried.items; kernel < END_OF(executable->carried); kernel++) {
+    for (const Carried *kernel = executable->cargo->kernels.items; kernel < END_OF(executable->cargo->kernels);
+         kernel++) {
         Machine built;
         if (memcmp(kernel->digest, digest, sizeof digest) != 0 || !target->describe_named(kernel->machine, &built))
             continue;
@@ -44,7 +45,8 @@ Bytes carried_image(const bz_executable *executable, const Target *target, const
 Machine carried_machine(const bz_executable *executable, const Target *target, Machine own)
 {
     Machine best = {.generation = NONE}, built;
-    for (const Carried *kernel = executable->carried.items; kernel < END_OF(executable->carried); kernel++)
+    for (const Carried *kernel = executable->cargo->kernels.items; kernel < END_OF(executable->cargo->kernels);
+         kernel++)
         if (target->describe_named(kernel->machine, &built) && built.generation <= own.generation &&
             built.generation > best.generation)
             best = built;

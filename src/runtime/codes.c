@@ -127,6 +127,19 @@ static void add_miss(Job *job, Batch *batch, Miss miss)
     PUSH(job, batch->misses, miss);
 }
 
+static Miss miss_of(const Target *target, const Kernel *kernel, const Queue *queue)
+{
+    Miss miss = {0};
+    miss.key = kernel_key(kernel, target->type == BZ_CPU ? NONE : queue->device, &miss.key_size);
+    return miss;
+}
+
+bool has_code(bz_executable *executable, const Target *target, const Kernel *kernel, const Queue *queue)
+{
+    Miss miss = miss_of(target, kernel, queue);
+    return known_code(executable, &miss);
+}
+
 void **find_codes(Job *job, bz_executable *executable, const Compilation *compilation, const Step *steps, int count,
                   const Queue *queue)
 {
@@ -137,8 +150,7 @@ void **find_codes(Job *job, bz_executable *executable, const Compilation *compil
     for (int i = 0; i < count; i++) {
         if (steps[i].call)
             continue;
-        Miss miss = {0};
-        miss.key = kernel_key(steps[i].kernel, batch.target->type == BZ_CPU ? NONE : queue->device, &miss.key_size);
+        Miss miss = miss_of(batch.target, steps[i].kernel, queue);
         if ((codes[i] = known_code(executable, &miss)) ||
             (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
             continue;

@@ -19,6 +19,20 @@ static void pretend_smaller(Machine *machine)
     machine->launch_time = (double)scaled(machine, scaled(machine, (int64_t)machine->launch_time));
 }
 
+/* Weights may lie in memory that cannot be written to, and callers must not get at any held tensor's. */
+static void check_held(Job *job, const bz_executable *executable, const BoundProgram *bound)
+{
+    const Cargo *cargo = executable->cargo;
+    int first = executable->source.kinds.count;
+    for (int i = 0; i < cargo->held.count; i++)
+        if (bound->changed[first + i] && !cargo->held.items[cargo->held.count - 1 - i].is_state)
+            fail(job, BZ_INVALID, "the program writes to input %d, which is held as a weight and not as state",
+                 first + i);
+    for (int i = 0; i < bound->results.count; i++)
+        if (bound->results.items[i].kind == BZ_TENSOR && bound->results.items[i].input >= first)
+            fail(job, BZ_INVALID, "result %d is a view of a tensor that the executable holds; clone it", i);
+}
+
 Compilation *compilation_start(Job *job, const bz_executable *executable, const Signature *signature,
                                const Machine *chosen)
 {
@@ -29,7 +43,9 @@ Compilation *compilation_start(Job *job, const bz_executable *executable, const 
     if (request.random.torch_threads == BZ_THIS_GPU)
         request.random.torch_threads = (target->type == BZ_CUDA ? machine : CUDA_TARGET.describe(0)).resident_threads;
     Compilation *compilation = NEW(job, Compilation, 1);
-    *compilation = (Compilation){request, bind_program(job, &executable->resolved, &request), machine, target};
+    *compilation = (Compilation){request, bind_program(job, &executable->resolved, &request), machine, target,
+                                 .exported = chosen || executable->cargo->imported};
+    check_held(job, executable, &compilation->bound);
     return compilation;
 }
 
@@ -81,6 +97,11 @@ void compilation_plan(Job *job, const bz_executable *executable, Compilation *co
 Source compilation_source(const Compilation *compilation, const Kernel *kernel)
 {
     const Machine *machine = &compilation->machine;
+    Kernel nameless = *kernel;
+    if (compilation->exported) {
+        nameless.names.items = NEW(kernel->job, const char *, kernel->names.capacity);
+        kernel = &nameless;
+    }
     return (Source){compilation->target->print(run_passes(kernel, machine, NULL), machine), kernel->name, machine,
                     kernel->shape};
 }

@@ -12,6 +12,7 @@
 #include "ops/bind.h"
 #include "plan/plan.h"
 #include "runtime/builder.h"
+#include "runtime/cargo.h"
 
 enum { PREPARED_SETS = 64, PREPARED_WAYS = 8, PINNED_WORDS = 16 };
 
@@ -30,20 +31,13 @@ typedef struct Code {
     const Target *target;
 } Code;
 
-/* A compiled kernel that came with an exported program. */
-typedef struct Carried {
-    const char *machine;
-    uint64_t digest[2]; /* of its source */
-    Bytes image;
-} Carried;
-
 struct bz_executable {
     Job job;           /* owns the program and the keys of the codes */
-    bz_program source; /* its own job is not used */
+    bz_program source; /* its own job is not used, and its arguments are those that are not held */
     Resolved resolved;
     Options options;
-    LIST(Carried) carried;
-    bool imported;
+    Cargo *cargo;
+    Resident state;                                   /* no memory before the first call */
     Prepared *prepared[PREPARED_SETS][PREPARED_WAYS]; /* each set has its most recently used first */
     Interner code_keys;
     LIST(Code) codes;
@@ -52,6 +46,11 @@ struct bz_executable {
     _Atomic(FaultReport *) fault; /* where GPU kernels report; made when the first needs it */
     atomic_bool warned;
 };
+
+/* ---- executable.c ---- */
+
+/* Makes the last argument that is left one that calls leave out. */
+void drop_last_argument(Job *job, bz_executable *executable);
 
 /* ---- signature.c ---- */
 
@@ -77,7 +76,8 @@ typedef struct Compilation {
     BoundProgram bound;
     Machine machine;
     const Target *target;
-    Plan *plan; /* NULL until compilation_plan */
+    Plan *plan;    /* NULL until compilation_plan */
+    bool exported; /* its kernels are found by their source, which then has no names of values */
 } Compilation;
 
 /* `chosen` is NULL for the call's own device. */
@@ -93,7 +93,9 @@ Source compilation_source(const Compilation *compilation, const Kernel *kernel);
  * message, with no status. */
 void **find_codes(Job *job, bz_executable *executable, const Compilation *compilation, const Step *steps, int count,
                   const Queue *queue);
-/* The same for a kernel that is no compilation's. It fails without a compiler. */
+/* Whether find_codes has found it. */
+bool has_code(bz_executable *executable, const Target *target, const Kernel *kernel, const Queue *queue);
+/* As find_codes, for a kernel that is no compilation's. It fails without a compiler. */
 void *find_code(Job *job, bz_executable *executable, const Source *source, const Target *target, const Queue *queue);
 /* From the disk cache or the compiler, in the job's memory. */
 Bytes *compile_images(Job *job, const Target *target, const Source *sources, int count);

@@ -1,5 +1,8 @@
 /* Chooses the kernels that an exported program carries: those of the example calls, those that the same calls need at
  * nearby sizes, and general ones for every other size. Planning is cheap, so each size is simply tried. */
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +12,10 @@
 #include "runtime/bundle.h"
 
 enum {
-    GROWTH = 4,        /* nearby sizes go up to this many times the example's */
+    GROWTH = 4,     /* nearby sizes go up to this many times the example's */
+    SAMPLES = 400,  /* of a model's sizes: half of them up to */
+    NEAR_SIZE = 32, /* and half up to */
+    FAR_SIZE = 1024,
     MOST_VARIED = 6,   /* dimensions of one example */
     MOST_TIED = 10,    /* equal sizes that are tried apart */
     MOST_KERNELS = 400 /* for one machine, beyond the examples' own and the general ones */
@@ -25,10 +31,10 @@ typedef struct Export {
     const char *targets;
     const Target *target;
     const Machine *machine;
-    Interner keys; /* the sources of this machine's kernels: a carried kernel is found by its text */
+    Interner keys; /* of this machine's kernels */
     LIST(Source) sources;
     CarriedList kernels;
-    Bytes file;
+    Pieces file;
 } Export;
 
 /* A call with other sizes. They are those of its tensors, and its ints, in order. */
@@ -110,15 +116,36 @@ static bz_call varied_call(Job *job, Variation *variation)
 typedef struct Found {
     Export *export;
     Source source;
+    const void *key;
+    size_t key_size;
 } Found;
+
+static bool is_model(const Export *export)
+{
+    return export->executable->cargo->held.count;
+}
 
 static void keep_source(Job *job, void *context)
 {
     const Found *found = context;
-    Source source = {format(job, "%s", found->source.text), format(job, "%s", found->source.name),
-                     .shape = found->source.shape};
-    intern(job, &found->export->keys, source.text, strlen(source.text));
-    PUSH(job, found->export->sources, source);
+    Export *export = found->export;
+    intern(job, &export->keys, found->key, found->key_size);
+    PUSH(job, export->sources,
+         (Source){format(job, "%s", found->source.text), format(job, "%s", found->source.name),
+                  .shape = found->source.shape});
+}
+
+/* False if the export has it already. */
+static bool add_kernel(Job *job, Export *export, const Compilation *compilation, const Kernel *kernel)
+{
+    Found found = {export};
+    found.key = kernel_key(kernel, NONE, &found.key_size);
+    if (intern_find(&export->keys, found.key, found.key_size) != NONE)
+        return false;
+    found.source = compilation_source(compilation, kernel);
+    if (job_run(export->job, keep_source, &found))
+        fail(job, BZ_NO_MEMORY, "out of memory");
+    return true;
 }
 
 static void plan_variation(Job *job, void *context)
@@ -128,15 +155,15 @@ static void plan_variation(Job *job, void *context)
     bz_call call = varied_call(job, variation);
     Signature signature = sign_call(job, export->executable, &call, true);
     Compilation *compilation = compilation_start(job, export->executable, &signature, export->machine);
-    if (!variation->bind_only)
-        compilation_plan(job, export->executable, compilation, variation->general);
-    for (int i = 0; compilation->plan && i < compilation->plan->steps.count; i++) {
-        if (compilation->plan->steps.items[i].call)
-            continue;
-        Found found = {export, compilation_source(compilation, compilation->plan->steps.items[i].kernel)};
-        if (intern_find(&export->keys, found.source.text, strlen(found.source.text)) == NONE &&
-            job_run(export->job, keep_source, &found))
-            fail(job, BZ_NO_MEMORY, "out of memory");
+    if (variation->bind_only)
+        return;
+    compilation_plan(job, export->executable, compilation, variation->general);
+    Plan *plan = compilation->plan;
+    for (const Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
+        bool is_new = !step->call && add_kernel(job, export, compilation, step->kernel);
+        const Kernel *general = is_new && is_model(export) ? general_kernel(plan, step) : NULL;
+        if (general)
+            add_kernel(job, export, compilation, general);
     }
 }
 
@@ -232,6 +259,25 @@ static void try_nearby(Dimensions *dimensions, const IntList *members, int limit
     set_size(dimensions, members, own);
 }
 
+/* A model's sizes change together, and far. Each sample takes them evenly by their logarithms, and with any alignment.
+ */
+static void try_samples(Dimensions *dimensions, int limit)
+{
+    const Export *export = dimensions->example.export;
+    uint64_t random = 1;
+    for (int sample = 0; dimensions->count && sample < SAMPLES && export->sources.count < limit; sample++) {
+        for (int i = 0; i < dimensions->count; i++) {
+            random = random * 6364136223846793005 + 1442695040888963407;
+            int64_t near = GROWTH * own_size(dimensions, &dimensions->members[i]),
+                    most = sample % 2 ? larger(near, FAR_SIZE) : larger(near, NEAR_SIZE);
+            int64_t size = (int64_t)pow((double)most + 1, (double)(random >> 40) / (1 << 24)),
+                    grain = (int64_t)1 << (random >> 32) % 6;
+            set_size(dimensions, &dimensions->members[i], size > grain ? size / grain * grain : size);
+        }
+        try_variation(dimensions->changed, false);
+    }
+}
+
 /* A general kernel depends only on which sizes are 1, or equal, or divide each other or a Philox block. So each
  * dimension takes one size of each kind, in every combination. */
 static void try_general(Dimensions *dimensions)
@@ -258,7 +304,9 @@ static void plan_call(Export *export, const bz_call *call)
     int limit = export->sources.count + MOST_KERNELS / (int)smaller((int64_t)export->call_count, MOST_KERNELS);
     try_variation((Variation){export, call, .misaligned = true}, false);
     Dimensions dimensions = find_dimensions(export->job, (Variation){export, call});
-    for (int i = 0; i < dimensions.count; i++)
+    if (is_model(export))
+        try_samples(&dimensions, limit + MOST_KERNELS);
+    for (int i = 0; i < dimensions.count && !is_model(export); i++)
         try_nearby(&dimensions, &dimensions.members[i], limit);
     try_general(&dimensions);
 }
@@ -317,14 +365,41 @@ static void export_all(Job *job, void *context)
     export->file = bundle_write(job, export->executable, export->kernels);
 }
 
+static Bytes joined(Pieces pieces)
+{
+    Bytes whole = {0};
+    for (const Bytes *piece = pieces.items; piece < END_OF(pieces); piece++)
+        whole.size += piece->size;
+    char *end = whole.data = malloc(whole.size + 1);
+    for (const Bytes *piece = pieces.items; end && piece < END_OF(pieces); piece++)
+        end = mempcpy(end, piece->data, piece->size);
+    return end ? whole : (Bytes){0};
+}
+
 void *bz_export(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets, size_t *size,
                 bz_error *error)
 {
     Job job = {0};
     Export export = {&job, executable, calls, call_count, targets};
-    job_run(&job, export_all, &export);
+    Bytes file = {0};
+    if (!job_run(&job, export_all, &export) && !(file = joined(export.file)).data)
+        set_error(&job.error, BZ_NO_MEMORY, "out of memory");
     copy_error(error, &job.error);
     job_free(&job);
-    *size = export.file.size;
-    return export.file.data;
+    *size = file.size;
+    return file.data;
+}
+
+bz_status bz_save(bz_executable *executable, const bz_call *calls, size_t call_count, const char *targets,
+                  const char *path, bz_error *error)
+{
+    Job job = {0};
+    Export export = {&job, executable, calls, call_count, targets};
+    int cause = 0;
+    if (!job_run(&job, export_all, &export) &&
+        !replace_file_by(AT_FDCWD, path, export.file.items, export.file.count, true))
+        set_error(&job.error, BZ_INVALID, "cannot write %s: %s", path, strerror(cause = errno));
+    job_free(&job);
+    errno = cause;
+    return copy_error(error, &job.error);
 }

@@ -278,6 +278,22 @@ Prepared *bare_prepared(Job *job, const bz_executable *executable, const Signatu
         &(Writer){.compilation = compilation_start(job, executable, signature, NULL), signature, .uncompiled = ""});
 }
 
+/* A model that lacks a few kernels, and a compiler, takes general ones for those steps alone. */
+static void **codes_for(Job *job, bz_executable *executable, const Compilation *compilation, const Queue *queue)
+{
+    Plan *plan = compilation->plan;
+    void **codes = find_codes(job, executable, compilation, plan->steps.items, plan->steps.count, queue);
+    if (codes || !executable->cargo->imported || !executable->cargo->held.count)
+        return codes;
+    for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
+        const Kernel *general = step->call || has_code(executable, compilation->target, step->kernel, queue)
+                                    ? NULL
+                                    : general_kernel(plan, step);
+        step->kernel = general ? general : step->kernel;
+    }
+    return find_codes(job, executable, compilation, plan->steps.items, plan->steps.count, queue);
+}
+
 Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call, const Signature *signature,
                         const Queue *queue)
 {
@@ -292,17 +308,19 @@ Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call
                      .queue = queue,
                      .replays = executable->options.fusion.fixed_memory && !executable->resolved.calls_back,
                      .uncompiled = ""};
-    /* An exported program that lacks a kernel, and a compiler, turns to its general kernels. */
-    for (int general = false; general <= executable->imported && !writer.codes && !executable->options.interpret;
-         general++) {
-        compilation_plan(job, executable, compilation, general);
+    /* An exported program that lacks a kernel, and a compiler, tries the choices for larger and for smaller sizes. It
+     * then turns to its general kernels. */
+    const double usual = compilation->machine.launch_time, launch_times[] = {usual, usual / 16, usual * 16, usual};
+    int attempts = executable->options.interpret ? 0 : executable->cargo->imported ? LENGTH(launch_times) : 1;
+    for (int attempt = 0; attempt < attempts && !writer.codes; attempt++) {
+        compilation->machine.launch_time = launch_times[attempt];
+        compilation_plan(job, executable, compilation, attempt == LENGTH(launch_times) - 1);
         tune_plan(job, executable, compilation, queue);
-        writer.codes = find_codes(job, executable, compilation, compilation->plan->steps.items,
-                                  compilation->plan->steps.count, queue);
+        writer.codes = codes_for(job, executable, compilation, queue);
         writer.uncompiled = job->error.message;
     }
     if (!writer.codes && signature->target->type != BZ_CPU &&
-        (!executable->imported || executable->options.interpret || compilation->bound.graph->externs.count))
+        (!executable->cargo->imported || executable->options.interpret || compilation->bound.graph->externs.count))
         fail(job, BZ_COMPILER, "%s",
              executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
     return promote(executable, &complete, make_prepared(job, &writer));

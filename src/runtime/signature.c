@@ -235,11 +235,31 @@ static bool is_scalar(const Slot *slot)
     return slot->on_host || (slot->argument->kind >= BZ_BOOLEAN && slot->argument->kind <= BZ_COMPLEX);
 }
 
+/* With the tensors that the executable holds, on the device that the caller's arguments have. */
+static const bz_call *completed_call(Job *job, bz_executable *executable, const bz_call *call, bool abstract)
+{
+    Cargo *cargo = executable->cargo;
+    if (!atomic_load_explicit(&cargo->sealed, memory_order_relaxed))
+        cargo->sealed = true;
+    if (!cargo->held.count)
+        return call;
+    Signer own = {job, call};
+    list_slots(&own);
+    bz_call *whole = COPY(job, call, 1);
+    bz_argument *inputs = NEW(job, bz_argument, whole->input_count += (size_t)cargo->held.count);
+    for (size_t i = 0; i < call->input_count; i++)
+        inputs[i] = call->inputs[i];
+    cargo_arguments(job, cargo, &executable->state, device_of(&own), abstract, inputs + call->input_count);
+    whole->inputs = inputs;
+    return whole;
+}
+
 Signature sign_call(Job *job, bz_executable *executable, const bz_call *call, bool abstract)
 {
     if (call->input_count != (size_t)executable->source.kinds.count)
         fail(job, BZ_INVALID, "the program takes %d inputs, but the call gives %zu", executable->source.kinds.count,
              call->input_count);
+    call = completed_call(job, executable, call, abstract);
     Signer signer = {job, call, abstract, .words = 2 + sizeof(RandomSetting) / 8};
     list_slots(&signer);
     Signature signature = {.scalars = NEW(job, Number, FIRST_SLOT + 2 * signer.count), .device = device_of(&signer)};

@@ -158,7 +158,8 @@ void take_steps(Job *job, Run *run, const Queue *queue)
         for (int i = 0; i < step->drops.count; i++)
             drop_buffer(run, step->drops.items[i]);
         for (int i = 0; host->let_go && i < step->spent.count; i++)
-            host->let_go(host->context, step->spent.items[i], NONE);
+            if (step->spent.items[i] < (int)run->call->input_count)
+                host->let_go(host->context, step->spent.items[i], NONE);
     }
 }
 

@@ -140,7 +140,7 @@ void tune_plan(Job *job, bz_executable *executable, Compilation *compilation, co
 {
     Plan *plan = compilation->plan;
     const Fusion *fusion = &plan->fusion;
-    if (!executable->options.tune || executable->imported || fusion->graph->directions.count)
+    if (!executable->options.tune || executable->cargo->imported || fusion->graph->directions.count)
         return;
     for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
         const Space *space = &fusion->groups.items[step->groups.items[0]].space;

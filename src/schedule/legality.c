@@ -16,7 +16,8 @@ static const char *check_loop(const Machine *machine, const Space *space, const 
     if (loop->binding == VECTOR &&
         (loop->step != 1 || !is_power_of_two(loop->extent) || loop->extent > machine->most_lanes))
         return "a vector is the innermost piece of its axis, of 1, 2, 4, 8 or 16 lanes, or on a GPU 32";
-    if (loop->axis >= PART && (loop->binding == VECTOR || loop->binding == UNROLLED))
+    if (loop->axis >= PART &&
+        (loop->binding == VECTOR || (loop->binding == UNROLLED && !(schedule->multiplies && loop->axis == FURTHER))))
         return "the axis part, and any further one, cannot be unrolled or have lanes";
     if (loop->binding == CLUSTER && (!reduces || loop->axis != INNER))
         return "a cluster can share only the axis inner of a reduction";

@@ -16,6 +16,7 @@ typedef struct Space {
     int64_t column_chunk; /* rows in each part, for reductions down the columns */
     int passes;           /* over each row: one more than the longest chain of reductions that elements wait for */
     unsigned order;       /* why the rows must be walked in order; 0 if they need not be */
+    bool by_parts;        /* the results of `chunk` lie part by part, not row by row */
 } Space;
 
 enum { SCANS = 1, SORTS = 2, UPDATES = 4, BINS = 8 };
@@ -31,8 +32,9 @@ typedef enum Style { POINTWISE, TILE, ROW, COLUMN, ROW_AND_COLUMN, STYLE_COUNT }
  * reductions      the results              what is reduced          which part, if the reduction is split
  *
  * A reduction by column runs the other way: along OUTER, with a result for each INNER and PART. Any further axes lie
- * outside OUTER and are of its kind: more rows, or more results. */
-enum { OUTER, INNER, PART, FURTHER, MAX_LOOP_AXES = 8 };
+ * outside OUTER and are of its kind: more rows, or more results. But a product has rows along FURTHER, then its
+ * batches, and then TAPS, which lies outside INNER and is summed over too. */
+enum { OUTER, INNER, PART, FURTHER, BATCHES, TAPS, MAX_LOOP_AXES = 8 };
 
 typedef enum Binding { SERIAL, BLOCK, CLUSTER, THREAD, UNROLLED, VECTOR, BINDING_COUNT } Binding;
 
@@ -63,6 +65,7 @@ typedef struct Schedule {
 
     bool overhangs;   /* the axes reach past the last element, and an axis that is all unrolled has constant places */
     bool has_owners;  /* a pointwise scatter: each block along FURTHER takes the values for its share of the places */
+    bool multiplies;  /* its rows only add to products; they may be unrolled along FURTHER too */
     bool any_length;  /* the code allows for a ragged end of INNER even if there is none */
     int shared_loops; /* in a staged pointwise kernel: how many lie outside the staging */
 } Schedule;

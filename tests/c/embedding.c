@@ -239,6 +239,67 @@ static void builder(void)
     bz_program_free(program);
 }
 
+/* Gives what a call with 1 gives; 0 if it fails. */
+static float next_total(bz_executable *own)
+{
+    bz_argument input = tensor_argument(ones, BZ_FLOAT32, 0, NULL);
+    bz_results *results = NULL;
+    float total = own && !bz_run(own, &(bz_call){&input, 1}, &results, &error)
+                      ? *(const float *)results->items[0].value.as.tensor.data
+                      : 0;
+    bz_results_free(results);
+    return total;
+}
+
+/* False if memory ran out. */
+static bool model_lives(void)
+{
+    float weights[] = {2, 3}, state[] = {10, 20};
+    const int64_t length = 2;
+    bz_executable *model =
+                      compile_text("graph(%x : Tensor, %w : Tensor, %s : Tensor):\n %y : Tensor = aten::mul(%x, %w)\n"
+                                   " %z : Tensor = aten::add_(%s, %y)\n %t : Tensor = aten::sum(%z)\n return (%t)",
+                                   "interpret"),
+                  *imported = NULL, *copy = NULL;
+    bz_argument held = tensor_argument(state, BZ_FLOAT32, 1, &length),
+                input = tensor_argument(NULL, BZ_FLOAT32, 0, NULL);
+    bool lives = model && !bz_hold(model, &held.as.tensor, true, &error);
+    held.as.tensor.data = weights;
+    lives = lives && !bz_hold(model, &held.as.tensor, false, &error) && !bz_set_notes(model, "ours", &error);
+    size_t size;
+    void *file = lives ? bz_export(model, &(bz_call){&input, 1}, 1, NULL, &size, &error) : NULL;
+    lives = file && (imported = bz_import(file, size, &error)) && (copy = bz_executable_copy(imported, &error));
+    bz_free(file);
+    bz_executable_free(imported);
+    lives = lives && next_total(model) == 35 && next_total(model) == 40 && next_total(copy) == 35 &&
+            !bz_reset(model, NULL, &error) && next_total(model) == 35;
+    CHECK(!lives || (!strcmp(bz_notes(copy), "ours") && !strcmp(bz_input_name(bz_executable_program(copy), 0), "x") &&
+                     !bz_input_name(bz_executable_program(copy), 1) && bz_hold(model, &held.as.tensor, false, NULL)));
+    bz_executable_free(copy);
+    bz_executable_free(model);
+    return lives;
+}
+
+static void held_tensors(void)
+{
+    CHECK(model_lives());
+    for (long due = 0; countdown < 0; due += 1 + due / 50) {
+        countdown = due;
+        CHECK(model_lives() || countdown < 0);
+    }
+    countdown = -1;
+    bz_argument weight = tensor_argument(ones, BZ_FLOAT32, 0, NULL);
+    for (int writes = false; writes <= true; writes++) {
+        bz_executable *own = compile_text(writes ? "graph(%w : Tensor):\n %y : Tensor = aten::neg_(%w)\n return ()"
+                                                 : "graph(%w : Tensor):\n return (%w)",
+                                          NULL);
+        CHECK(!bz_hold(own, &weight.as.tensor, false, &error) && bz_hold(own, &weight.as.tensor, false, &error));
+        CHECK(bz_run(own, &(bz_call){0}, NULL, &error) == BZ_INVALID &&
+              strstr(error.message, writes ? "state" : "clone"));
+        bz_executable_free(own);
+    }
+}
+
 int main(int count, char **words)
 {
     static const struct {
@@ -246,7 +307,8 @@ int main(int count, char **words)
         void (*run)(void);
     } cases[] = {{"threads", threads},          {"fork", fork_during_calls},
                  {"memory", memory_stays_flat}, {"allocations", each_allocation_fails},
-                 {"callbacks", callbacks},      {"builder", builder}};
+                 {"callbacks", callbacks},      {"builder", builder},
+                 {"held", held_tensors}};
     for (int i = 0; i < LONGEST; i++)
         ones[i] = 1;
     size_t chosen = 0;

@@ -32,7 +32,7 @@ def _build() -> str:
     return "braze " + hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _dialect() -> str:
+def dialect() -> str:
     """Read before the forward pass is traced, since the backward one may be compiled under another default dtype."""
     with private.unset_fake_temporarily():
         overflowed = torch.tensor(1e4, dtype=torch.float32, device="cpu").to(torch.float8_e4m3fn)
@@ -58,13 +58,13 @@ def backend(
     module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     chosen = _options(options or {}, mode or "default")
-    dialect, passes = _dialect(), Passes()
+    words, passes = dialect(), Passes()
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
     return private.through_autograd(
         module,
         examples,
-        f"{_build()} {chosen} {dialect} {trains}",
-        lambda kind, graph: compile_graph(chosen, kind, graph, dialect, passes),
+        f"{_build()} {chosen} {words} {trains}",
+        lambda kind, graph: compile_graph(chosen, kind, graph, words, passes),
         partition_fn=functools.partial(partition, chosen.random != "eager"),
         decompositions=CONVOLUTIONS | (decompositions() if trains else {}),
     )

@@ -98,7 +98,7 @@ def _is_absent(node: Node, copies: dict[Node, Any]) -> bool:
 class _Compiler:
     def __init__(self, options: Options, dialect: str, kind: str) -> None:
         self.options, self.report = options, Report(kind)
-        self.dialect = dialect  # the library's options that make its ops this PyTorch's
+        self.dialect = dialect  # the library's options, with those that make its ops this PyTorch's
         self.wrapped: dict[Node, Stateful] = {}
         self.doubted: set[Node] = set()  # the tracer may be wrong about their results, so no plan can rest on those
         self.movable: set[str] = set()  # the names of the CPU's numbers that only the GPU needs
@@ -200,9 +200,9 @@ class _Compiler:
 def compile_graph(
     options: Options, kind: str, module: GraphModule, dialect: str = "", passes: Passes | None = None
 ) -> Step:
-    compiler, passes = _Compiler(options, dialect, kind), passes or Passes()
     words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(options, word)]
-    step = Step(compiler.script_for(module), " ".join([*words, dialect]), compiler.report)
+    compiler, passes = _Compiler(options, " ".join([*words, dialect]), kind), passes or Passes()
+    step = Step(compiler.script_for(module), compiler.dialect, compiler.report)
     if options.cudagraphs:
         follows = kind != "backward" or passes.captured_on is not None
         step.report.uncaptured = (

@@ -1,6 +1,8 @@
 """A program as plain data, which can be compared and pickled, and still knows the line of each op."""
 
 import itertools
+import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -15,6 +17,25 @@ from .nodes import Scan, example_of, is_item, operands_of, value_of
 from .private import schema_of, tree_leaves
 
 MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
+
+# The library's names for what a graph does to sequences and to sizes.
+PYTHON_OPS: dict[Any, str] = {
+    **{getattr(operator, name): name for name in "add sub mul neg floordiv eq ne lt le gt ge".split()},  # noqa: SIM905
+    operator.getitem: "__getitem__",
+    operator.truediv: "div",
+    operator.mod: "remainder",
+    operator.pow: "pow",
+    operator.and_: "__and__",
+    operator.or_: "__or__",
+    math.floor: "floor",
+    math.ceil: "ceil",
+    math.trunc: "Int",
+    torch.sym_int: "Int",
+    torch.sym_float: "Float",
+    torch.sym_min: "prim::min",
+    torch.sym_max: "prim::max",
+    torch.sym_not: "__not__",
+}
 
 # Each entry is a kind and its fields. An operand is the position of an earlier entry.
 Listing = tuple[tuple[Any, ...], ...]
@@ -45,7 +66,7 @@ def _combiner_of(scan: Scan) -> Listing:
 def listing_of(
     nodes: Iterable[Node],
     inputs: Sequence[Node],
-    outputs: Sequence[Node],
+    outputs: Sequence[Any],
     callbacks: Mapping[Node, Callback] = MappingProxyType({}),
 ) -> Listing:
     """The nodes are its lines, from 1."""
@@ -69,7 +90,7 @@ def listing_of(
 
     examples = (example_of(value_of(node)) for node in inputs)
     kinds = [TENSOR if isinstance(example, Spec) else SCALAR_KINDS[type(example)] for example in examples]
-    places = {node: add("input", kind) for node, kind in zip(inputs, kinds, strict=True)}
+    places = {node: add("input", None, kind) for node, kind in zip(inputs, kinds, strict=True)}
     for line, node in enumerate(nodes, 1):
         if callback := callbacks.get(node):
             like = [add("op", "empty_strided", tuple(map(place_of, each)), line) for each in callback.results.values()]
@@ -79,9 +100,10 @@ def listing_of(
         elif isinstance(node.target, Scan):
             places[node] = add("scan", _combiner_of(node.target), tuple(map(place_of, (node.args, 0, False))), line)
         else:
-            name = "__getitem__" if is_item(node) else schema_of(node).name
+            name = schema_of(node).name if schema_of(node) else PYTHON_OPS[node.target]
             places[node] = add("op", name, tuple(map(place_of, operands_of(node))), line)
-    return (*entries, *(("output", places[node]) for node in outputs))
+    results = [("output", place_of(output)) for output in outputs]
+    return (*entries, *results)
 
 
 def build_program(listing: Listing) -> _core.Handle:
@@ -90,8 +112,8 @@ def build_program(listing: Listing) -> _core.Handle:
     numbers = itertools.count()
     for entry in listing:
         match entry:
-            case "input", kind:
-                values.append(_core.add_input(program, None, kind))
+            case "input", *declaration:
+                values.append(_core.add_input(program, *declaration))
             case "constant", constant, _:
                 values.append(_core.constant(program, constant))
             case "dtype", code:

@@ -16,7 +16,7 @@ PRODUCT, ATTENTION, SIZED_BY_DATA = "a matrix product", "attention", "its size d
 # Strict mode lets these pass. Braze leaves the first two alone, and takes the forms of the others that it has.
 FOREIGN = {
     PRODUCT: r"(add|b|baddb|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|"
-    r"(add)?mv|v?dot|matmul|linear|_addmm_activation",
+    r"(add)?mv|v?dot|matmul|linear|_addmm_activation|_weight_int8pack_mm",
     ATTENTION: r".*attention.*",
     "a convolution": r".*convolution.*|_?conv(_|\dd).*",
     "pooling": r".*pool\dd.*",
@@ -128,7 +128,7 @@ def foreign_reason(node: Node) -> str | None:
 
 def operands_of(node: Node) -> list[Any]:
     """In the schema's order, with the defaults."""
-    if is_item(node):
+    if not schema_of(node):
         return list(node.args)
     rest = schema_of(node).arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(parameter.name, parameter.default_value) for parameter in rest)]

@@ -16,7 +16,7 @@ from torch._guards import detect_fake_mode
 from torch._prims_common import suggest_memory_format as suggested_format
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves
 
 __all__ = ["suggested_format", "tree_leaves", "unset_fake_temporarily"]
 
@@ -146,6 +146,19 @@ def min_cut_partitioner() -> Iterator[tuple[Callable[..., Any], Any]]:
             yield partitioners.min_cut_rematerialization_partition, kinds
         finally:
             partitioners.get_default_op_list = original
+
+
+# ---- Exported programs ----
+
+
+def guards_of(program: Any) -> list[str]:
+    """What its tracer took for granted of the inputs' sizes, in Python. `L` has the arguments by name."""
+    return list(program._guards_code)
+
+
+def paths_in(structure: Any) -> list[str]:
+    """What leads to each leaf, in Python."""
+    return [keystr(path) for path, _ in tree_flatten_with_path(structure)[0]]
 
 
 # ---- CUDA graphs ----

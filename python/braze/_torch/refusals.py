@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import _core
 from .._arrays import Spec, dtype_code
@@ -37,9 +38,16 @@ MISTYPED = {
     aten.native_group_norm.default,
 }
 DOUBTED = "Braze would give another dtype or shape"
-CUBLAS = "cublas"
+CUBLAS, BATCH_INVARIANT = "cublas", "batch_invariant"
 LIBRARY_PRODUCTS = {aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
-LIBRARY_DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+CPU_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+FUSED_PRODUCTS = {
+    *LIBRARY_PRODUCTS,
+    CPU_ATTENTION,
+    *(op.default for op in (aten.mv, aten.addmv, aten.dot, aten._weight_int8pack_mm)),
+}
+THIN_ROWS = 16
+FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 
 def _placement_problem(node: Node) -> str | None:
@@ -70,7 +78,7 @@ def _is_sized_by_data(node: Node) -> bool:
 
 
 @functools.cache
-def _has_cublas(device: torch.device) -> bool:
+def has_cublas(device: torch.device) -> bool:
     multiply = parse("graph(%a : Tensor):\n %b : Tensor = aten::mm(%a, %a)\n return (%b)", options=CUBLAS)
     try:
         multiply._asker((Spec("float32", (8, 8), device),), {})(PREPARE)
@@ -85,7 +93,24 @@ def is_library_product(node: Node, options: str) -> bool:
         return False
     dtypes = {tensor.dtype for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)}
     device = device_of(node)
-    return len(dtypes) == 1 and dtypes <= LIBRARY_DTYPES and device.type == "cuda" and _has_cublas(device)
+    return len(dtypes) == 1 and dtypes <= FLOATS and device.type == "cuda" and has_cublas(device)
+
+
+def _is_fused_product(node: Node, options: str) -> bool:
+    """On a CPU, memory bounds one with a few rows or columns, and attention with a few queries."""
+    if node.target not in FUSED_PRODUCTS or device_of(node).type != "cpu" or tensors_of(node)[0].dtype not in FLOATS:
+        return False
+    sizes = tensors_of(node)[0].shape
+    sides = sizes[-2:-1] if node.target is CPU_ATTENTION else sizes[-2:] if len(sizes) > 1 else [1]
+    return any(statically_known_true(side <= THIN_ROWS) for side in sides) or (
+        BATCH_INVARIANT in options.split() and node.target is not CPU_ATTENTION
+    )
+
+
+def _is_depthwise(node: Node) -> bool:
+    images, weights = (example_of(value_of(source)).shape for source in operands_of(node)[:2])
+    groups = operands_of(node)[-1]
+    return bool(groups == images[1] and (groups != 1 or weights[0] * weights[1] == 1))
 
 
 def refusal(node: Node, options: str) -> str | None:
@@ -95,8 +120,16 @@ def refusal(node: Node, options: str) -> str | None:
     if node.target is aten.bincount.default:  # Braze's has the length minlength
         return SIZED_BY_DATA
     foreign = foreign_reason(node)
-    if foreign in (PRODUCT, ATTENTION) and not is_library_product(node, options):
+    if foreign in (PRODUCT, ATTENTION) and not (is_library_product(node, options) or _is_fused_product(node, options)):
         return foreign
+    if node.target is aten.convolution.default and not _is_depthwise(node):
+        return foreign
+    return binding_refusal(node, options)
+
+
+def binding_refusal(node: Node, options: str) -> str | None:
+    """The same for an ATen op that no other library could take."""
+    foreign = foreign_reason(node)
     problem = _placement_problem(node) or _binding_problem(node, options)
     return problem and (SIZED_BY_DATA if _is_sized_by_data(node) else foreign or problem)
 
