@@ -42,6 +42,7 @@ bench: all $(VENV)/python
 docs: python
 	$(VENV)/python tests/op_page.py
 	$(VENV)/python tests/python_page.py
+	$(VENV)/python tests/numpy_page.py
 
 SOURCES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.hpp' '*.cpp')
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from timing import on_host, race
+from timing import after_rest, race
 from torch.export import Dim
 
 import braze
@@ -103,18 +103,6 @@ def first_answer(runtime, path, arrays):
         subprocess.run([sys.executable, "-c", script], check=True)
         times.append((time.perf_counter() - start) * 1e3)
     return statistics.median(times)
-
-
-def after_rest(call):
-    """The threads of the contestant before must have stopped spinning."""
-    clock = on_host(call)
-
-    def rested():
-        time.sleep(0.2)
-        call()
-        return clock()
-
-    return rested
 
 
 @torch.no_grad()

@@ -17,7 +17,8 @@ from workloads import WORKLOADS, Maker
 import braze
 from braze import _core
 from braze._function import PREPARE
-from braze._torch.listing import build_program, listing_of
+from braze._listing import build_program
+from braze._torch.listing import listing_of
 
 
 def text_of(function, inputs):

@@ -10,6 +10,7 @@ import exported
 import fusions
 import latency
 import models
+import numpy_code
 import planning
 import torch
 import wide
@@ -18,7 +19,7 @@ from heap import keep_freed_memory, release_freed_memory
 from report import chart, table, timed
 from workloads import Maker
 
-PARTS = ("workloads", "survey", "layouts", "sweep", "threads", "models", "exported", "latency", "planning")
+PARTS = ("workloads", "survey", "layouts", "sweep", "threads", "models", "exported", "numpy", "latency", "planning")
 # The default peers of the parts that run in worker processes.
 PEERS = {"workloads": fusions.PEERS, "survey": ("eager", "inductor"), "layouts": ("inductor",)}
 
@@ -39,7 +40,7 @@ def options():
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     given.parts = given.parts or [
-        part for part in PARTS if part not in ("threads", "exported") or given.device == "cpu"
+        part for part in PARTS if part not in ("threads", "exported", "numpy") or given.device == "cpu"
     ]
     if "layouts" in given.parts and not all(name.isdigit() for name in given.only or ()):
         parser.error("for the layouts, --only takes seeds; name the parts that are meant")
@@ -70,13 +71,14 @@ def main():
         "threads": lambda: fusions.threads(scale, given.only),
         "models": lambda: models.models(given.device, given.backends, given.only),
         "exported": lambda: exported.exported(given.peers != [], given.only),
+        "numpy": lambda: numpy_code.numpy_code(given.peers != [], given.only),
         "latency": lambda: latency.latency(given.device, scale),
         "planning": lambda: planning.planning(given.device),
     }
     failures = 0
     for part in given.parts:
         if not gpu:
-            (release_freed_memory if part in (*PEERS, "models", "exported") else keep_freed_memory)()
+            (release_freed_memory if part in (*PEERS, "models", "exported", "numpy") else keep_freed_memory)()
         rows, notes = parts[part]()
         failures += len(rows) - len(timed(rows))
         text = f"{part}: {title}\n\n{table(rows)}\n" + "".join(f"- {note}\n" for note in notes)

@@ -66,6 +66,18 @@ def on_host(call, wait=lambda result: None, calls=1):
     return clock
 
 
+def after_rest(call, wait=lambda result: None):
+    """Times a second call, once the threads of the contestant before have stopped spinning."""
+    timed = on_host(call, wait)
+
+    def clock():
+        time.sleep(0.1)
+        timed()
+        return timed()
+
+    return clock
+
+
 @functools.cache
 def _host_flusher():
     return torch.zeros(32 << 20)

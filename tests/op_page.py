@@ -124,6 +124,7 @@ MEANINGS = {
     "prim::ConstantChunk": "`chunk`, with `chunks` and `dim` as attributes in the text",
     "prims::fma": "`a * b + c`, rounded once",
     "prims::convert_element_type": "a cast, as by `to`",
+    "braze::view": "`(self, size, stride, offset)`: `as_strided` with strides of any sign, from `self`'s first element",
     "braze::unpack": "`(a, count)` gives the list or tensor `a`, and fails unless it has that many items or rows",
     "braze::from_words": "the last step of `bz_generator_fill`: turns int32 `words` into values of a `bz_distribution`",
     "Int IntImplicit Float FloatImplicit Bool": "Python's `int`, `float` and `bool`, of a number or one element",

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy_page
 import pytest
 import python_page
 from conftest import BUILD, ROOT, examples_in, run
@@ -31,5 +32,6 @@ def test_sampling_example():
     assert run(sys.executable, ROOT / "examples/sampling.py").stdout.count("logits on the") == 2
 
 
-def test_python_reference_is_current():
-    assert python_page.PAGE.read_text() == python_page.page(), "run make docs"
+@pytest.mark.parametrize("maker", [python_page, numpy_page])
+def test_reference_is_current(maker):
+    assert maker.PAGE.read_text() == maker.page(), "run make docs"

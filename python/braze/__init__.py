@@ -3,6 +3,7 @@
 Every op in docs/ops.md is a function here too (`braze.exp`, `braze.softmax`), for use inside `@braze.jit`.
 """
 
+import importlib as _importlib
 import typing as _typing
 
 from . import _arrays, _core, _ops, _random, _tracing
@@ -35,8 +36,8 @@ def cache(clear: bool = False) -> str:
     return _core.cache(bool(clear))
 
 
-def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]:
-    return _tracing.op_function(name)
+def __getattr__(name: str) -> _typing.Any:
+    return _importlib.import_module(".numpy", __name__) if name == "numpy" else _tracing.op_function(name)
 
 
 def __dir__() -> list[str]:

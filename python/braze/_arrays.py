@@ -145,6 +145,8 @@ def _numpy_place(number: int) -> Place:
         raise TypeError("arrays on a GPU must be PyTorch's or CuPy's")
 
     def empty(sizes: Sizes, strides: Sizes, dtype: Any) -> Any:
+        if len(sizes) < 2 and strides in ((), (1,)):
+            return np.empty(sizes, dtype)
         return np.ndarray(sizes, dtype, strides=_in_bytes(strides, dtype))
 
     def view(base: Any, sizes: Sizes, strides: Sizes, dtype: Any, offset: int) -> Any:

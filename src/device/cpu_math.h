@@ -63,6 +63,20 @@ DEVICE f64 sqrt_f64(f64 x)
     return x;
 }
 
+CALLED f64 hypot_at_the_ends(f64 x, f64 y, f64 plain, i64 is_safe)
+{
+    ROLLED for (int lane = 0; lane < LANES; lane++) plain[lane] =
+        is_safe[lane] ? plain[lane] : __builtin_hypot(x[lane], y[lane]);
+    return plain;
+}
+
+DEVICE f64 hypot_f64(f64 x, f64 y)
+{
+    f64 squares = fma_f64(x, x, y * y), plain = sqrt_f64(squares);
+    i64 is_safe = (squares < 1e290) & ((squares > 1e-290) | ((x == 0) & (y == 0)));
+    return LIKELY(!any_lane(convert(boolean, ~is_safe))) ? plain : hypot_at_the_ends(x, y, plain, is_safe);
+}
+
 DEVICE f32 rsqrt_f32(f32 x)
 {
     return 1 / sqrt_f32(x);

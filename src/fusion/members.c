@@ -189,7 +189,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
 {
     const Fusion *fusion = sweep->fusion;
     const Node *node = graph_node(sweep->graph, id);
-    double count = (double)node->count, size = DTYPES[node->dtype].size, evaluated = 0, fetched = 0;
+    double count = (double)node->count, size = DTYPES[node->dtype].size, evaluated = 0, fetched = 0, reloaded = 0;
     bool reordered = false;
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
         const Demand *each = &sweep->demands.items[at - 1];
@@ -197,16 +197,19 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
                 distinct = smaller(domain, affine_spread(&fusion->indices, each->index));
         bool shared = distinct < domain && !affine_stride(&fusion->indices, each->index, MEMBER_VARIABLE).step;
         int sharers = shared ? SHARED_LANES : 1;
-        if (is_tiled_product(fusion, member_reduction(fusion, &fusion->members.items[each->member])))
+        bool is_factor = is_tiled_product(fusion, member_reduction(fusion, &fusion->members.items[each->member]));
+        if (is_factor)
             sharers = !shared && domain <= THIN_ROWS * distinct ? THIN_ROWS : TILE_SHARERS;
         evaluated += (double)larger(distinct, domain / sharers);
         fetched += (double)distinct;
+        reloaded +=
+            is_factor ? 0 : (double)(larger(distinct, domain / sharers) - distinct); /* a tile loads either way */
         reordered |= affine_at(&fusion->indices, each->index)->depth > 0;
     }
     const Price *price = &sweep->prices[id];
     bool rides_along = price->ends_reduction && evaluated >= SHARED_LANES * count; /* in its reduction's kernel */
     Cost again = {fmax(fetched - count, 0) * price->bytes, (evaluated - count) * price->work, 0, 1};
-    Cost stored = {(count + fetched + (evaluated - fetched) / CACHE_SPEEDUP) * size, 0, rides_along ? 1.0 / 32 : 1, 1};
+    Cost stored = {(count + fetched + reloaded / CACHE_SPEEDUP) * size, 0, rides_along ? 1.0 / 32 : 1, 1};
     if (price->ends_reduction && reordered && price->bytes > 2 * size &&
         count * price->bytes > fusion->machine->launch_time)
         return true; /* in place of the totals that it is made from */

@@ -185,8 +185,20 @@ NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId c
     return on_host ? value : checked;
 }
 
+/* Whether they take turns, as a complex array's parts do. */
+static bool never_meet(const Map *a, const Map *b)
+{
+    int64_t step = 0;
+    for (int i = 0; i < a->rank + b->rank; i++)
+        step = common_divisor(step, i < a->rank ? a->axes[i].stride : b->axes[i - a->rank].stride);
+    return step && (a->offset - b->offset) % step;
+}
+
 NodeId graph_view(Graph *graph, NodeId source, const Map *map)
 {
+    for (const Node *top; (top = graph_node(graph, source))->kind == NODE_OVERLAY && top->operands[1] != NONE &&
+                          never_meet(map, graph_map(graph, top->map));)
+        source = top->operands[1];
     const Node *from = graph_node(graph, source);
     Node node = node_blank(NODE_VIEW, from->dtype, map_count(map));
     if (!node.count)

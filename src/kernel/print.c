@@ -355,6 +355,49 @@ static void print_fold(Printer *printer, const Instruction *instruction)
     print_pattern(printer, instruction, named.bytes, false);
 }
 
+/* Whether a truth value is a few comparisons of 64-bit lanes. */
+static bool is_wide_mask(const Kernel *kernel, Value value, int depth)
+{
+    const Instruction *from = kernel_at(kernel, value);
+    if (from->opcode != OP_PRIMITIVE || !depth || from->type != BOOL)
+        return false;
+    if (is_comparison(from->variant))
+        return is_wide(type_at(kernel, from->operands[0]));
+    return (from->variant == AND || from->variant == OR || from->variant == NOT) &&
+           is_wide_mask(kernel, from->operands[0], depth - 1) &&
+           (from->variant == NOT || is_wide_mask(kernel, from->operands[1], depth - 1));
+}
+
+static void print_wide_mask(Printer *printer, Value value)
+{
+    const Instruction *from = kernel_at(printer->kernel, value);
+    text_print(&printer->text, "(%s", from->variant == NOT ? "~" : "");
+    if (is_comparison(from->variant))
+        print_pattern(printer, from,
+                      PRIMITIVE_SPELLINGS[from->variant][type_at(printer->kernel, from->operands[0]) == I64], false);
+    else
+        print_wide_mask(printer, from->operands[0]);
+    if (from->variant == AND || from->variant == OR) {
+        text_print(&printer->text, from->variant == AND ? " & " : " | ");
+        print_wide_mask(printer, from->operands[1]);
+    }
+    text_print(&printer->text, ")");
+}
+
+/* A vector unit's truth values have 32 bits. To compare again is quicker than to narrow a mask and widen it back. */
+static bool print_wide_choice(Printer *printer, const Instruction *instruction)
+{
+    enum { DEEPEST = 4 };
+    if (printer->arrays || instruction->opcode != OP_PRIMITIVE || instruction->variant != SELECT ||
+        !is_wide(instruction->type) || printer->kernel->shape.lanes * 8 > printer->dialect->machine->vector_bytes ||
+        !is_wide_mask(printer->kernel, instruction->operands[0], DEEPEST))
+        return false;
+    text_print(&printer->text, "choose(");
+    print_wide_mask(printer, instruction->operands[0]);
+    print_pattern(printer, instruction, ", $1, $2);\n", false);
+    return true;
+}
+
 static void print_declaration(Printer *printer, Value value)
 {
     const Instruction *instruction = kernel_at(printer->kernel, value);
@@ -378,6 +421,8 @@ static void print_statement(Printer *printer, Value value)
             print_declaration(printer, value);
         text_print(&printer->text, " = ");
     }
+    if (print_wide_choice(printer, instruction))
+        return;
     if (instruction->opcode == OP_TABLE || instruction->opcode == OP_SHUFFLE)
         print_table(printer, instruction);
     else if (instruction->opcode == OP_FOLD)

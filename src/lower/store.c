@@ -117,6 +117,21 @@ void fill_stages(Lowering *lowering, const Instance *instances, int count)
     }
 }
 
+/* Whether another item loads just past this one, and so brings its lines too. */
+static bool has_leader(const Lowering *lowering, const Item *item)
+{
+    enum { NEAR = 8 };
+    for (const Item *other = lowering->items.items; other < END_OF(lowering->items); other++) {
+        if (other->origin != FROM_MEMORY || other->buffer != item->buffer || other->first_pass != item->first_pass)
+            continue;
+        const Affine *gap =
+            affine_at(lowering->indices, affine_add(lowering->indices, other->offset, -1, item->offset));
+        if (!gap->count && gap->constant > 0 && gap->constant <= NEAR)
+            return true;
+    }
+    return false;
+}
+
 void prefetch_loads(Lowering *lowering, const Instance *instances, int count, int loading, int axis, int64_t steps)
 {
     Kernel *kernel = lowering->kernel;
@@ -126,7 +141,7 @@ void prefetch_loads(Lowering *lowering, const Instance *instances, int count, in
             int64_t stride = item->origin == FROM_MEMORY && item->first_pass == loading
                                  ? affine_stride(lowering->indices, item->offset, axis).step
                                  : 0;
-            if (!stride ||
+            if (!stride || (lowering->machine->has_vector_unit && has_leader(lowering, item)) ||
                 (item->needs.count && lowering->group->space.order & (SCANS | SORTS))) /* those may not be at hand */
                 continue;
             Address address = evaluate_address(lowering, instance, item, item->offset);

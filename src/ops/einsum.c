@@ -100,10 +100,26 @@ static AxisSet long_axes(const Tensor *tensor)
     return axes;
 }
 
+/* Where too few results lie inside the sum to fill a vector, the lanes do better along the sum. */
+static void sum_innermost(Frame *frame, AxisSet summed)
+{
+    int last = frame->shape.rank - 1;
+    int64_t inside = 1;
+    for (; last >= 0 && !(summed >> frame->order[last] & 1); last--)
+        inside *= frame->shape.sizes[frame->order[last]];
+    for (int i = last; last >= 0 && inside < FEWEST_COLUMNS && i + 1 < frame->shape.rank; i++) {
+        int axis = frame->order[i];
+        frame->order[i] = frame->order[i + 1];
+        frame->order[i + 1] = axis;
+    }
+}
+
 /* The product of `count` operands, summed over these axes. It lies in memory as a batched matrix product's would. */
 static Tensor contracted(int count, const Tensor *const *operands, AxisSet summed, DType dtype)
 {
-    Frame frame = frame_of(count, operands), kept = frame_without(&frame, summed);
+    Frame frame = frame_of(count, operands);
+    sum_innermost(&frame, count == 2 ? summed : 0);
+    Frame kept = frame_without(&frame, summed);
     Complex terms = frame_read_complex(&frame, operands[0], computing_type(dtype));
     Complex sum =
         count == 2

@@ -2,7 +2,10 @@
  * ones may go to a library (product.c). */
 #include "ops/extern.h"
 
-enum { FEWEST_COLUMNS = 8 }; /* that fill a vector */
+enum {
+    MANY_ROWS = 48, /* that repay a copy of the other operand */
+    MANY_COLUMNS = 256
+};
 
 typedef struct Sums {
     Frame frame; /* contiguous */
@@ -18,6 +21,32 @@ Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool
     return (Complex){frame_reduce(frame, axes, ADD, terms.re), frame_reduce(frame, axes, ADD, terms.im)};
 }
 
+/* The same matrices, from a copy in which each few columns lie together. A CPU's many rows then find those in its
+ * cache, where a long stride would have them evict each other. A view may well be of such a copy already. */
+static Tensor in_panels(const Call *call, Tensor b, int64_t rows)
+{
+    int last = b.shape.rank - 1;
+    int64_t columns = b.shape.sizes[last], before[MAX_AXES] = {0}, after[MAX_AXES] = {0};
+    if (call->on_gpu || rows < MANY_ROWS || b.strides[last] != 1 || last + 2 >= BZ_MAX_RANK || is_complex(b.dtype) ||
+        columns < MANY_COLUMNS || b.shape.sizes[last - 1] < MANY_COLUMNS || b.storage->contents == NONE ||
+        graph_node(call->graph, b.storage->contents)->kind == NODE_VIEW)
+        return b;
+    int64_t panel = DTYPES[b.dtype].size == 8 ? 8 : 16; /* a cache line of the sums */
+    after[last] = -columns & (panel - 1);
+    Tensor padded =
+        tensor_padded(&b, frame_contiguous(call->graph, &b.shape), before, after, literal_real(call->graph, F32, 0));
+    Shape split = padded.shape;
+    split.sizes[last] /= panel;
+    shape_append(call->job, &split, panel);
+    Tensor panels = tensor_reshape(&padded, &split);
+    Frame frame = frame_contiguous(call->graph, &split);
+    frame.order[last - 1] = last;
+    frame.order[last] = last - 1;
+    panels = frame_laid_out(&frame, &panels);
+    panels = tensor_reshape(&panels, &padded.shape);
+    return tensor_narrow(&panels, last, 0, columns);
+}
+
 /* The right operand's layout alone decides the order of each sum, so the number of rows changes no bit of it. */
 static Sums sums_of(const Call *call, Tensor a, Tensor b, DType wide)
 {
@@ -28,6 +57,7 @@ static Sums sums_of(const Call *call, Tensor a, Tensor b, DType wide)
                shape_text(call->job, &b.shape));
     a = row ? tensor_unsqueeze(&a, 0) : a;
     b = column ? tensor_unsqueeze(&b, 1) : b;
+    b = in_panels(call, b, a.shape.sizes[a.shape.rank - 2]);
     a = tensor_unsqueeze(&a, a.shape.rank);     /* ..., rows, inner, 1 */
     b = tensor_unsqueeze(&b, b.shape.rank - 2); /* ..., 1, inner, columns */
     Shape shape = shape_broadcast(call->job, &a.shape, &b.shape);

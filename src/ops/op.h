@@ -229,6 +229,8 @@ Tensor reduced_loss(const Call *call, int index, const Frame *frame, Expr loss, 
 /* Of the whole frame. With `safe`, a row that is all minus infinity gives zeros. */
 Expr softmax_over(const Frame *frame, AxisSet axes, Expr x, bool safe);
 Expr log_softmax_over(const Frame *frame, AxisSet axes, Expr x);
+enum { FEWEST_COLUMNS = 8 }; /* of a product, that fill a vector */
+
 /* The sums of the products of two values of the frame. `im` counts only if they are `complex`. */
 Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool complex);
 /* Of real matrices, or batches of them that broadcast, in the type `wide` and not rounded further. */

@@ -331,6 +331,26 @@ static Tensor strided_at(const Call *call, const Tensor *tensor, int first)
     return result;
 }
 
+/* As NumPy has views: strides of any sign, and an offset from the tensor's own first element. */
+static Value bind_any_view(const Call *call)
+{
+    int64_t strides[2 * BZ_MAX_RANK];
+    Tensor result = *tensor_at(call, 0);
+    result.shape = shape_at(call, 1);
+    if (integers_at(call, 2, strides) != result.shape.rank)
+        refuse(call, "size and stride must be equally long");
+    int64_t room = result.storage->count * DTYPES[result.storage->dtype].size / DTYPES[result.dtype].size;
+    double first = (double)result.offset + (double)integer_at(call, 3), ends[2] = {first, first};
+    for (int i = 0; i < result.shape.rank; i++) {
+        result.strides[i] = result.shape.sizes[i] > 1 && tensor_count(&result) ? strides[i] : 1;
+        ends[strides[i] > 0] += (double)strides[i] * (double)(result.shape.sizes[i] - 1);
+    }
+    if (tensor_count(&result) && (ends[0] < 0 || ends[1] >= (double)room))
+        refuse(call, "the view reaches outside the %" PRId64 " elements of its storage", room);
+    result.offset += tensor_count(&result) ? integer_at(call, 3) : 0;
+    return tensor_value(result);
+}
+
 static Tensor (*const WINDOWS[])(const Call *, const Tensor *, int) = {slice_at, select_at, diagonal_at, strided_at};
 
 Tensor window_at(const Call *call, const Tensor *tensor, int first)
@@ -488,6 +508,7 @@ static const Op OPS[] = {
     {"select", "Tensor self, " SELECT_OPERANDS, VIEW, bind_window, .detail = SELECTION},
     {"diagonal", "Tensor self, " DIAGONAL_OPERANDS, VIEW, bind_window, .detail = DIAGONAL},
     {"as_strided", "Tensor self, " STRIDED_OPERANDS, VIEW, bind_window, .detail = STRIDED},
+    {"braze::view", "Tensor self, int[] size, int[] stride, int offset", VIEW, bind_any_view},
     {"narrow", "Tensor self, int dim, Operand start, int length", VIEW, bind_narrow},
     {"unfold", "Tensor self, int dimension, int size, int step", VIEW, bind_unfold},
     {"chunk unsafe_chunk", "Tensor self, int chunks, int dim=0", VIEW, bind_chunk},

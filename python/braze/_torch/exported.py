@@ -11,10 +11,11 @@ from .. import _core, _ops
 from .._arrays import dtype_code
 from .._errors import UNSUPPORTED, Error
 from .._interface import Interface, tree_of
+from .._listing import build_program
 from . import private
 from .assumptions import Assumptions
 from .backend import dialect
-from .listing import PYTHON_OPS, build_program, listing_of
+from .listing import PYTHON_OPS, listing_of
 from .nodes import SIZED_BY_DATA, Scan, aten, insert, memory_of, source_of, tensors_of, unwrap_scans, value_of
 from .refusals import CUBLAS, binding_refusal, has_cublas
 from .weights import Weights, fold, lay_out

@@ -1,6 +1,5 @@
-"""A program as plain data, which can be compared and pickled, and still knows the line of each op."""
+"""Lists a graph's nodes as the library's program."""
 
-import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from .. import _core
 from .._arrays import Spec, dtype_code
+from .._listing import Listing
 from .._tracing import SCALAR_KINDS, TENSOR
 from .nodes import Scan, example_of, is_item, operands_of, value_of
 from .private import schema_of, tree_leaves
@@ -36,9 +35,6 @@ PYTHON_OPS: dict[Any, str] = {
     torch.sym_max: "prim::max",
     torch.sym_not: "__not__",
 }
-
-# Each entry is a kind and its fields. An operand is the position of an earlier entry.
-Listing = tuple[tuple[Any, ...], ...]
 
 
 class Layout(NamedTuple):
@@ -104,27 +100,3 @@ def listing_of(
             places[node] = add("op", name, tuple(map(place_of, operands_of(node))), line)
     results = [("output", place_of(output)) for output in outputs]
     return (*entries, *results)
-
-
-def build_program(listing: Listing) -> _core.Handle:
-    program = _core.create(None)
-    values: list[int] = []
-    numbers = itertools.count()
-    for entry in listing:
-        match entry:
-            case "input", *declaration:
-                values.append(_core.add_input(program, *declaration))
-            case "constant", constant, _:
-                values.append(_core.constant(program, constant))
-            case "dtype", code:
-                values.append(_core.scalar_type(program, code))
-            case "op", name, operands, line:
-                values.append(_core.add_op(program, name, [values[place] for place in operands], line))
-            case "scan", combiner, (inputs, dim, reverse), line:
-                scan = build_program(combiner), values[inputs], values[dim], values[reverse]
-                values.append(_core.add_scan(program, *scan, line))
-            case "extern", operands, like, draws, line:
-                values.append(_core.add_extern(program, next(numbers), values[operands], values[like], draws, line))
-            case "output", place:
-                _core.add_output(program, values[place])
-    return program

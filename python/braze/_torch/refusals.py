@@ -12,8 +12,9 @@ from .. import _core
 from .._arrays import Spec, dtype_code
 from .._errors import Error
 from .._function import INFER, PREPARE, parse
+from .._listing import Listing, build_program
 from .._tracing import SCALAR_KINDS
-from .listing import Listing, build_program, listing_of
+from .listing import listing_of
 from .nodes import (
     ATTENTION,
     PRODUCT,

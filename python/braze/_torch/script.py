@@ -18,11 +18,11 @@ from torch.fx import Graph
 from .. import _core
 from .._errors import Error
 from .._function import EXPLAIN, PREPARE, SOURCE, Compiled
+from .._listing import Listing, build_program
 from .._random import NO_SHARD
 from .._report import RECENT, Report
 from . import private
 from .draws import draws_for
-from .listing import Listing, build_program
 from .private import Boxed
 from .replay import Recipe, after_replay, replayed
 from .tensors import place_of
