@@ -162,6 +162,14 @@ def test_the_command_on_both_devices(tmp_path):
     assert "python -m braze" in command("export", "m.pt2", "--out=m.braze", cwd=tmp_path, status=1).stderr
 
 
+def test_tied_weights_are_held_once(tmp_path):
+    model, tokens = nn.Sequential(nn.Embedding(4001, 64), nn.Linear(64, 4001, bias=False)), torch.randint(4001, (20,))
+    model[1].weight = model[0].weight
+    braze.from_export(export(model, (tokens,))).export(tmp_path / "m.braze", (tokens,))
+    torch.testing.assert_close(braze.load(tmp_path / "m.braze")(tokens), model(tokens), atol=1e-4, rtol=1e-5)
+    assert (tmp_path / "m.braze").stat().st_size < 1.5 * model[0].weight.nbytes
+
+
 def test_a_speech_model():
     from transformers import WhisperConfig, WhisperModel
 

@@ -18,11 +18,35 @@ static int64_t accumulators(const Profile *profile)
     return larger(registers * 3 / 4 / profile->totals, 1);
 }
 
-/* Tiles that a block takes in turn, with the same rows. */
-static int64_t tiles_in_panel(const Schedule *schedule, int64_t tile_bytes)
+/* The last tile's spare rows are computed too. */
+static int64_t thick_tile(int64_t count)
 {
-    int64_t bytes = schedule->extents[INNER] * larger(schedule->extents[TAPS], 1) * tile_bytes;
-    return bytes * PANEL_TILES <= PANEL_BYTES ? PANEL_TILES : 1;
+    return round_up(count, THICK_TILE - 1) * 21 < round_up(count, THICK_TILE) * 20 ? THICK_TILE - 1 : THICK_TILE;
+}
+
+/* Of one batch's weights, for so many columns. */
+static int64_t weight_bytes(const Profile *profile, const Schedule *schedule, int64_t columns)
+{
+    return schedule->extents[INNER] * larger(schedule->extents[TAPS], 1) * columns * profile->widest;
+}
+
+/* Many rows pass by a panel of weights; or, where all the weights stay in the cache, those pass by each few rows. */
+static void wrap_tiles_in_blocks(const Profile *profile, Schedule *schedule, bool thin)
+{
+    bool all_stay = !thin && weight_bytes(profile, schedule, schedule->extents[OUTER]) <= 2L * PANEL_BYTES;
+    if (!thin && !all_stay &&
+        weight_bytes(profile, schedule, schedule_tile(schedule, OUTER) * PANEL_TILES) <= PANEL_BYTES)
+        schedule_wrap(schedule, OUTER, SERIAL, PANEL_TILES);
+    if (all_stay)
+        schedule_wrap(schedule, OUTER, BLOCK, 0);
+    if (schedule->extents[FURTHER] > 1)
+        schedule_wrap(schedule, FURTHER, BLOCK, 0);
+    if (!all_stay)
+        schedule_wrap(schedule, OUTER, BLOCK, 0);
+    if (profile->space->chunk)
+        schedule_wrap(schedule, PART, BLOCK, 0);
+    if (schedule->extents[BATCHES] > 1)
+        schedule_wrap(schedule, BATCHES, BLOCK, 0);
 }
 
 void schedule_product_tiles(const Profile *profile, Schedule *schedule)
@@ -31,7 +55,7 @@ void schedule_product_tiles(const Profile *profile, Schedule *schedule)
     bool by_rows = schedule->style == ROW, thin = count <= THIN_ROWS;
     int64_t rows = smaller(count <= 2        ? count
                            : thin || by_rows ? THIN_TILE
-                                             : THICK_TILE,
+                                             : thick_tile(count),
                            by_rows ? room : larger(room / 2, 1));
     int64_t columns = by_rows ? smaller(room / rows, MOST_STREAMS)
                               : smaller(ceil_power_of_two(room / rows + 1) / 2, MOST_VECTORS); /* whole lines */
@@ -43,14 +67,5 @@ void schedule_product_tiles(const Profile *profile, Schedule *schedule)
     schedule_wrap(schedule, INNER, SERIAL, 0);
     if (schedule->axis_count > TAPS)
         schedule_wrap(schedule, TAPS, SERIAL, 0);
-    if (!thin)
-        schedule_wrap(schedule, OUTER, SERIAL,
-                      tiles_in_panel(schedule, columns * (by_rows ? 1 : lanes) * profile->widest));
-    if (count > 1)
-        schedule_wrap(schedule, FURTHER, BLOCK, 0);
-    schedule_wrap(schedule, OUTER, BLOCK, 0);
-    if (profile->space->chunk)
-        schedule_wrap(schedule, PART, BLOCK, 0);
-    if (schedule->extents[BATCHES] > 1)
-        schedule_wrap(schedule, BATCHES, BLOCK, 0);
+    wrap_tiles_in_blocks(profile, schedule, thin);
 }

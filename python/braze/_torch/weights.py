@@ -69,8 +69,11 @@ def fold(graph: Graph, weights: Weights) -> None:
             graph.erase_node(node)
 
 
-def _is_only_use(node: Node, weights: Weights) -> bool:
-    """Whether it is a weight, or a transposed one, that nothing else reads."""
+def _can_move(node: Node, weights: Weights) -> bool:
+    """Whether it is a weight, or a transposed one, that nothing else reads. A tied embedding can look its rows up in
+    any layout."""
+    if node in weights:
+        return sum(_packet_of(user) is not aten.embedding for user in node.users) == 1
     while len(node.users) == 1 and _packet_of(node) in (aten.t, aten.transpose, aten.permute):
         node = node.all_input_nodes[0]
     return len(node.users) == 1 and node in weights
@@ -111,6 +114,8 @@ def lay_out(graph: Graph, weights: Weights) -> None:
             ):
                 order = CHANNELS_LAST[value.dim()]
                 node.update_arg(0, insert(graph, aten.contiguous.default, first, memory_format=order))
-            axes = _panel_order(node, value) if value.device.type == "cpu" and value.is_floating_point() else None
-            if axes and value.shape[axes[-1]] >= PANEL and value.numel() and _is_only_use(factor, weights):
-                node.update_arg(position, _in_panels(graph, weights, factor, axes))
+        axes = _panel_order(node, value) if value.device.type == "cpu" and value.is_floating_point() else None
+        if axes and value.shape[axes[-1]] >= PANEL and value.numel() and _can_move(factor, weights):
+            with graph.inserting_before(min(factor.users)):
+                moved = _in_panels(graph, weights, factor, axes)
+            factor.replace_all_uses_with(moved)
