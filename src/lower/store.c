@@ -117,16 +117,18 @@ void fill_stages(Lowering *lowering, const Instance *instances, int count)
     }
 }
 
-/* Whether another item loads just past this one, and so brings its lines too. */
+/* Whether another item brings its lines too: it loads just past this one, or else everything, a few rows ahead. */
 static bool has_leader(const Lowering *lowering, const Item *item)
 {
-    enum { NEAR = 8 };
+    enum { NEAR = 8, CACHED = 1 << 14 };
+    const Affine *own = affine_at(lowering->indices, item->offset);
+    int64_t farthest = affine_spread(lowering->indices, item->offset) * 4 > (own->high - own->low) * 3 ? CACHED : NEAR;
     for (const Item *other = lowering->items.items; other < END_OF(lowering->items); other++) {
         if (other->origin != FROM_MEMORY || other->buffer != item->buffer || other->first_pass != item->first_pass)
             continue;
         const Affine *gap =
             affine_at(lowering->indices, affine_add(lowering->indices, other->offset, -1, item->offset));
-        if (!gap->count && gap->constant > 0 && gap->constant <= NEAR)
+        if (!gap->count && gap->constant > 0 && gap->constant <= farthest)
             return true;
     }
     return false;
