@@ -10,13 +10,13 @@ enum { MAX_HEADER = 1 << 20, ALIGNMENT = 64, CHUNK = 1 << 20 };
 
 static const char MAGIC[] = "\x93NUMPY";
 
-/* The last three have no dtype of their own here, and are widened as they are read. */
+/* The last three are read as signed types, which PyTorch's rules let mix with others. */
 static const struct {
     const char *code;
     bz_dtype dtype;
 } TYPES[] = {{"b1", BZ_BOOL},        {"u1", BZ_UINT8},   {"i1", BZ_INT8},    {"i2", BZ_INT16},   {"i4", BZ_INT32},
              {"i8", BZ_INT64},       {"f2", BZ_FLOAT16}, {"f4", BZ_FLOAT32}, {"f8", BZ_FLOAT64}, {"c8", BZ_COMPLEX64},
-             {"c16", BZ_COMPLEX128}, {"u2", BZ_INT32},   {"u4", BZ_INT64},   {"u8", BZ_INT64}};
+             {"c16", BZ_COMPLEX128}, {"u2", BZ_UINT16},  {"u4", BZ_UINT32},  {"u8", BZ_UINT64}};
 
 enum { TYPE_COUNT = sizeof TYPES / sizeof *TYPES };
 
@@ -47,9 +47,9 @@ static const char *read_type(const char *text, Header *header)
     size_t length = strcspn(text, "'\"");
     for (int i = 0; i < TYPE_COUNT; i++) {
         if (strlen(TYPES[i].code) == length && !strncmp(text, TYPES[i].code, length)) {
-            header->dtype = TYPES[i].dtype;
             header->size = strtoul(text + 1, NULL, 10);
             header->is_unsigned = *text == 'u' && header->size > 1;
+            header->dtype = !header->is_unsigned ? TYPES[i].dtype : header->size == 2 ? BZ_INT32 : BZ_INT64;
             return NULL;
         }
     }

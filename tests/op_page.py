@@ -211,7 +211,7 @@ form for lists.
 | dtypes | means |
 |---|---|
 | bool | bool |
-| int | uint8, int8, int16, int32, int64 |
+| int | uint8, uint16, uint32, uint64, int8, int16, int32, int64 |
 | float | float16, bfloat16, float32, float64; both float8 types for views, copies and casts |
 | complex | complex32, complex64, complex128 |
 

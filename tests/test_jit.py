@@ -98,9 +98,10 @@ def test_astype_copies_and_knows_the_short_names():
     results = braze.jit(lambda x: (x.astype("f32").add_(1), x.astype("bf16"), x.astype("f16"), x.to("i8")))(x)
     assert [each.dtype for each in results] == [torch.float32, torch.bfloat16, torch.float16, torch.int8]
     assert (x.tolist(), results[0].tolist()) == ([1, 1, 1], [2, 2, 2])
-    for dtype, cause in (("flot32", "no dtype 'flot32'"), ("u8", "uint64"), (">f4", ">f4"), (str, "lacks")):
+    for dtype, cause in (("flot32", "no dtype 'flot32'"), ("U8", "lacks"), (">f4", ">f4"), (str, "lacks")):
         with pytest.raises(TypeError, match=cause):
             braze.jit(lambda x, dtype: x.astype(dtype))(x.numpy(), dtype)
+    assert braze.jit(lambda x: x.astype("u8"))(x.numpy()).dtype == np.uint64
     results = braze.jit(lambda x: (x.astype("u8"), x.astype("i8")))(x)
     assert [each.dtype for each in results] == [torch.uint8, torch.int8]
 

@@ -6,6 +6,9 @@
 const DTypeInfo DTYPES[DTYPE_COUNT] = {
     [BOOL] = {"bool", "bool", "Bool", BZ_BOOL, 11, 1, BOOLEAN, BOOL, BOOL, 0, 0},
     [U8] = {"uint8", "u8", "Byte", BZ_UINT8, 0, 1, INTEGER, I32, U8, 0, 0},
+    [U16] = {"uint16", "u16", "UInt16", BZ_UINT16, 27, 2, INTEGER, I32, U16, 0, 0},
+    [U32] = {"uint32", "u32", "UInt32", BZ_UINT32, 28, 4, INTEGER, U32, U32, 0, 0},
+    [U64] = {"uint64", "u64", "UInt64", BZ_UINT64, 29, 8, INTEGER, U64, U64, 0, 0},
     [I8] = {"int8", "i8", "Char", BZ_INT8, 1, 1, INTEGER, I32, I8, 0, 0},
     [I16] = {"int16", "i16", "Short", BZ_INT16, 2, 2, INTEGER, I32, I16, 0, 0},
     [I32] = {"int32", "i32", "Int", BZ_INT32, 3, 4, INTEGER, I32, I32, 0, 0},
@@ -39,12 +42,12 @@ DType dtype_from_scalar_type(int64_t scalar_type)
 
 int64_t dtype_lowest_integer(DType dtype)
 {
-    return dtype == BOOL || dtype == U8 ? 0 : -dtype_highest_integer(dtype) - 1;
+    return dtype == BOOL || is_unsigned(dtype) ? 0 : -dtype_highest_integer(dtype) - 1;
 }
 
 int64_t dtype_highest_integer(DType dtype)
 {
-    return dtype == BOOL ? 1 : dtype == U8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * DTYPES[dtype].size);
+    return dtype == BOOL ? 1 : INT64_MAX >> (64 - 8 * DTYPES[dtype].size - (is_unsigned(dtype) && dtype != U64));
 }
 
 /* The code after that of the greatest finite value: infinity, or NaN for the one type that has no infinity. */
@@ -114,12 +117,17 @@ Number number_decode(uint64_t bits, DType dtype)
         return (Number){(uint8_t)bits != 0};
     case U8:
         return (Number){(uint8_t)bits};
+    case U16:
+        return (Number){(uint16_t)bits};
+    case U32:
+        return (Number){(uint32_t)bits};
     case I8:
         return (Number){(int8_t)bits};
     case I16:
         return (Number){(int16_t)bits};
     case I32:
         return (Number){(int32_t)bits};
+    case U64:
     case I64:
     case F64:
         return (Number){(int64_t)bits};
@@ -140,12 +148,25 @@ Number number_convert(Number value, DType from, DType to)
 {
     if (to == BOOL)
         return (Number){is_floating(from) ? value.real != 0 : value.integer != 0};
-    if (!is_floating(to))
-        return number_decode((uint64_t)(is_floating(from) ? saturate(value.real, DTYPES[to].wide) : value.integer), to);
+    if (to == U64 && is_floating(from) && value.real >= 0x1p63)
+        return (Number){saturate(value.real - 0x1p63, I64) ^ INT64_MIN};
+    if (!is_floating(to)) {
+        DType through = DTYPES[to].wide == I32 ? I32 : I64;
+        return number_decode((uint64_t)(is_floating(from) ? saturate(value.real, through) : value.integer), to);
+    }
+    if (from == U64)
+        value.real = to == F64 ? (double)(uint64_t)value.integer : (float)(uint64_t)value.integer;
+    else if (!is_floating(from))
+        value.real = to == F64 ? (double)value.integer : (float)value.integer;
     if (to == F64)
-        return is_floating(from) ? value : (Number){.real = (double)value.integer};
-    Number single = {.real = is_floating(from) ? (float)value.real : (float)value.integer};
+        return value;
+    Number single = {.real = (float)value.real};
     return to == F32 ? single : number_decode(encode_narrow(single.real, to), to);
+}
+
+Number number_held(Number value, DType dtype)
+{
+    return dtype == U32 ? number_convert(value, U32, I32) : value;
 }
 
 Number number_load(const void *memory, int64_t index, DType dtype)

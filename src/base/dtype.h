@@ -6,6 +6,9 @@
 typedef enum DType {
     BOOL,
     U8,
+    U16,
+    U32,
+    U64,
     I8,
     I16,
     I32,
@@ -55,21 +58,34 @@ static inline bool is_complex(DType dtype)
     return DTYPES[dtype].category == COMPLEX;
 }
 
+static inline bool is_unsigned(DType dtype)
+{
+    return dtype >= U8 && dtype <= U64;
+}
+
+/* The type of a kernel's value. For uint32 and uint64 it has their bits, but another order (graph/unsigned.h). */
+static inline DType held_type(DType dtype)
+{
+    return dtype == U32 ? I32 : dtype == U64 ? I64 : DTYPES[dtype].wide;
+}
+
 /* The greatest finite value of a floating type. */
 double dtype_largest(DType dtype);
-/* The limits of bool or an integer type. */
+/* The limits of bool or an integer type, as far as int64 reaches. */
 int64_t dtype_lowest_integer(DType dtype);
 int64_t dtype_highest_integer(DType dtype);
 
-/* A value of a real type, held exactly: `real` for the floating ones, else `integer`. */
+/* A value of a real type, held exactly: `real` for the floating ones, else `integer`, which has a uint64's bits. */
 typedef union Number {
     int64_t integer;
     double real;
 } Number;
 
 /* As PyTorch converts. A floating value out of an integer type's range saturates at int64's limits (int32's for types
- * up to int32) and then wraps, and NaN gives 0, as on a GPU. */
+ * that int32 holds) and then wraps, and NaN gives 0, as on a GPU. */
 Number number_convert(Number value, DType from, DType to);
+/* As a value of the held type. */
+Number number_held(Number value, DType dtype);
 /* The bits in memory, zero-extended. */
 uint64_t number_encode(Number value, DType dtype);
 Number number_decode(uint64_t bits, DType dtype);

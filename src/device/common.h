@@ -46,6 +46,21 @@ DEVICE i32 round_u8(i32 value)
     return encode_u8(value);
 }
 
+DEVICE i32 decode_u16(i32 bits)
+{
+    return bits;
+}
+
+DEVICE i32 encode_u16(i32 value)
+{
+    return value & 0xffff;
+}
+
+DEVICE i32 round_u16(i32 value)
+{
+    return encode_u16(value);
+}
+
 DEVICE i32 decode_i8(i32 bits)
 {
     return (i32)((u32)bits << 24) >> 24;

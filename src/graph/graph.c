@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "graph/unsigned.h"
 
 enum { MAX_NODES = 4000000 };
 
@@ -115,6 +116,8 @@ static NodeId convert(Graph *graph, Primitive primitive, NodeId source, DType dt
     const Node *from = graph_node(graph, source);
     if (from->dtype == dtype)
         return source;
+    if (primitive == CAST && (is_held_as_signed(from->dtype) || is_held_as_signed(dtype)))
+        return unsigned_cast(graph, source, dtype);
     if (from->kind == NODE_POINTWISE && from->primitive == primitive &&
         graph_dtype(graph, from->operands[0]) == dtype) {
         bool exact = primitive == BITCAST ? dtype != BOOL && from->dtype != BOOL : DTYPES[dtype].wide == from->dtype;
@@ -150,6 +153,8 @@ NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId
 {
     if (primitive == SELECT && (b == c || graph_note(graph, a)->tier == TIER_LITERAL))
         return graph_note(graph, a)->value.integer ? b : c;
+    if (primitive != SELECT && is_held_as_signed(graph_dtype(graph, a)))
+        return unsigned_apply(graph, primitive, a, b);
     DType dtype = is_comparison(primitive)     ? BOOL
                   : primitive == CAST_UNSIGNED ? F32
                                                : graph_dtype(graph, primitive == SELECT ? b : a);

@@ -1,5 +1,7 @@
 #include "graph/indexed.h"
 
+#include "graph/unsigned.h"
+
 Expr sorted_words(Expr words, int64_t rows, int64_t length, BitRange bits)
 {
     Graph *graph = words.graph;
@@ -14,7 +16,7 @@ Expr sorted_words(Expr words, int64_t rows, int64_t length, BitRange bits)
     return (Expr){graph, graph_add(graph, node, TIER_DEVICE, (Number){0})};
 }
 
-Expr scattered(Expr base, Expr index, Expr values, Scatter scatter)
+static Expr signed_scatter(Expr base, Expr index, Expr values, Scatter scatter)
 {
     Graph *graph = values.graph;
     Node node = node_blank(NODE_SCATTER, type_of(base.id == NONE ? values : base),
@@ -34,6 +36,17 @@ Expr scattered(Expr base, Expr index, Expr values, Scatter scatter)
     node.other_map = graph_add_map(graph, &along);
     node.detail = scatter.width;
     return (Expr){graph, graph_add(graph, node, TIER_DEVICE, (Number){0})};
+}
+
+Expr scattered(Expr base, Expr index, Expr values, Scatter scatter)
+{
+    Graph *graph = values.graph;
+    if (!is_held_as_signed(type_of(values)))
+        return signed_scatter(base, index, values, scatter);
+    bool ordered = scatter.combiner == MIN || scatter.combiner == MAX;
+    base.id = base.id == NONE ? NONE : unsigned_to_signed(graph, base.id, ordered);
+    values.id = unsigned_to_signed(graph, values.id, ordered);
+    return (Expr){graph, unsigned_from_signed(graph, signed_scatter(base, index, values, scatter).id, ordered)};
 }
 
 Scatter scatter_of(const Graph *graph, const Node *node)

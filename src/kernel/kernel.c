@@ -119,6 +119,11 @@ static int bits_type(DType dtype)
     return DTYPES[dtype].size == 8 ? I64 : I32;
 }
 
+static bool is_its_bits(DType dtype)
+{
+    return DTYPES[dtype].category == INTEGER && DTYPES[dtype].size >= 4;
+}
+
 Value kernel_undone(const Kernel *kernel, Value value, Opcode opcode, DType dtype)
 {
     const Instruction *instruction = kernel_at(kernel, value);
@@ -128,14 +133,14 @@ Value kernel_undone(const Kernel *kernel, Value value, Opcode opcode, DType dtyp
 
 Value kernel_decode(Kernel *kernel, Value bits, DType dtype)
 {
-    return dtype == I32 || dtype == I64 ? bits : PURE(kernel, OP_DECODE, DTYPES[dtype].wide, dtype, 0, bits);
+    return is_its_bits(dtype) ? bits : PURE(kernel, OP_DECODE, DTYPES[dtype].wide, dtype, 0, bits);
 }
 
 Value kernel_encode(Kernel *kernel, Value value, DType dtype)
 {
     Value bits = kernel_undone(kernel, value, OP_DECODE, dtype),
           unrounded = kernel_undone(kernel, value, OP_ROUND, dtype);
-    if (dtype == I32 || dtype == I64 || bits != NONE)
+    if (is_its_bits(dtype) || bits != NONE)
         return bits == NONE ? value : bits;
     return PURE(kernel, OP_ENCODE, bits_type(dtype), dtype, 0, unrounded == NONE ? value : unrounded);
 }

@@ -32,10 +32,11 @@ const Value *joining_advance(Lowering *lowering, Joining *joining, Primitive *pr
             for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
                 operands[i] = joining->values[node->operands[i] * count + k];
             joining->values[joining->next * count + k] =
-                node->kind == NODE_CONSTANT ? kernel_constant(lowering->kernel, DTYPES[node->dtype].wide,
-                                                              graph_note(graph, joining->next)->value)
-                : node->kind == NODE_VIEW   ? operands[0]
-                                            : pointwise_value(lowering->kernel, graph, node, operands);
+                node->kind == NODE_CONSTANT
+                    ? kernel_constant(lowering->kernel, held_type(node->dtype),
+                                      number_held(graph_note(graph, joining->next)->value, node->dtype))
+                : node->kind == NODE_VIEW ? operands[0]
+                                          : pointwise_value(lowering->kernel, graph, node, operands);
         }
     }
     return NULL;

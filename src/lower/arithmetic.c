@@ -25,7 +25,7 @@ static Value to_integer(Kernel *kernel, Value value, DType to)
 
 Value cast_value(Kernel *kernel, Value value, DType to)
 {
-    DType from = (DType)type_at(kernel, value), wide = DTYPES[to].wide;
+    DType from = (DType)type_at(kernel, value), wide = held_type(to);
     if (from == BOOL && to != BOOL)
         return kernel_select(kernel, value, kernel_constant(kernel, wide, number_convert((Number){1}, I64, wide)),
                              kernel_integer(kernel, wide, 0));
@@ -33,7 +33,7 @@ Value cast_value(Kernel *kernel, Value value, DType to)
         value = to == BOOL                              ? truth_of(kernel, value)
                 : is_floating(from) && !is_floating(to) ? to_integer(kernel, value, wide)
                                                         : kernel_convert(kernel, value, wide);
-    return to == wide ? value : PURE(kernel, OP_ROUND, wide, to, 0, value);
+    return to == DTYPES[to].wide ? value : PURE(kernel, OP_ROUND, wide, to, 0, value);
 }
 
 Value pointwise_value(Kernel *kernel, const Graph *graph, const Node *node, Value *operands)

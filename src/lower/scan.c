@@ -227,7 +227,7 @@ Carry carry_start(Lowering *lowering, const Task *task, int row, bool loops)
     Carry carry = {task, row, {{NONE, NONE, NONE}}};
     bool one_lane = schedule_lane_axis(lowering->schedule) == INNER && !lowering->machine->has_vector_unit;
     for (int field = 0; loops && field < task->join->fields; field++) {
-        DType wide = DTYPES[graph_dtype(&task->join->graph, field)].wide;
+        DType wide = held_type(graph_dtype(&task->join->graph, field));
         carry.variable.fields[field] =
             ORDERED(kernel, OP_VARIABLE, wide,
                     kernel_splat(kernel, kernel_integer(kernel, wide, 0), one_lane ? 1 : lowering->lanes));

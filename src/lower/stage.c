@@ -34,7 +34,7 @@ static bool belongs_in_tile(const Lowering *lowering, const Item *item)
  * registers into a second tile. */
 static Memory new_tile(Lowering *lowering, const Item *item)
 {
-    DType dtype = graph_dtype(lowering->graph, item->node), wide = DTYPES[dtype].wide;
+    DType dtype = graph_dtype(lowering->graph, item->node), wide = held_type(dtype);
     int64_t count = lowering->tile[OUTER] * (lowering->tile[INNER] + 1);
     if (lowering->machine->has_threads)
         return scratch_memory(lowering, dtype, count, true);

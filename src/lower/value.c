@@ -5,9 +5,9 @@ static Value host_value(Lowering *lowering, NodeId id)
 {
     Kernel *kernel = lowering->kernel;
     const NodeNote *note = graph_note(lowering->graph, id);
-    DType wide = DTYPES[graph_dtype(lowering->graph, id)].wide;
+    DType dtype = graph_dtype(lowering->graph, id), wide = held_type(dtype);
     if (note->tier == TIER_LITERAL)
-        return kernel_constant(kernel, wide, note->value);
+        return kernel_constant(kernel, wide, number_held(note->value, dtype));
     Value *value = cached(lowering->job, &lowering->arguments, FOR_NODE, id, 0);
     if (*value == NONE) {
         Argument argument = note->tier == TIER_HOST

@@ -118,8 +118,8 @@ static Expr op_shift(const Operands *in)
 {
     Expr x = in->x[0], count = in->x[1], last = number(x, 8 * DTYPES[type_of(x)].size - 1);
     Expr too_far = binary(LESS_UNSIGNED, last, count);
-    if (in->call->op->detail == SHIFT_LEFT)
-        return choose(too_far, number(x, 0), binary(SHIFT_LEFT, x, count));
+    if (in->call->op->detail == SHIFT_LEFT || is_unsigned(type_of(x)))
+        return choose(too_far, number(x, 0), binary((Primitive)in->call->op->detail, x, count));
     return binary(SHIFT_RIGHT, x, choose(too_far, last, count));
 }
 

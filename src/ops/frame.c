@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/integer.h"
+#include "graph/unsigned.h"
 #include "ops/tensor.h"
 
 Frame frame_contiguous(Graph *graph, const Shape *shape)
@@ -214,7 +215,11 @@ void frame_combine(const Frame *frame, AxisSet axes, int combiner, const Expr *v
     NodeId sources[MAX_FIELDS] = {0}, made[MAX_FIELDS];
     for (int i = 0; i < combiner_fields(combiner); i++)
         sources[i] = values[i].id;
+    bool as_signed = is_held_as_signed(type_of(*values)),
+         ordered = combiner == MIN || combiner == MAX || combiner_fields(combiner) > 1;
+    *sources = as_signed ? unsigned_to_signed(frame->graph, *sources, ordered) : *sources;
     graph_reduce_tuples(frame->graph, combiner, sources, &kept_map, &reduced_map, made);
+    *made = as_signed ? unsigned_from_signed(frame->graph, *made, ordered) : *made;
     for (int i = 0; i < combiner_fields(combiner); i++)
         results[i] = (Expr){frame->graph, made[i]};
 }

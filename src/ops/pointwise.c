@@ -18,6 +18,8 @@ DType promote(Job *job, DType a, DType b)
         return complex_of(promote(job, DTYPES[a].part, DTYPES[b].part));
     if (DTYPES[a].category != DTYPES[b].category)
         return DTYPES[a].category > DTYPES[b].category ? a : b;
+    if ((is_unsigned(a) && a != U8) || (is_unsigned(b) && b != U8))
+        fail(job, BZ_UNSUPPORTED, "%s and %s do not promote; cast one first", DTYPES[a].name, DTYPES[b].name);
     if (DTYPES[a].size == DTYPES[b].size)
         return is_floating(a) ? F32 : I16;
     return DTYPES[a].size > DTYPES[b].size ? a : b;

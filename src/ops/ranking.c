@@ -30,8 +30,8 @@ static Expr key_of(Expr x, bool descending)
                 infinity = most >> DTYPES[dtype].fraction_bits << DTYPES[dtype].fraction_bits;
         Expr size = both(key, whole(key, most));
         key = choose(less(whole(key, infinity), size), whole(key, most), choose(below(key, 0), neg(size), size));
-    } else if (dtype == U8) {
-        key = offset_by(key, INT8_MIN);
+    } else if (is_unsigned(dtype)) {
+        key = add(key, whole(key, dtype_lowest_integer(same)));
     }
     return descending ? unary(NOT, key) : key;
 }
@@ -40,8 +40,10 @@ static Expr key_of(Expr x, bool descending)
 static Expr element_of(Expr key, Expr negative, DType dtype, bool descending)
 {
     key = descending ? unary(NOT, key) : key;
+    if (is_unsigned(dtype))
+        key = sub(key, whole(key, dtype_lowest_integer(integer_of_size(DTYPES[dtype].size))));
     if (!is_floating(dtype))
-        return cast(dtype == U8 ? offset_by(key, -INT8_MIN) : key, dtype);
+        return cast(key, dtype);
     Expr sign = only_if(negative, whole(key, -((int64_t)1 << (width_of(dtype) - 1))));
     return bitcast(cast(either(unary(ABS, key), sign), integer_of_size(DTYPES[dtype].size)), dtype);
 }

@@ -316,7 +316,7 @@ static Value bind_bincount(const Call *call)
     if (self->shape.rank != 1 || (weights && !shape_equal(&weights->shape, &self->shape)))
         refuse(call, "the input must be a vector, and any weights as long");
     Frame flat = frame_like(self);
-    Expr index = checked_index(frame_read(&flat, self, DTYPES[self->dtype].wide), bins, false);
+    Expr index = checked_index(frame_read(&flat, self, DTYPES[self->dtype].wide == I32 ? I32 : I64), bins, false);
     if (!weights || !tensor_count(self))
         return tensor_value(counted(call, &flat, index, bins, I64));
     Tensor indices = frame_holding(&flat, index), sums = zeros(call, bins, weights->dtype == F32 ? F32 : F64);

@@ -211,8 +211,9 @@ void require_fit(const Call *call, const Value *scalar, DType dtype)
     if (DTYPES[dtype].category >= FLOATING) {
         Expr size = unary(ABS, cast(value, F64));
         bad = both(above(size, dtype_largest(DTYPES[dtype].part)), is_finite(size));
-    } else { /* PyTorch lets a negative integer wrap into uint8 */
-        int64_t low = dtype == U8 && scalar->dtype == I64 ? -UINT8_MAX : dtype_lowest_integer(dtype);
+    } else { /* PyTorch lets a negative integer wrap into an unsigned type */
+        int64_t low =
+            is_unsigned(dtype) && scalar->dtype == I64 ? -dtype_highest_integer(dtype) : dtype_lowest_integer(dtype);
         bad = unary(NOT,
                     both(at_most(literal_integer(call->graph, type_of(value), low), value),
                          at_most(value, literal_integer(call->graph, type_of(value), dtype_highest_integer(dtype)))));

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ._tape import Memory, Ref, StrictError, Tape, address_of, stored
+from ._tape import Memory, Ref, StrictError, Tape, address_of
 from ._values import UntraceableError, View, is_plain, is_view, new_memory
 
 # By NumPy's function. Each takes the tape and then that function's arguments. If it raises, NumPy is called after all.
@@ -64,7 +64,7 @@ def adopted(tape: Tape, array: Any) -> Any:
     root = array
     if tape.library is not np:
         root = np.lib.stride_tricks.as_strided(np.empty(1, array.dtype), array.shape, array.strides)
-    return Lazy(Memory(tape, root, stored(array)), root)
+    return Lazy(Memory(tape, root, array), root)
 
 
 def known(tape: Tape, value: Any) -> Any:
@@ -77,9 +77,9 @@ def known(tape: Tape, value: Any) -> Any:
 
 
 def layout_of(view: View) -> tuple[Any, ...] | None:
-    """What `seen_as` takes; None for the whole memory, as it is stored."""
+    """What `seen_as` takes; None for the whole memory."""
     memory, shadow = view.memory, view.shadow
-    if shadow is memory.root and shadow.dtype == memory.array.dtype and not view.is_scalar:
+    if shadow is memory.root and not view.is_scalar:
         return None
     strides = tuple(stride // shadow.itemsize for stride in shadow.strides)
     offset = address_of(shadow) - memory.address
@@ -104,7 +104,7 @@ def real(value: Any) -> Any:
     if memory.array is None:
         if not memory.known:
             raise RuntimeError("this array was never computed, because the call that made it failed")
-        memory.array, memory.known = stored(memory.tape.library.asarray(memory.root)), False
+        memory.array, memory.known = memory.tape.library.asarray(memory.root), False
     if memory.root is memory.array or (value.shadow.base is not None and value.shadow.base is memory.array):
         return value.shadow[()] if value.is_scalar else value.shadow
     return seen_as(memory.tape.place, memory.array, layout_of(value))

@@ -8,8 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ._array import HANDLERS, handles, known, result
 from ._tape import Tape
-from ._ufuncs import axes_of, deliver, shape_without, type_of, unordered
-from ._values import FLOAT64, INT64, as_operand, computed_as, is_view, order_of, read, require, shape_of, wrapped
+from ._ufuncs import axes_of, deliver, shape_without, type_of
+from ._values import FLOAT64, INT64, as_operand, is_view, order_of, read, require, shape_of
 
 # ---- Making arrays ----
 
@@ -164,7 +164,7 @@ def _repeat(_tape: Tape, a: Any, repeats: int, axis: Any = None) -> Any:
 
 def _ordered(tape: Tape, array: Any) -> Any:
     require(array.dtype.kind != "c", f"of {array.dtype}")
-    return unordered(tape, read(tape, array, np.dtype("u1") if array.dtype == bool else None), array.dtype)
+    return read(tape, array, np.dtype("u1") if array.dtype == bool else None)
 
 
 def _extreme(name: str) -> Callable[..., Any]:
@@ -187,8 +187,7 @@ def _sorting(part: int) -> Callable[..., Any]:
         ref = tape.op("__getitem__", tape.op("sort", _ordered(tape, a), True, axis, False), part)
         if part:
             return result(tape, ref, a.shape, INT64)
-        ref = tape.op("to", unordered(tape, ref, a.dtype), computed_as(a.dtype))
-        return result(tape, ref, a.shape, a.dtype, _order("K", a.shape, a))
+        return result(tape, tape.op("to", ref, a.dtype), a.shape, a.dtype, _order("K", a.shape, a))
 
     return handler
 
@@ -208,7 +207,7 @@ def _search(tape: Tape, a: Any, v: Any, side: str = "left") -> Any:
     a, v = as_operand(a), v if is_view(v) else as_operand(np.asarray(v))
     dtype = np.result_type(a, v)
     require(a.ndim == 1 and side in ("left", "right") and dtype.kind in "iuf")
-    refs = [unordered(tape, read(tape, each, dtype), dtype) for each in (a, v)]
+    refs = [read(tape, each, dtype) for each in (a, v)]
     if dtype.kind != "f":
         ref = tape.op("searchsorted", *refs, False, side == "right")
     else:  # NaNs come last
@@ -263,7 +262,7 @@ def _einsum(tape: Tape, equation: str, *operands: Any, optimize: Any = False, ou
     require(set(hidden) <= set(labels) <= set(sizes) and len(set(labels)) == len(labels))
     require(len(arrays) > 1 or len(labels) < len(sizes), "it gives a view")
     ref = tape.op("einsum", equation, [read(tape, each, dtype) for each in arrays])
-    ref = wrapped(tape, tape.op("to", ref, computed_as(dtype)), dtype)
+    ref = tape.op("to", ref, dtype)
     return deliver(tape, result(tape, ref, [sizes[label] for label in labels], dtype), out, casting="safe")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ._array import HANDLERS, Lazy, handles, result
 from ._tape import Ref, Tape
 from ._ufuncs import deliver
-from ._values import INT64, UINT64, as_operand, is_view, read, require, shape_of, target_of, to_store
+from ._values import INT64, UINT64, as_operand, is_view, read, require, shape_of, target_of
 
 VIEWS = (
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal),
@@ -178,7 +178,7 @@ def _assigned(value: Any, shape: tuple[int, ...]) -> Any:
 
 def _put(tape: Tape, view: Any, arrays: list[Any], value: Any, accumulates: bool) -> None:
     value = _assigned(value, _gathered_shape(view, arrays))
-    operands = _indices(tape, arrays), tape.op("clone", to_store(tape, read(tape, value, view.dtype), view.dtype))
+    operands = _indices(tape, arrays), tape.op("clone", read(tape, value, view.dtype))
     tape.op("index_put_", target_of(tape, view), *operands, accumulates)
 
 
@@ -204,14 +204,15 @@ def _set(tape: Tape, array: Any, index: Any, value: Any) -> None:
 def _at(tape: Tape, method: Any, array: Any, index: Any, value: Any) -> None:
     ufunc, value = method.__self__, as_operand(value)
     require(is_view(array), "it writes to an array that Braze cannot follow")
-    require(array.dtype.kind in "iuf" and np.result_type(array, value) == array.dtype != UINT64)
+    require(array.dtype.kind in "iuf" and np.result_type(array, value) == array.dtype)
+    require(array.dtype != UINT64 or type(value) is not int, "NumPy computes it in float64")
     value = value.astype(array.dtype) if is_view(value) else np.asarray(value, array.dtype)
     view, arrays = _split(array, index)
     require(any(each is not None for each in arrays))
     if ufunc in (np.add, np.subtract):
         return _put(tape, view, arrays, value if ufunc is np.add else np.negative(value), True)
     name = {np.maximum: "amax", np.minimum: "amin", np.multiply: "prod"}.get(ufunc)
-    require(name and len(arrays) == 1 and arrays[0].ndim == 1 and array.dtype.kind != "u", "Braze lacks it")
+    require(name and len(arrays) == 1 and arrays[0].ndim == 1, "Braze lacks it")
     shape = _gathered_shape(view, arrays)
     rows = np.where(arrays[0] < 0, arrays[0].astype(INT64) + len(view), arrays[0])
     source = tape.op("expand", read(tape, _assigned(value, shape), view.dtype), tape.numbers(shape))

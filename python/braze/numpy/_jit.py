@@ -16,7 +16,7 @@ from .._arrays import NUMPY, Place, place_like
 from .._function import Plan
 from ._array import layout_of, mapped, real, seen_as, views_in
 from ._scope import Reach, is_constant
-from ._tape import CURRENT, SIGNED_TWINS, Break, Step, Tape, run, stored
+from ._tape import CURRENT, Break, Step, Tape, run
 from ._values import is_view
 
 _ARRAY = np.ndarray
@@ -159,7 +159,6 @@ class _Replay:
                 self.taken.append((stand_in.memory.slot, given[id(array)]))
             else:
                 self.slots[stand_in.memory.slot] = stand_in.memory.array
-        self.is_unsigned = any(array.dtype in SIGNED_TWINS for array in arguments)
         kept: set[int] = set()
         originals = {id(stand_in): array for array, stand_in in call.arrays.values()}
 
@@ -182,7 +181,7 @@ class _Replay:
     def __call__(self, arguments: list[Any]) -> Any:
         slots, place = self.slots.copy(), self.place
         for slot, position in self.taken:
-            slots[slot] = stored(arguments[position]) if self.is_unsigned else arguments[position]
+            slots[slot] = arguments[position]
         for (compiled, inputs, filled, results), spent in self.steps:
             inputs = inputs.copy()
             for position, slot in filled:

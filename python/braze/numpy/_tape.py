@@ -24,8 +24,6 @@ TINY_ROUND, SMALL_ROUND = 64, 1 << 19
 INTERPRETED = 1 << 16  # and that a segment does, if the interpreter takes less time than the compiler
 MOST_SMALL_ROUNDS, FEW_KINDS = 64, 8
 CONTIGUOUS = 0
-# The library has no unsigned types but bytes. They lie in memory as these.
-SIGNED_TWINS = {np.dtype(f"u{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
 DTYPES = {np.dtype(code) for code in "?bhiqBHIQefdFD"}
 
 CURRENT: ContextVar["Tape | None"] = ContextVar("tape", default=None)
@@ -73,10 +71,6 @@ class Step(NamedTuple):
 
 def address_of(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
-
-
-def stored(array: Any) -> Any:
-    return array.view(SIGNED_TWINS[array.dtype]) if array.dtype in SIGNED_TWINS else array
 
 
 def users_frame() -> types.FrameType:
@@ -168,7 +162,7 @@ class Tape:
 
     def constant(self, array: Any) -> Ref:
         """Takes a copy, since the function may change the array before the segment runs."""
-        return self.input(stored(self.library.array(array)))
+        return self.input(self.library.array(array))
 
     def new_slot(self) -> int:
         self.slot_count += 1

@@ -9,19 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ._array import handles, result
 from ._tape import Ref, Tape
-from ._values import (
-    SIGN_BIT,
-    UINT64,
-    as_operand,
-    computed_as,
-    is_view,
-    order_of,
-    read,
-    require,
-    shape_of,
-    wrapped,
-    write,
-)
+from ._values import as_operand, is_view, order_of, read, require, shape_of, write
 
 ALL, REAL, NUMBERS, BITS = "biufc", "biuf", "iufc", "biu"
 SMALL_POWER = 64
@@ -86,9 +74,6 @@ UFUNCS: dict[str, tuple[Any, str]] = {
     "greater": ("gt", REAL),
     "greater_equal": ("ge", REAL),
 }
-# uint64 is computed as int64. These then need the sign bit turned over, and the next cannot be had.
-ORDERING = {"less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "fmax", "fmin"}
-SIGNED_ONLY = {"floor_divide", "remainder", "fmod", "sign"}
 # The library's reduction and scan for each ufunc that has them.
 JOINS: dict[Any, tuple[str, str | None, str]] = {
     np.add: ("sum", "cumsum", NUMBERS),
@@ -105,29 +90,10 @@ def type_of(operand: Any) -> Any:
     return getattr(operand, "dtype", type(operand))
 
 
-def unordered(tape: Tape, ref: Ref, dtype: Any) -> Ref:
-    """Turns uint64 to the int64 of the same order, and back."""
-    return tape.op("bitwise_xor", ref, SIGN_BIT) if dtype == UINT64 else ref
-
-
 def _formula(tape: Tape, name: str, dtype: Any, refs: list[Ref]) -> Ref:
     formula, kinds = UFUNCS[name]
-    require(dtype.kind in kinds and not (dtype == UINT64 and name in SIGNED_ONLY), f"of {dtype}")
-    if name in ORDERING:
-        ref = tape.op(formula, *(unordered(tape, each, dtype) for each in refs))
-        return ref if name.startswith(("less", "greater")) else unordered(tape, ref, dtype)
-    ref = tape.op(formula, *refs) if isinstance(formula, str) else formula(tape, dtype, *refs)
-    if dtype == UINT64 and name == "right_shift":
-        ref = tape.op(
-            "bitwise_and",
-            ref,
-            tape.op(
-                "bitwise_not",
-                tape.op("__lshift__", tape.op("__rshift__", tape.op("full_like", refs[1], SIGN_BIT), refs[1]), 1),
-            ),
-        )
-        ref = tape.op("masked_fill", ref, tape.op("ne", tape.op("bitwise_and", refs[1], -64), 0), 0)
-    return ref
+    require(dtype.kind in kinds, f"of {dtype}")
+    return tape.op(formula, *refs) if isinstance(formula, str) else formula(tape, dtype, *refs)
 
 
 def _power(tape: Tape, base: Ref, exponent: Any, dtype: Any) -> Ref | None:
@@ -187,12 +153,12 @@ def _call(
     refs = [read(tape, operand, loop[0]) for operand in operands]
     if ufunc is np.matmul:
         require(made.kind != "b" and all(map(shape_of, operands)))
-        value = result(tape, wrapped(tape, tape.op("matmul", *refs), made), _product_shape(*operands), made)
+        value = result(tape, tape.op("matmul", *refs), _product_shape(*operands), made)
     else:
         shape = np.broadcast_shapes(*map(shape_of, operands))
         ref = _power(tape, refs[0], operands[1], made) if ufunc is np.power else None
         ref = _formula(tape, ufunc.__name__, loop[0], refs) if ref is None else ref
-        value = result(tape, wrapped(tape, ref, made), shape, made, order_of(shape, operands))
+        value = result(tape, ref, shape, made, order_of(shape, operands))
     return deliver(tape, value, out, where, casting)
 
 
@@ -239,10 +205,8 @@ def _reduce(
         )
         require((neutral := initial if orders else ufunc.identity) is not None)
         ref = tape.op("where", read(tape, where), ref, read(tape, as_operand(neutral), made))
-    if axes and orders:
-        ref = unordered(tape, tape.op(name, unordered(tape, ref, made), axes, bool(keepdims)), made)
-    elif axes:
-        ref = wrapped(tape, tape.op("to", tape.op(name, ref, axes, bool(keepdims)), computed_as(made)), made)
+    if axes:
+        ref = tape.op("to", tape.op(name, ref, axes, bool(keepdims)), made)
     shape = shape_without(array, axes, keepdims)
     kept = [each for each in order_of(array.shape, [array]) if keepdims or each not in axes]
     value = result(tape, ref, shape, made, [sorted(kept).index(each) for each in kept])
@@ -255,11 +219,8 @@ def _accumulate(tape: Tape, method: Any, array: Any, axis: int = 0, dtype: Any =
     array = as_operand(array)
     (_, name, made), axis = _join_of(method.__self__, array, dtype, out), normalize_axis_index(axis, array.ndim)
     require(name and not (out and out[0].shape != array.shape), "Braze lacks it")
-    if name in ("cummax", "cummin"):
-        pair = tape.op(name, unordered(tape, read(tape, array, made), made), axis)
-        ref = unordered(tape, tape.op("__getitem__", pair, 0), made)
-    else:
-        ref = wrapped(tape, tape.op("to", tape.op(str(name), read(tape, array, made), axis), computed_as(made)), made)
+    ref = tape.op(str(name), read(tape, array, made), axis)
+    ref = tape.op("__getitem__", ref, 0) if name in ("cummax", "cummin") else tape.op("to", ref, made)
     return deliver(tape, result(tape, ref, array.shape, made, order_of(array.shape, [array])), out, casting="unsafe")
 
 

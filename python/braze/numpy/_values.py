@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ._tape import CONTIGUOUS, DTYPES, SIGNED_TWINS, Memory, Ref, Tape, address_of
+from ._tape import CONTIGUOUS, DTYPES, Memory, Ref, Tape, address_of
 
 MAX_RANK = 14
 UINT64, INT64, FLOAT64 = np.dtype("u8"), np.dtype("i8"), np.dtype("f8")
-SIGN_BIT = -(1 << 63)
-# The narrower two are computed in a signed type that holds them. The widest keeps its bits.
-COMPUTED_AS = {np.dtype("u2"): np.dtype("i4"), np.dtype("u4"): INT64, UINT64: INT64}
 
 
 class UntraceableError(Exception):
@@ -48,34 +45,12 @@ def is_plain(array: Any) -> bool:
     )
 
 
-def computed_as(dtype: Any) -> Any:
-    return COMPUTED_AS.get(dtype, dtype)
-
-
-def wrapped(tape: Tape, ref: Ref, dtype: Any) -> Ref:
-    """A result of arithmetic, back in the range of its type."""
-    narrow = dtype in COMPUTED_AS and dtype != UINT64
-    return tape.op("bitwise_and", ref, (1 << 8 * dtype.itemsize) - 1) if narrow else ref
-
-
 def cast(tape: Tape, ref: Ref, source: Any, dtype: Any) -> Ref:
     require(dtype in DTYPES and (source.kind != "c" or dtype.kind in "cb"), f"a cast from {source} to {dtype}")
-    if source == dtype:
-        return ref
-    if source == UINT64 and dtype.kind in "fc":
-        high = tape.op("to", tape.op("bitwise_and", tape.op("__rshift__", ref, 32), 0xFFFFFFFF), FLOAT64)
-        ref = tape.op(
-            "add", tape.op("mul", high, 2.0**32), tape.op("to", tape.op("bitwise_and", ref, 0xFFFFFFFF), FLOAT64)
-        )
-    elif source.kind == "f" and dtype == UINT64:
-        ref = tape.op("to", ref, FLOAT64)
-        large = tape.op("bitwise_xor", tape.op("to", tape.op("sub", ref, 2.0**63), INT64), SIGN_BIT)
-        return tape.op("where", tape.op("ge", ref, 2.0**63), large, tape.op("to", ref, INT64))
-    return wrapped(tape, tape.op("to", ref, computed_as(dtype)), dtype)
+    return ref if source == dtype else tape.op("to", ref, dtype)
 
 
 def place_of(tape: Tape, view: View) -> Ref:
-    """The view itself, in the type that it is stored as."""
     memory, shadow = view.memory, view.shadow
     require(shadow.size, "an empty array")
     require(memory.tape is tape and is_plain(shadow), "an array of another call")
@@ -111,7 +86,7 @@ def shape_of(operand: Any) -> tuple[int, ...]:
 
 
 def read(tape: Tape, operand: Any, dtype: Any = None) -> Ref:
-    """The values of what as_operand gave, in the type that `dtype` is computed as."""
+    """The values of what as_operand gave."""
     dtype = np.result_type(getattr(operand, "dtype", operand)) if dtype is None else dtype
     require(dtype in DTYPES, f"the dtype {dtype}")
     if is_view(operand):
@@ -122,15 +97,10 @@ def read(tape: Tape, operand: Any, dtype: Any = None) -> Ref:
     else:
         with np.errstate(all="ignore"):
             number = np.asarray(operand, dtype)
-        number = number.view(INT64) if dtype == UINT64 else number
-        return tape.op("scalar_tensor", tape.number(number.item()), computed_as(dtype))
-    if operand.dtype in SIGNED_TWINS:
-        ref = wrapped(tape, tape.op("to", ref, COMPUTED_AS[operand.dtype]), operand.dtype)
+        if dtype == UINT64:  # the library's numbers are signed
+            return tape.op("to", read(tape, number.view(INT64)), dtype)
+        return tape.op("scalar_tensor", tape.number(number.item()), dtype)
     return cast(tape, ref, operand.dtype, dtype)
-
-
-def to_store(tape: Tape, ref: Ref, dtype: Any) -> Ref:
-    return tape.op("to", ref, SIGNED_TWINS[dtype]) if dtype in SIGNED_TWINS else ref
 
 
 def target_of(tape: Tape, view: View) -> Ref:
@@ -145,7 +115,7 @@ def target_of(tape: Tape, view: View) -> Ref:
 
 def write(tape: Tape, view: View, ref: Ref) -> None:
     """The value has the view's type, and broadcasts to it."""
-    value = tape.op("clone", to_store(tape, ref, view.shadow.dtype))
+    value = tape.op("clone", ref)
     tape.op("copy_", target_of(tape, view), value)
 
 
@@ -179,7 +149,6 @@ def _inverse(order: tuple[int, ...]) -> list[int]:
 def new_memory(tape: Tape, ref: Ref, shape: Sequence[int], dtype: Any, order: Sequence[int] = ()) -> Memory:
     """For a value of this shape and type."""
     require(len(shape) <= MAX_RANK and all(shape), "an empty array")
-    ref = to_store(tape, ref, dtype)
     if sorted(order) == [*order]:
         root, ref = np.empty(shape, dtype), tape.op("clone", ref, CONTIGUOUS)
     else:
