@@ -197,3 +197,26 @@ def test_all_three_on_the_emulator(tmp_path):
     tokens = (F.conv2d(x, filters, None, 2, 1).flatten(2).mT @ weights).unsqueeze(1)
     exact = F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
     assert_near(torch.from_numpy(np.load(tmp_path / "out0.npy")), exact)
+
+
+@pytest.mark.parametrize("first", [1, 37])
+def test_a_growing_context_compiles_nothing_after_its_third_call(first, device):
+    def attend(q, k, v):
+        return braze.scaled_dot_product_attention(q, k, v, None, 0.0, False, None, True)
+
+    function, counts = braze.jit(attend), []
+    q, (k, v) = torch.randn(1, 8, 1, 64, device=device), torch.randn(2, 1, 2, 2048, 64, device=device)
+    for length in [first, first + 1, *range(first + 2, 140), *range(140, 2049, 13), 1024, 2048]:
+        operands = q, k[:, :, :length], v[:, :, :length]
+        result = function(*operands)
+        counts.append(function.kernel_count)
+        if length in (79, 1024):
+            assert torch.equal(result, braze.jit(attend)(*operands))
+    assert counts[2] == counts[-1]
+
+
+def test_a_growing_loop_is_not_unrolled_ahead():
+    function = braze.jit(lambda x: braze.stack(x.unbind(0)).sum())
+    for rows in range(2, 6):
+        assert function(torch.ones(rows, 3)) == 3 * rows
+    assert function.kernel_count <= 8

@@ -36,7 +36,10 @@ CASES = [
     (lambda a, b, i: a.index_add(0, i, b), lambda a, b, _: joined_at(np.add, a, b)),
     (lambda a, b, i: a.index_reduce(0, i, b, "amin"), lambda a, b, _: joined_at(np.minimum, a, b)),
     (lambda a, b, i: a[i][:, ::2] + b[:, ::2], None),
-    *[(lambda a, _, __, to=to: a.astype(to), None) for to in ("?", "i1", "u2", "i4", "u4", "int64", "uint64", "f4", "f8")],
+    *[
+        (lambda a, _, __, to=to: a.astype(to), None)
+        for to in ("?", "i1", "u2", "i4", "u4", "int64", "uint64", "f4", "f8")
+    ],
     *[
         (lambda a, _, __, by=by: ((a >> 3).astype(by) * 7).astype(a.dtype), None)
         for by in ("float32", "float64", "int64")

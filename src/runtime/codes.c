@@ -21,14 +21,15 @@ typedef struct Miss {
     bz_error error;
 } Miss;
 
-typedef struct Batch {
+struct Batch {
     bz_executable *executable;
     const Target *target;
     const Queue *queue;
     LIST(Miss) misses;
+    Interner keys; /* of the misses */
     atomic_int next;
     Bytes *images; /* for compile_images */
-} Batch;
+};
 
 static void *compile_misses(void *context)
 {
@@ -140,23 +141,47 @@ bool has_code(bz_executable *executable, const Target *target, const Kernel *ker
     return known_code(executable, &miss);
 }
 
+/* A kernel's code, or else NULL and its number among the misses. */
+static void *code_or_miss(Job *job, Batch *batch, const Compilation *compilation, Kernel kernel, int *number)
+{
+    kernel.job = job;
+    kernel.name = format(job, "%s", kernel.name);
+    Miss miss = miss_of(batch->target, &kernel, batch->queue);
+    void *code = known_code(batch->executable, &miss);
+    if (!code && (*number = intern(job, &batch->keys, miss.key, miss.key_size)) == batch->misses.count) {
+        miss.source = compilation_source(compilation, &kernel);
+        add_miss(job, batch, miss);
+    }
+    return code;
+}
+
+Batch *batch_start(Job *job, bz_executable *executable, const Target *target, const Queue *queue)
+{
+    return COPY(job, (&(Batch){executable, target, queue}), 1);
+}
+
+int batch_add(Job *job, Batch *batch, const Compilation *compilation)
+{
+    int before = batch->misses.count, number;
+    for (const Step *step = compilation->plan->steps.items; step < END_OF(compilation->plan->steps); step++)
+        if (!step->call)
+            code_or_miss(job, batch, compilation, *step->kernel, &number);
+    return batch->misses.count - before;
+}
+
+void batch_load(Batch *batch)
+{
+    settle(batch);
+}
+
 void **find_codes(Job *job, bz_executable *executable, const Compilation *compilation, const Step *steps, int count,
                   const Queue *queue)
 {
     void **codes = NEW(job, void *, count);
     Batch batch = {executable, compilation->target, queue};
-    Interner distinct = {0};
     int *which = NEW(job, int, count);
-    for (int i = 0; i < count; i++) {
-        if (steps[i].call)
-            continue;
-        Miss miss = miss_of(batch.target, steps[i].kernel, queue);
-        if ((codes[i] = known_code(executable, &miss)) ||
-            (which[i] = intern(job, &distinct, miss.key, miss.key_size)) < batch.misses.count)
-            continue;
-        miss.source = compilation_source(compilation, steps[i].kernel);
-        add_miss(job, &batch, miss);
-    }
+    for (int i = 0; i < count; i++)
+        codes[i] = steps[i].call ? NULL : code_or_miss(job, &batch, compilation, *steps[i].kernel, &which[i]);
     if (!batch.misses.count)
         return codes;
     job->error = settle(&batch);

@@ -41,6 +41,8 @@ struct bz_executable {
     Prepared *prepared[PREPARED_SETS][PREPARED_WAYS]; /* each set has its most recently used first */
     Interner code_keys;
     LIST(Code) codes;
+    LIST(int64_t) trend; /* growth.c: the sizes of the last new signature, and then how far each had moved */
+    Interner octaves;    /* of growing sizes, which are prepared */
     /* A bit for each slot whose value has ever decided a shape or a branch, and so belongs in signatures. */
     _Atomic uint64_t pinned[PINNED_WORDS];
     _Atomic(FaultReport *) fault; /* where GPU kernels report; made when the first needs it */
@@ -93,7 +95,16 @@ Source compilation_source(const Compilation *compilation, const Kernel *kernel);
  * message, with no status. */
 void **find_codes(Job *job, bz_executable *executable, const Compilation *compilation, const Step *steps, int count,
                   const Queue *queue);
-/* Whether find_codes has found it. */
+
+/* The missing kernels of several plans, which then compile side by side. */
+typedef struct Batch Batch;
+Batch *batch_start(Job *job, bz_executable *executable, const Target *target, const Queue *queue);
+/* Gives how many it added. Only the compilation's machine must last until they are loaded. */
+int batch_add(Job *job, Batch *batch, const Compilation *compilation);
+/* A kernel that cannot be had is left to the call that needs it. */
+void batch_load(Batch *batch);
+
+/* Whether it is loaded. */
 bool has_code(bz_executable *executable, const Target *target, const Kernel *kernel, const Queue *queue);
 /* As find_codes, for a kernel that is no compilation's. It fails without a compiler. */
 void *find_code(Job *job, bz_executable *executable, const Source *source, const Target *target, const Queue *queue);
@@ -106,6 +117,11 @@ static inline Launch step_launch(const Step *step, void *code)
     const Kernel *kernel = step->kernel;
     return (Launch){code, kernel->shape, kernel->blocks, kernel->scratch_bytes, kernel->arguments.count, step->time};
 }
+
+/* ---- growth.c ---- */
+
+/* For each new signature. If sizes have been growing steadily, it loads the kernels that later calls will need. */
+void prepare_for_growth(Job *job, bz_executable *executable, const Compilation *compilation, const Queue *queue);
 
 /* ---- tune.c ---- */
 

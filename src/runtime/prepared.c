@@ -323,5 +323,7 @@ Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call
         (!executable->cargo->imported || executable->options.interpret || compilation->bound.graph->externs.count))
         fail(job, BZ_COMPILER, "%s",
              executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
+    if (writer.codes && !executable->options.tune && !executable->cargo->imported)
+        prepare_for_growth(job, executable, compilation, queue);
     return promote(executable, &complete, make_prepared(job, &writer));
 }
