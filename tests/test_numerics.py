@@ -198,12 +198,23 @@ def test_each_op_rounds_unless_relaxed(dtype, device):
     ).abs().mean()
 
 
+ROW_FORMULAS = {
+    "plain": lambda x, _w: (x.sum(-1), x.softmax(-1), x.var(-1)),
+    "norm": lambda x, w: (braze.layer_norm(x, w.shape, w, w, 1e-5),),
+    "bare norm": lambda x, w: (braze.layer_norm(x, w.shape, None, None, 1e-5),),
+    "weighted": lambda x, w: ((x * w.exp().sin() + w * w).mean(-1), (x + w).cumsum(-1)),
+    "residual": lambda x, w: (braze.rms_norm(x + x.tanh() * w, w.shape, w, 1e-5).log_softmax(-1),),
+}
+
+
 @pytest.mark.parametrize("width", [7, 1001, 70001])
-def test_batch_invariant(width, device):
-    function = braze.jit(lambda x: (x.sum(-1), x.softmax(-1), x.var(-1)), options="batch_invariant")
-    x = torch.randn(300, width, device=device)
-    for rows in (slice(0, 1), slice(3, 5), slice(101, 300)):
-        torch.testing.assert_close(function(x[rows]), tuple(each[rows] for each in function(x)), rtol=0, atol=0)
+@pytest.mark.parametrize("formula", ROW_FORMULAS)
+def test_batch_invariant(formula, width, device):
+    function = braze.jit(ROW_FORMULAS[formula], options="batch_invariant")
+    x, w = torch.randn(300, width, device=device), torch.randn(width, device=device)
+    whole = function(x, w)
+    for rows in (slice(0, 1), slice(299, 300), slice(3, 5), slice(101, 300)):
+        torch.testing.assert_close(function(x[rows], w), tuple(each[rows] for each in whole), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -346,7 +346,7 @@ def wrong_elements(got, answers, scale):
     return ~torch.stack(near).any(0)
 
 
-NOT_ATEN = {"prim::ConstantChunk", "__getitem__", "prims::fma", "tensor"}  # test_graphs.py and test_jit.py have these
+NOT_ATEN = {"prim::ConstantChunk", "__getitem__", "prims::fma", "tensor", "braze::view"}  # other files have these
 ROWS_OF_TABLE = [
     (name, form)
     for name, forms in _ops.forms().items()

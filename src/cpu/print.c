@@ -33,10 +33,20 @@ static bool is_loose(Primitive primitive)
     return primitive == ASIN || primitive == ACOS || primitive == ATAN || primitive == ATAN2;
 }
 
+/* Starts a register that repeats a shorter vector's lanes. */
+static const char *repeated(Job *job, const char *vector, int own, int lanes)
+{
+    Text text = {.job = job};
+    for (int i = 0; i < lanes; i++)
+        text_print(&text, "%s%s[%d]", i ? ", " : "", vector, i % own);
+    return format(job, ".part = {{%s}}", text.bytes);
+}
+
+/* Always a whole register: each width has another algorithm, and no bit may depend on a schedule. */
 static bool define_from_vectors(Text *text, const Context *context, const char *name, Primitive primitive, DType dtype)
 {
     const PrimitiveInfo *info = &PRIMITIVES[primitive];
-    int size = DTYPES[dtype].size, lanes = (int)smaller(context->lanes, context->machine->vector_bytes / size);
+    int size = DTYPES[dtype].size, lanes = context->machine->vector_bytes / size;
     const char *function = format(text->job, "%s%s", info->name, dtype == F32 ? "f" : ""),
                *type = DTYPES[dtype].short_name;
     const char *symbol = vector_symbol(text->job, context->machine, function, info->arity, lanes, lanes * size);
@@ -49,12 +59,15 @@ static bool define_from_vectors(Text *text, const Context *context, const char *
                two ? ", " : "", two ? type : "", two ? "_register" : "", symbol);
     text_print(text, "DEVICE %s %s(%s x%s%s%s)\n{\n", type, name, type, two ? ", " : "", two ? type : "",
                two ? " y" : "");
-    text_print(text, "    union { %s all; %s_register part[%d]; } a = {x}%s;\n", type, type, context->lanes / lanes,
-               two ? ", b = {y}" : "");
+    bool pads = lanes > context->lanes;
+    text_print(text, "    union { %s_register part[%d]; %s all; } a = {%s}, b = {%s};\n", type,
+               pads ? 1 : context->lanes / lanes, type,
+               pads ? repeated(text->job, "x", context->lanes, lanes) : ".all = x",
+               !two ? "0" : pads ? repeated(text->job, "y", context->lanes, lanes) : ".all = y");
     if (lanes < context->lanes)
         text_print(text, "    OPAQUE(a);%s\n", two ? " OPAQUE(b);" : "");
     text_print(text, "    UNROLL for (int i = 0; i < %d; i++) a.part[i] = library_%s(a.part[i]%s);\n",
-               context->lanes / lanes, function, two ? ", b.part[i]" : "");
+               pads ? 1 : context->lanes / lanes, function, two ? ", b.part[i]" : "");
     text_print(text, "    return a.all;\n}\n");
     return true;
 }

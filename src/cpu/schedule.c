@@ -187,8 +187,10 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
         schedule_wrap(schedule, OUTER, UNROLLED, schedule->staged && vectors <= 2 ? 2 : 1);
         schedule->staged = false;
     } else {
+        /* It decides the order of a sum, and the work and the transfers change with the number of rows. */
         schedule_wrap(schedule, INNER, UNROLLED,
                       length <= BRIEF_ROW                              ? 1
+                      : profile->fusion->options.batch_invariant ? 2
                       : profile->tuples && profile->work <= LIGHT_WORK ? 4
                                                                        : side_by_side(profile));
         schedule_wrap(schedule, OUTER, UNROLLED, rows);
@@ -310,7 +312,7 @@ static void ordered(const Profile *profile, Schedule *schedule)
                   columns && schedule->extents[OUTER] >= 8L * lanes ? rows_side_by_side(profile) : 1);
     schedule_wrap(schedule, INNER, UNROLLED,
                   !columns && space->order == SCANS && schedule->extents[INNER] > BRIEF_ROW &&
-                          profile->work <= 2 * LIGHT_WORK
+                          (profile->work <= 2 * LIGHT_WORK || profile->fusion->options.batch_invariant)
                       ? 2
                       : 1);
     schedule_wrap(schedule, INNER, SERIAL, 0);

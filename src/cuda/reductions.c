@@ -162,6 +162,7 @@ static void row(const Profile *profile, int64_t tile_rows, Schedule *schedule)
     } else if (!tile_rows && vectors > scaled(profile->machine, passes > 1 ? ROW_THREADS : BLOCK_THREADS) * utmost) {
         Profile plain = *profile;
         plain.load_bytes = 4;
+        plain.work = 0;
         row_in_loop(profile->fusion->options.batch_invariant ? &plain : profile, schedule, lanes);
     } else {
         int64_t threads =

@@ -1,7 +1,7 @@
-/* Calls whose sizes grow by steady steps, as a language model's context does. Schedules see sizes through a few classes,
- * and each new class would wait for the compiler. So at the third such call the plans of later ones are made, at sizes
- * that stand for the classes, and their kernels are compiled together. Each call still gets its own plan's kernels, so no
- * bit depends on this. */
+/* Calls whose sizes grow by steady steps, as a language model's context does. Schedules see sizes through a few
+ * classes, and each new class would wait for the compiler. So at the third such call the plans of later ones are made,
+ * at sizes that stand for the classes, and their kernels are compiled together. Each call still gets its own plan's
+ * kernels, so no bit depends on this. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,9 +9,9 @@
 #include "runtime/executable.h"
 
 enum {
-    LONGEST_STEP = 8,  /* of the size that grows least; larger ones are no context's */
-    OCTAVES = 16,      /* that are prepared at least */
-    FINEST = 16, /* parts of an octave */
+    LONGEST_STEP = 8,   /* of the size that grows least; larger ones are no context's */
+    OCTAVES = 16,       /* that are prepared at least */
+    FINEST = 16,        /* parts of an octave */
     MOST_KERNELS = 160, /* past these, the program has new ones at every size */
 };
 
@@ -72,7 +72,7 @@ typedef struct Growth {
     const Compilation *present;
     const int64_t *numbers;
     int64_t *steps;
-    int count, lead; /* which number is the context's length */
+    int count, lead;  /* which number is the context's length */
     uint64_t octaves; /* of that, which are yet to be prepared */
     Batch *batch;
     int64_t times; /* steps to the call that is being planned */
@@ -144,7 +144,8 @@ static void try_length(Job *job, Growth *growth, int64_t length)
     growth->times = (length - growth->numbers[growth->lead]) / growth->steps[growth->lead];
     growth->later = COPY(job, growth->present, 1);
     Job own = {0};
-    bool failed = !job_run(&own, plan_later_call, growth) && !growth->is_over && job_run(job, add_later_kernels, growth);
+    bool failed =
+        !job_run(&own, plan_later_call, growth) && !growth->is_over && job_run(job, add_later_kernels, growth);
     job_free(&own);
     if (failed)
         fail_again(job);
@@ -156,7 +157,8 @@ static void try_octave(Job *job, Growth *growth, int64_t low)
 {
     static const int OFFSETS[] = {-1, 0, 4};
     int known = NONE;
-    for (int64_t step = low; step >= larger(low / FINEST, 1) && (growth->kernels > known || 2 * step == low); step /= 2) {
+    for (int64_t step = low; step >= larger(low / FINEST, 1) && (growth->kernels > known || 2 * step == low);
+         step /= 2) {
         known = growth->kernels;
         for (int64_t length = step == low ? low : low + step; length < 2 * low; length += 2 * step)
             for (int i = 0; i < LENGTH(OFFSETS) && !growth->is_over && growth->kernels < MOST_KERNELS; i++)
