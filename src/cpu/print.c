@@ -63,7 +63,9 @@ static bool define_from_vectors(Text *text, const Context *context, const char *
     text_print(text, "    union { %s_register part[%d]; %s all; } a = {%s}, b = {%s};\n", type,
                pads ? 1 : context->lanes / lanes, type,
                pads ? repeated(text->job, "x", context->lanes, lanes) : ".all = x",
-               !two ? "0" : pads ? repeated(text->job, "y", context->lanes, lanes) : ".all = y");
+               !two   ? "0"
+               : pads ? repeated(text->job, "y", context->lanes, lanes)
+                      : ".all = y");
     if (lanes < context->lanes)
         text_print(text, "    OPAQUE(a);%s\n", two ? " OPAQUE(b);" : "");
     text_print(text, "    UNROLL for (int i = 0; i < %d; i++) a.part[i] = library_%s(a.part[i]%s);\n",
@@ -96,8 +98,8 @@ static const char *math_function(Library *library, const void *context, Primitiv
 
 const char *cpu_print(const Kernel *kernel, const Machine *machine)
 {
-    const char *const files[] = {DEVICE_CPU,    DEVICE_CPU_MEMORY, DEVICE_CPU_MATH, DEVICE_CPU_SORT,
-                                 DEVICE_COMMON, DEVICE_PHILOX,     DEVICE_SPECIAL};
+    const char *const files[] = {DEVICE_CPU,      DEVICE_CPU_CONVERT, DEVICE_CPU_MEMORY, DEVICE_CPU_MATH,
+                                 DEVICE_CPU_SORT, DEVICE_COMMON,      DEVICE_PHILOX,     DEVICE_SPECIAL};
     Library library = {kernel->job};
     for (int i = 0; i < LENGTH(files); i++)
         library_add(&library, files[i]);

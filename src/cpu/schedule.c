@@ -190,8 +190,9 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
         /* It decides the order of a sum, and the work and the transfers change with the number of rows. */
         schedule_wrap(schedule, INNER, UNROLLED,
                       length <= BRIEF_ROW                              ? 1
-                      : profile->fusion->options.batch_invariant ? 2
+                      : profile->fusion->options.batch_invariant       ? 2
                       : profile->tuples && profile->work <= LIGHT_WORK ? 4
+                      : lanes < 16 && profile->transfers.count <= FEW_TRANSFERS && has_many_elements(profile) ? 2
                                                                        : side_by_side(profile));
         schedule_wrap(schedule, OUTER, UNROLLED, rows);
         schedule_wrap(schedule, INNER, SERIAL, 0);

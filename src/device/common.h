@@ -1,18 +1,6 @@
 /* What both targets share. Here `f32`, `i32` and the rest are a scalar on a GPU and a vector on a CPU, and `choose`
  * takes a comparison of operands as wide as its choices. Encoded bits are zero-extended. */
 
-#if INDEX_BITS == 32
-typedef int32_t index;
-#else
-typedef int64_t index;
-#endif
-
-#if INDEX_BITS == 32
-typedef uint32_t uindex;
-#else
-typedef uint64_t uindex;
-#endif
-
 #define SLOT __attribute__((aligned(8)))
 
 #define integer_quotient(type, unsigned_type, x, y) \

@@ -16,6 +16,11 @@ typedef __UINT64_TYPE__ uint64_t;
 
 typedef int flag;
 
+/* Only an index in lanes is narrow. One as wide as a pointer can count up in an address of its own. */
+typedef int64_t index;
+
+typedef uint64_t uindex;
+
 #define DEVICE static inline __attribute__((always_inline))
 
 #define CALLED static __attribute__((noinline))
@@ -75,29 +80,12 @@ typedef i32 boolean;
 #define IS_REGISTER(bytes) 0
 #endif
 
-/* GCC 12 takes four instructions for a conversion that doubles or halves the width, and may widen bytes one by one. */
-#ifdef __clang__
-#define convert_by(instruction, operand, applies, type, x, otherwise) otherwise
-#else
-#define convert_by(instruction, operand, applies, type, x, otherwise)                        \
-    __builtin_choose_expr(applies, ({                                                        \
-                              type converted;                                                \
-                              __asm__(instruction " %1, %0" : "=v"(converted) : operand(x)); \
-                              converted;                                                     \
-                          }),                                                                \
-                          otherwise)
-#endif
-
-#define convert(type, x) __builtin_convertvector(x, type)
-
-#define convert_f32_f64(x) convert_by("vcvtps2pd", "v", IS_REGISTER(LANES * 8) && LANES > 2, f64, x, convert(f64, x))
-
 /* Hides what a union of several registers holds. GCC 12 crashes on a part of a broadcast that it can see through. */
 #define OPAQUE(x) __asm__("" : "+m"(x))
 
 /* Of 64-bit lanes. GCC would compare a vector of two registers lane by lane. */
 #if IS_REGISTER(LANES * 8) || LANES < 4
-#define compare_wide(x, sign, y) convert(boolean, (x)sign(y))
+#define compare_wide(x, sign, y) convert_i64_i32((i64)((x)sign(y)))
 #else
 #define compare_wide(x, sign, y)                                                \
     ({                                                                          \
@@ -202,7 +190,7 @@ DEVICE flag any_lane(boolean x)
 DEVICE index quotient_index(index x, index multiplier, index shift)
 {
 #if INDEX_BITS == 32
-    return (index)((uint64_t)(uindex)x * (uindex)multiplier >> (31 + shift));
+    return (index)((uint64_t)(uint32_t)x * (uint32_t)multiplier >> (31 + shift));
 #else
     return (index)((uindex)((unsigned __int128)((uindex)x << 1) * (uindex)multiplier >> 64) >> shift);
 #endif
@@ -224,7 +212,7 @@ DEVICE pairs multiply_low_halves(pairs x, pairs y)
 DEVICE i32 quotient_i32(i32 x, index multiplier, index shift)
 {
 #if LANES > 1
-    pairs factor = (uindex)multiplier + (pairs){0};
+    pairs factor = (uint32_t)multiplier + (pairs){0};
     pairs even = multiply_low_halves((pairs)x, factor), odd = multiply_low_halves((pairs)x >> 32, factor);
     return (i32)((u32)((even << 1 >> 32) | (odd >> 31 << 32)) >> (uint32_t)shift);
 #else

@@ -74,7 +74,7 @@ DEVICE f64 hypot_f64(f64 x, f64 y)
 {
     f64 squares = fma_f64(x, x, y * y), plain = sqrt_f64(squares);
     i64 is_safe = (squares < 1e290) & ((squares > 1e-290) | ((x == 0) & (y == 0)));
-    return LIKELY(!any_lane(convert(boolean, ~is_safe))) ? plain : hypot_at_the_ends(x, y, plain, is_safe);
+    return LIKELY(!any_lane(convert_i64_i32(~is_safe))) ? plain : hypot_at_the_ends(x, y, plain, is_safe);
 }
 
 DEVICE f32 rsqrt_f32(f32 x)
@@ -205,8 +205,8 @@ DEVICE f32 times_power(f32 x, f32 shifted)
     __asm__("vscalefps %2, %1, %0" : "=v"(x) : "v"(x), "v"(shifted - ROUNDER));
     return x;
 #else
-    i32 exponent = (i32)shifted - (i32)F32(ROUNDER), half = exponent >> 1;
-    return x * (f32)((half + 127) << 23) * (f32)((exponent - half + 127) << 23);
+    u32 twice_biased = (u32)shifted + 254, half = twice_biased >> 1; /* the shifts drop what ROUNDER put there */
+    return x * (f32)(half << 23) * (f32)((twice_biased - half) << 23);
 #endif
 }
 

@@ -35,13 +35,39 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 }
 
 /* With no branch, which the compiler would leave in the loop. */
-#define at_least_zero(x) ((x) & ~((x) >> (INDEX_BITS - 1)))
+#define at_least_zero(x) ((x) & ~((x) >> 63))
 
-#define load_part(lanes, pointer, at, length)                                                                   \
-    (LIKELY((uindex)(at) < (uindex)at_least_zero((length) - LANES + 1)) ? load(LANES, pointer, at) : ({         \
-        RAW_OF(pointer) part = {0};                                                                             \
-        copy_lanes((char *)&part, (const char *)((pointer) + (at)), sizeof *(pointer), -(at), (length) - (at)); \
-        part;                                                                                                   \
+/* Whether AVX2 can move some of a vector's lanes. */
+#define IS_MASKABLE(pointer) (MENDS_AVX2 && sizeof *(pointer) >= 4 && IS_REGISTER(LANES * sizeof *(pointer)))
+
+#define lanes_between(pointer, low, high)                                                                 \
+    convert(__typeof__((RAW_OF(pointer)){0} < 1), (LANE_NUMBERS >= (int32_t)((low) < 0       ? 0          \
+                                                                             : (low) < LANES ? (low)      \
+                                                                                             : LANES)) &  \
+                                                      (LANE_NUMBERS < (int32_t)((high) < 0       ? 0      \
+                                                                                : (high) < LANES ? (high) \
+                                                                                                 : LANES)))
+
+#if MENDS_AVX2
+#define if_maskable(pointer, masked, otherwise)    \
+    __builtin_choose_expr(IS_MASKABLE(pointer), ({ \
+                              masked;              \
+                              (void)0;             \
+                          }),                      \
+                          otherwise)
+#else
+#define if_maskable(pointer, masked, otherwise) otherwise
+#endif
+
+#define load_part(lanes, pointer, at, length)                                                                        \
+    (LIKELY((uindex)(at) < (uindex)at_least_zero((length) - LANES + 1)) ? load(LANES, pointer, at) : ({              \
+        RAW_OF(pointer) part = {0};                                                                                  \
+        if_maskable(                                                                                                 \
+            pointer,                                                                                                 \
+            __asm__("vmaskmovps %1, %2, %0" : "=x"(part) : "m"(*(RAW_OF(pointer) *)((pointer) + (at))),              \
+                    "x"(lanes_between(pointer, -(at), (length) - (at)))),                                            \
+            copy_lanes((char *)&part, (const char *)((pointer) + (at)), sizeof *(pointer), -(at), (length) - (at))); \
+        part;                                                                                                        \
     }))
 
 #define only_if(flag, load) ((flag) ? (load) : (__typeof__(load)){0})
@@ -59,9 +85,10 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
                convert_by("vpmovsxwd", "vm", WIDENS(raw, 2), i32, raw, \
                           sizeof(raw) == LANES ? decode_i8(convert(i32, raw)) : decode_i16(convert(i32, raw))))
 
-#define pack(element, bits)                                                                              \
-    convert_by("vpmovdw", "v", IS_REGISTER(64) && LANES > 4 && sizeof(element) == 2, RAW(element), bits, \
-               convert(RAW(element), bits))
+#define pack(element, bits)                                                                                \
+    __builtin_choose_expr(sizeof(element) == 1, low_bytes(convert(i32, bits)),                             \
+                          convert_by("vpmovdw", "v", IS_REGISTER(64) && LANES > 4 && sizeof(element) == 2, \
+                                     RAW(element), bits, convert(RAW(element), bits)))
 
 #define pack_bf16(value) pack(uint16_t, encode_bf16(value))
 
@@ -88,14 +115,18 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
             __builtin_memcpy((pointer) + (at), &stored, sizeof stored); \
     })
 
-#define store_part(pointer, at, raw, low, high)                                                        \
-    ({                                                                                                 \
-        if (LIKELY((low) <= 0 && (high) >= LANES)) {                                                   \
-            store(pointer, at, raw, 1);                                                                \
-        } else {                                                                                       \
-            RAW_OF(pointer) part = (raw);                                                              \
-            copy_lanes((char *)((pointer) + (at)), (const char *)&part, sizeof *(pointer), low, high); \
-        }                                                                                              \
+#define store_part(pointer, at, raw, low, high)                                                                     \
+    ({                                                                                                              \
+        if (LIKELY((low) <= 0 && (high) >= LANES)) {                                                                \
+            store(pointer, at, raw, 1);                                                                             \
+        } else {                                                                                                    \
+            RAW_OF(pointer) part = (raw);                                                                           \
+            if_maskable(pointer,                                                                                    \
+                        __asm__("vmaskmovps %2, %1, %0" : "+m"(*(RAW_OF(pointer) *)((pointer) + (at))) : "x"(       \
+                                    lanes_between(pointer, low, high)),                                             \
+                                "x"(part)),                                                                         \
+                        copy_lanes((char *)((pointer) + (at)), (const char *)&part, sizeof *(pointer), low, high)); \
+        }                                                                                                           \
     })
 
 /* For a whole x86 register. */

@@ -13,6 +13,18 @@ typedef long long int64_t;
 
 typedef unsigned long long uint64_t;
 
+#if INDEX_BITS == 32
+typedef int32_t index;
+#else
+typedef int64_t index;
+#endif
+
+#if INDEX_BITS == 32
+typedef uint32_t uindex;
+#else
+typedef uint64_t uindex;
+#endif
+
 typedef bool flag;
 
 typedef bool boolean;

@@ -264,9 +264,10 @@ static const char *cast_pattern(const Printer *printer, int from, int to)
 {
     if (from > NO_DTYPE)
         return format(printer->job, "%s($0)", spreader(to));
-    if (from == F32 && to == F64 && !printer->arrays)
-        return "convert_f32_f64($0)";
-    return to > NO_DTYPE ? "($T)first_lane($0)" : "convert($T, $0)";
+    if (to > NO_DTYPE)
+        return "($T)first_lane($0)";
+    const char *own = format(printer->job, "convert_%s_%s", type_name(from), type_name(to));
+    return library_has(printer->library, own) ? format(printer->job, "%s($0)", own) : "convert($T, $0)";
 }
 
 /* `from` is the type of the first operand. A vector unit compares into masks as wide as the operands. */
@@ -277,7 +278,7 @@ static const char *primitive_pattern(const Printer *printer, Primitive primitive
         return cast_pattern(printer, from, to);
     if (primitive == SELECT)
         return from == FLAG || !masks ? "$0 ? $1 : $2"
-               : is_wide(to)          ? "choose(convert(i64, $0), $1, $2)"
+               : is_wide(to)          ? "choose(convert_i32_i64($0), $1, $2)"
                                       : "choose($0, $1, $2)";
     if (primitive == NOT && from == BOOL)
         return masks ? "~$0" : "!$0";

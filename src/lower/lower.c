@@ -25,36 +25,20 @@ static bool gains_by_chaining(const Schedule *schedule, Caching caching)
            (schedule->style == POINTWISE && schedule->extents[OUTER] == 1);
 }
 
-/* A product's addresses count up in registers of their own only if they are as wide as pointers. Indices in lanes are
- * better narrow. */
-static bool wants_wide_indices(const Fusion *fusion, const Group *group, const Schedule *schedule)
-{
-    bool wants = schedule->multiplies;
-    for (int i = 0; wants && i < group->members.count; i++) {
-        const Member *member = member_of(fusion, group, i);
-        for (const Access *access = member->accesses.items; member->reduces && access < END_OF(member->accesses);
-             access++)
-            wants =
-                wants && !(affine_at(&fusion->indices, access->index)->kinds & (1U << TERM_DATA | 1U << TERM_WINDOW));
-    }
-    return wants;
-}
-
 static KernelShape shape_of(const Fusion *fusion, const Group *group, const Schedule *schedule, Caching caching)
 {
     int64_t largest = 0;
     for (int i = 0; i < group->members.count; i++)
         largest = larger(largest, member_of(fusion, group, i)->largest);
     bool threads = fusion->machine->has_threads;
-    return (KernelShape){
-        (int32_t)schedule_product(schedule, NONE, VECTOR),
-        threads ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
-        threads ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
-        largest > NARROW_LIMIT || fusion->options.general || wants_wide_indices(fusion, group, schedule) ? I64 : I32,
-        fusion->graph->semantics.relaxed,
-        threads && is_streaming(fusion, group, caching),
-        .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
-        schedule->multiplies};
+    return (KernelShape){(int32_t)schedule_product(schedule, NONE, VECTOR),
+                         threads ? (int32_t)schedule_product(schedule, NONE, THREAD) : 1,
+                         threads ? (int32_t)schedule_product(schedule, NONE, CLUSTER) : 1,
+                         largest > NARROW_LIMIT || fusion->options.general ? I64 : I32,
+                         fusion->graph->semantics.relaxed,
+                         threads && is_streaming(fusion, group, caching),
+                         .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
+                         schedule->multiplies};
 }
 
 static void add_digit(const Nest *nest, int axis, AffineId *index, int64_t *place)

@@ -212,6 +212,10 @@ class Step:
             if waiting:
                 waiting = False
                 loader.prepare()
+            if (
+                not torch.is_grad_enabled()
+            ):  # as PyTorch nearly always has it; the context would cost a small call a tenth
+                return function(inputs)
             with torch.no_grad():
                 return function(inputs)
 
