@@ -1,5 +1,7 @@
 """Windows at sizes that fill vectors and blocks, in both memory orders, with their gradients."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -40,3 +42,40 @@ def test_interpolation_of_many_channels(device):
     x = torch.randn(4, 64, 33, 40, device=device).contiguous(memory_format=torch.channels_last)
     got = torch.compile(WINDOWS["linear"], backend="braze", options={"strict": True})(x, None)
     torch.testing.assert_close(got, WINDOWS["linear"](x.double(), None).float(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_with_an_interior(seed, small_machine):
+    """Pads, joins and writes to windows of every share of a row, one on another."""
+    chooser = random.Random(seed)
+
+    def window(size):
+        start = chooser.choice([0, 1, 8, chooser.randrange(size)])
+        return slice(start, chooser.choice([size, size - 1, min(start + 1, size), chooser.randint(start, size)]))
+
+    def program(x, library):
+        chooser.seed(seed)
+        results = []
+        for _ in range(4):
+            y, (rows, width) = x * 2, shape
+            for _ in range(chooser.randint(1, 3)):
+                place, before, after = (window(rows), window(width)), chooser.randint(0, 9), chooser.randint(0, 9)
+                match chooser.randrange(4):
+                    case 0:
+                        y = library.constant_pad_nd(y, [before, after, after % 2, 0], 3)
+                        rows, width = rows + after % 2, width + before + after
+                    case 1:
+                        y = library.cat([y[:, place[1]] + 1, y, y[:, :before]], 1)
+                        width += len(range(width)[place[1]]) + before
+                    case 2:
+                        y = y + library.constant_pad_nd(y, [before, -before, -1, 1], 0)
+                    case _:
+                        y = y.clone()
+                        y[place] = y.flip(0)[place] - 5
+            results.append(y)
+        return results
+
+    dtype = [torch.float32, torch.float64, torch.int16][seed % 3]
+    shape = 23, chooser.choice([192, 203, 517])
+    x = torch.randint(99, shape).to(dtype)
+    torch.testing.assert_close(braze.jit(lambda x: program(x, braze))(x), program(x, torch), rtol=0, atol=0)

@@ -152,16 +152,6 @@ DEVICE f64 reciprocal_f64(f64 x)
     return 1 / x;
 }
 
-DEVICE f64 min_f64(f64 x, f64 y)
-{
-    return choose((y < x) | (y != y), y, x);
-}
-
-DEVICE f64 max_f64(f64 x, f64 y)
-{
-    return choose((y > x) | (y != y), y, x);
-}
-
 /* The exponential never overflows, so large negative inputs keep their tiny results. */
 DEVICE f64 sigmoid_f64(f64 x)
 {

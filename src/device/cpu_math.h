@@ -185,6 +185,26 @@ DEVICE f32 max_f32(f32 x, f32 y)
     return (f32)((i32)greater(y, x) | (y != y));
 }
 
+DEVICE f64 min_f64(f64 x, f64 y)
+{
+#if IS_REGISTER(LANES * 8)
+    __asm__("vminpd %2, %1, %0" : "=v"(x) : "v"(y), "v"(x));
+    return (f64)((i64)x | (y != y));
+#else
+    return choose((y < x) | (y != y), y, x);
+#endif
+}
+
+DEVICE f64 max_f64(f64 x, f64 y)
+{
+#if IS_REGISTER(LANES * 8)
+    __asm__("vmaxpd %2, %1, %0" : "=v"(x) : "v"(y), "v"(x));
+    return (f64)((i64)x | (y != y));
+#else
+    return choose((y > x) | (y != y), y, x);
+#endif
+}
+
 /* The coefficients start with the highest. */
 #define polynomial(x, ...)                                                                          \
     ({                                                                                              \

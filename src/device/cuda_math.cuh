@@ -192,3 +192,13 @@ template <int N> DEVICE Lanes<f32, N> divide_lanes(Lanes<f32, N> x, f32 y, f32 i
         EACH_LANE(N) quotient.at[lane] = x.at[lane] / y;
     return quotient;
 }
+
+DEVICE f64 min_f64(f64 x, f64 y)
+{
+    return choose((y < x) | (y != y), y, x);
+}
+
+DEVICE f64 max_f64(f64 x, f64 y)
+{
+    return choose((y > x) | (y != y), y, x);
+}

@@ -87,8 +87,9 @@ enum { MAX_OPERANDS = 5, MAX_TEAM = 1024 };
 
 /* An instruction's flags, beside those of an approximation. */
 enum {
-    READ_ONLY = 8, /* of a pointer */
-    SKIPPABLE = 16 /* a SELECT on a flag that often does not hold */
+    READ_ONLY = 8,  /* of a pointer */
+    SKIPPABLE = 16, /* a SELECT on a flag that often does not hold */
+    RARE = 32       /* a LESS_UNSIGNED that seldom does */
 };
 
 typedef struct Instruction {
@@ -119,12 +120,13 @@ typedef struct Argument {
 typedef struct KernelShape {
     int32_t lanes; /* the most of any value */
     int32_t threads, cluster;
-    int32_t index_type; /* I32 or I64 */
-    int32_t contract;   /* the compiler may fuse a product into a sum */
-    int32_t streaming;  /* the caches may drop first what it reads */
-    int32_t batch;      /* 0, or how many sets of arguments one launch has room for */
-    int32_t chained;    /* it may start before the kernel before it has ended, and itself waits for that */
-    int32_t crowded;    /* its accumulators fill the registers, so nothing may be loaded early */
+    int32_t index_type;   /* I32 or I64 */
+    int32_t contract;     /* the compiler may fuse a product into a sum */
+    int32_t streaming;    /* the caches may drop first what it reads */
+    int32_t batch;        /* 0, or how many sets of arguments one launch has room for */
+    int32_t chained;      /* it may start before the kernel before it has ended, and itself waits for that */
+    int32_t crowded;      /* its accumulators fill the registers, so nothing may be loaded early */
+    int32_t has_interior; /* its rows are long, and have bounds that most vectors lie within */
 } KernelShape;
 
 typedef struct Kernel {

@@ -10,6 +10,7 @@ static const struct {
     {"widen integers", widen_integers},
     {"pair halves", pair_halves},
     {"invert divisors", invert_divisors},
+    {"split interiors", split_interiors},
     {"drop unused", drop_unused},
     {"skip unselected", skip_unselected},
     {"place instructions", place_instructions},

@@ -225,7 +225,11 @@ static Meeting meet_bound(Lowering *lowering, const Instance *instance, Bound bo
         last = kernel_apply(kernel, ADD, last, index_constant(lowering, address->lanes - 1));
         size = kernel_apply(kernel, ADD, size, index_constant(lowering, address->lanes - 1));
     }
-    meeting.holds = kernel_apply(kernel, LESS_UNSIGNED, last, matching(kernel, size, last));
+    const Affine *all = affine_at(lowering->indices, bound.index);
+    meeting.holds =
+        kernel->shape.has_interior && type_at(kernel, last) == INDEX && 4 * bound.size < all->high - all->low
+            ? kernel_add(kernel, (Instruction){OP_PRIMITIVE, FLAG, LESS_UNSIGNED, RARE}, (Value[]){last, size, NONE})
+            : kernel_apply(kernel, LESS_UNSIGNED, last, matching(kernel, size, last));
     return meeting;
 }
 

@@ -8,10 +8,22 @@ static Value truth_of(Kernel *kernel, Value value)
     return kernel_apply(kernel, NOT_EQUAL, value, kernel_integer(kernel, type_at(kernel, value), 0));
 }
 
+/* float64 holds int32's limits. */
+static Value within_int32(Kernel *kernel, Value value)
+{
+    Value low = kernel_constant(kernel, F64, (Number){.real = INT32_MIN}),
+          high = kernel_constant(kernel, F64, (Number){.real = INT32_MAX});
+    value = kernel_select(kernel, kernel_apply(kernel, EQUAL, value, value), value, kernel_integer(kernel, F64, 0));
+    value = kernel_select(kernel, kernel_apply(kernel, LESS, value, high), value, high);
+    return kernel_select(kernel, kernel_apply(kernel, LESS, low, value), value, low);
+}
+
 /* As number_convert: out of range saturates, and NaN gives 0. */
 static Value to_integer(Kernel *kernel, Value value, DType to)
 {
     int from = type_at(kernel, value);
+    if (from == F64 && to == I32)
+        return kernel_convert(kernel, within_int32(kernel, value), to);
     double limit = ldexp(1, 8 * DTYPES[to].size - 1);
     Value fits = kernel_apply(kernel, LESS, kernel_apply(kernel, ABS, value, NONE),
                               kernel_constant(kernel, from, (Number){.real = limit}));

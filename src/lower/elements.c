@@ -16,6 +16,20 @@ static bool ends_can_overlap(const Nest *nest)
     return can;
 }
 
+/* Finding a row's interior costs as much as the checks of a few vectors. */
+static bool has_interior(const Nest *nest)
+{
+    enum { FEWEST_TRIPS = 12, FEWEST_ELEMENTS = 1 << 16 };
+    const Lowering *lowering = &nest->lowering;
+    const Schedule *schedule = lowering->schedule;
+    bool bounded = false;
+    for (const Item *item = lowering->items.items; item < END_OF(lowering->items); item++)
+        bounded |= item->bounds.count && affine_at(lowering->indices, item->index)->variables & 1U << INNER;
+    return bounded && lowering->machine->has_vector_unit && schedule->style == POINTWISE &&
+           schedule->extents[INNER] >= scaled(lowering->machine, FEWEST_TRIPS) * lowering->lanes * nest->piece_count &&
+           lowering->group->space.count >= scaled(lowering->machine, scaled(lowering->machine, FEWEST_ELEMENTS));
+}
+
 /* A staged kernel runs its inner loops twice, first for the staged values alone. */
 void lower_elements(Nest *nest, const Cursor *start, Instance *whole)
 {
@@ -27,6 +41,7 @@ void lower_elements(Nest *nest, const Cursor *start, Instance *whole)
     nest->slots = schedule->staged ? larger(serial_trips(nest, NONE), 1) * count : 0;
     start_stages(nest, start, whole);
     nest->overlaps = ends_can_overlap(nest);
+    lowering->kernel->shape.has_interior = has_interior(nest);
     nest->first = schedule->loops;
     nest->end = schedule->loops + schedule->shared_loops;
     Cursor shared = open_loops(nest, *start, whole, NONE);

@@ -244,10 +244,11 @@ def _histogram(tape: Tape, a: Any, bins: Any = 10, range: Any = None, density: A
     else:  # a guess, which is at most one off
         require(count < 1 << 20)
         x = x.astype(exact.dtype)
-        guess = np.where(is_inside, (x - exact[0]) * (count / (float(exact[-1]) - float(exact[0]))), 0)
-        places = np.minimum(np.trunc(guess), count - 1)
+        guess = (x - exact[0]) * (count / (float(exact[-1]) - float(exact[0])))
+        places = np.trunc(np.where(guess < count - 1, guess, count - 1))
         step = (exact[-1] - exact[0]) / count
         is_even = np.array_equal(np.arange(count, dtype=exact.dtype) * step + exact[0], exact[:-1])
+        places = places if is_even else np.where(is_inside, places, 0)
         low, high = (each * step + exact[0] if is_even else edges[each.astype(int)] for each in (places, places + 1))
         places = np.where(x < low, places - 1, np.where((x >= high) & (places != count - 1), places + 1, places))
     places = np.where(is_inside, places, count).astype(np.int32)
