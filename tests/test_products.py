@@ -220,3 +220,25 @@ def test_a_growing_loop_is_not_unrolled_ahead():
     for rows in range(2, 6):
         assert function(torch.ones(rows, 3)) == 3 * rows
     assert function.kernel_count <= 8
+
+
+@pytest.mark.parametrize(
+    ("batch", "heads", "shared", "queries", "keys", "mask"),
+    [(1, 6, 3, 701, 701, "causal"), (2, 4, 1, 500, 1203, "rows"), (9, 8, 1, 200, 180, "keys"), (1, 8, 2, 900, 333, "causal")],
+)
+def test_long_attention_goes_in_blocks(batch, heads, shared, queries, keys, mask):
+    q = torch.randn(batch, queries, heads, 24).transpose(1, 2)
+    k, v = torch.randn(batch, heads // shared, keys, 24), torch.randn(batch, heads // shared, keys, 40)
+    given = {"rows": torch.randn(queries, keys), "keys": torch.rand(batch, 1, 1, keys) > 0.2}.get(mask)
+    function = braze.jit(lambda *all: braze.scaled_dot_product_attention(*all, 0.0, mask == "causal", None, True))
+    exact = F.scaled_dot_product_attention(
+        *map(wide, (q, k, v)), given.double() if mask == "rows" else given, 0.0, mask == "causal", enable_gqa=True
+    )
+    assert_near(function(q, k, v, given), exact)
+    assert len(function.explain(q, k, v, given).kernels) > 6
+
+
+def test_long_attention_never_holds_all_its_scores():
+    q = torch.empty(1, 4096, 12, 64).transpose(1, 2)
+    function = braze.jit(lambda q, k: braze.scaled_dot_product_attention(q, k, k, None, 0.0, True, None, True))
+    assert function.explain(q, q[:, :4]).temporary_bytes < 12 * 4096 * 4096 * 4 / 8

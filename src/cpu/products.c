@@ -18,10 +18,13 @@ static int64_t accumulators(const Profile *profile)
     return larger(registers * 3 / 4 / profile->totals, 1);
 }
 
-/* The last tile's spare rows are computed too. */
+/* The last tile's spare rows are computed too. A lower tile loads more for each product, which costs it a twentieth. */
 static int64_t thick_tile(int64_t count)
 {
-    return round_up(count, THICK_TILE - 1) * 21 < round_up(count, THICK_TILE) * 20 ? THICK_TILE - 1 : THICK_TILE;
+    int64_t best = THICK_TILE;
+    for (int64_t rows = THICK_TILE - 1; rows >= THIN_TILE; rows--)
+        best = round_up(count, rows) * 21 < round_up(count, best) * 20 ? rows : best;
+    return best;
 }
 
 /* Of one batch's weights, for so many columns. */
@@ -37,8 +40,10 @@ static void wrap_tiles_in_blocks(const Profile *profile, Schedule *schedule, boo
     if (!thin && !all_stay &&
         weight_bytes(profile, schedule, schedule_tile(schedule, OUTER) * PANEL_TILES) <= PANEL_BYTES)
         schedule_wrap(schedule, OUTER, SERIAL, PANEL_TILES);
-    if (all_stay)
+    if (all_stay) {
+        schedule_wrap(schedule, OUTER, SERIAL, 4L * PANEL_TILES);
         schedule_wrap(schedule, OUTER, BLOCK, 0);
+    }
     if (schedule->extents[FURTHER] > 1)
         schedule_wrap(schedule, FURTHER, BLOCK, 0);
     if (!all_stay)

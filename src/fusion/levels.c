@@ -1,10 +1,11 @@
-/* Groups of one level are independent, and so may share a launch. Extern calls keep the levels from running ahead of
+/* Groups of one level are independent, and so may share a launch. Extern calls and large products keep the levels from running ahead of
  * the program, which would keep every layer's values in memory at once. Only small groups leave their stretch: those
  * that need inputs alone go first, and those that only give results go last, where they meet their like. */
 #include "fusion/draft.h"
 
 /* In the time of a launch: the bytes that one group, and all together, may hold for longer than they need to. */
 enum { SMALL_BYTES = 1, ALL_EARLY_BYTES = 16, LATE_BYTES = 4, ALL_LATE_BYTES = 64 };
+enum { LARGE_PRODUCT = 2 }; /* results, likewise */
 
 typedef enum Phase { EARLY, IN_PLACE, LATE, PHASE_COUNT } Phase;
 
@@ -60,6 +61,16 @@ static double move_groups(const Leveller *leveller, Phase phase, double most, do
     return room;
 }
 
+static bool keeps_order(const Fusion *fusion, const Group *group)
+{
+    bool keeps = group->call;
+    for (int i = 0; !keeps && i < group->members.count; i++) {
+        const Member *member = member_of(fusion, group, i);
+        keeps = member_is_product(fusion, member) && (double)graph_node(fusion->graph, member->node)->count > LARGE_PRODUCT * fusion->machine->launch_time;
+    }
+    return keeps;
+}
+
 void level_groups(const Drafts *drafts, Draft *const *order)
 {
     const Fusion *fusion = drafts->fusion;
@@ -78,14 +89,15 @@ void level_groups(const Drafts *drafts, Draft *const *order)
             Group *group = &fusion->groups.items[number];
             if (leveller.phases[number] != phase)
                 continue;
-            group->level = group->call ? next : floor;
+            bool in_order = keeps_order(fusion, group);
+            group->level = in_order ? next : floor;
             for (int i = 0; i < order[number]->edges.count; i++) {
                 int before = neighbour(&leveller, number, i, false);
                 group->level =
                     before == NONE ? group->level : (int)larger(group->level, fusion->groups.items[before].level + 1);
             }
             next = (int)larger(next, group->level + 1);
-            floor = group->call ? next : floor;
+            floor = in_order ? next : floor;
         }
     }
 }

@@ -1,13 +1,18 @@
-/* Attention as two products and a softmax. The scores are stored, which for a few queries is little beside the keys. */
+/* Attention as two products and a softmax. The scores are stored, which for a few queries is little beside the keys.
+ * On a CPU, many queries go in blocks, one after another, so that their scores never leave the cache. */
 #include <math.h>
 
+#include "base/integer.h"
 #include "ops/op.h"
 
 enum { QUERY, KEY, VALUE };
 
 enum {
     FEW_QUERIES = 16, /* for more, the keys are transposed first: a sum along a head is too short for lanes */
-    LINE = 16
+    MANY_QUERIES = 256,
+    CACHED_SCORES = 1 << 20,
+    BLOCK_GRAIN = 48, /* queries: whole tiles of a product, and whole lines of the keys that they see */
+    MOST_BLOCKS = 32  /* of one sequence, and twice that of a batch: each adds to the plan */
 };
 
 /* The operands after those three, by their positions in a row's form. */
@@ -29,33 +34,24 @@ static Tensor for_each_head(const Call *call, const Tensor *tensor, bool grouped
     return tensor_repeated(tensor, tensor->shape.rank - 3, heads / own, true);
 }
 
-static Expr masked(const Call *call, const Settings *settings, const Frame *frame, Expr scores)
+/* Some queries, with all that they meet. */
+typedef struct Queries {
+    Tensor queries, keys, values, mask; /* the keys are transposed; the mask may have no storage */
+    int64_t first;                      /* query */
+} Queries;
+
+static Expr masked(const Call *call, const Settings *settings, const Queries *block, const Frame *frame, Expr scores)
 {
-    const Tensor *mask = tensor_at(call, settings->mask);
+    const Tensor *mask = &block->mask;
     Expr hidden = number(scores, -INFINITY);
     AxisSet keys = 1U << (frame->shape.rank - 1);
-    if (mask && mask->dtype != BOOL && !is_floating(mask->dtype))
-        refuse(call, "the mask must be of bools or floats, not %s", DTYPES[mask->dtype].name);
-    if (mask)
+    if (mask->storage)
         scores = add(scores, mask->dtype == BOOL ? choose(frame_read(frame, mask, BOOL), number(scores, 0), hidden)
                                                  : frame_read(frame, mask, type_of(scores)));
     if (!flag_at(call, settings->causal))
         return scores;
-    return choose(at_most(frame_position(frame, keys, I32), frame_position(frame, keys >> 1, I32)), scores, hidden);
-}
-
-/* A contiguous copy, but that its rows are padded. */
-static Tensor in_whole_lines(const Tensor *tensor)
-{
-    Graph *graph = tensor_graph(tensor);
-    int last = tensor->shape.rank - 1;
-    int64_t before[MAX_AXES] = {0}, after[MAX_AXES] = {0};
-    after[last] = -tensor->shape.sizes[last] & (LINE - 1);
-    Tensor copy =
-        tensor_padded(tensor, frame_contiguous(graph, &tensor->shape), before, after, literal_real(graph, F32, 0));
-    Frame frame = frame_contiguous(graph, &copy.shape);
-    copy = frame_laid_out(&frame, &copy);
-    return tensor_narrow(&copy, last, 0, tensor->shape.sizes[last]);
+    Expr query = add(frame_position(frame, keys >> 1, I32), known_integer(call->graph, I32, block->first));
+    return choose(at_most(frame_position(frame, keys, I32), query), scores, hidden);
 }
 
 static Tensor transposed_keys(const Call *call, bool grouped)
@@ -66,46 +62,123 @@ static Tensor transposed_keys(const Call *call, bool grouped)
     keys = tensor_transpose(&keys, keys.shape.rank - 2, keys.shape.rank - 1);
     if (few)
         return keys;
-    keys = in_whole_lines(&keys);
+    Frame frame = frame_contiguous(call->graph, &keys.shape);
+    keys = call->on_gpu ? frame_laid_out(&frame, &keys) : tensor_in_panels(call, keys);
     return for_each_head(call, &keys, grouped);
 }
 
-static Tensor scores_of(const Call *call, const Settings *settings)
+/* Values that were split into heads lie far apart, and many queries would miss the cache at each. */
+static Tensor values_of(const Call *call, bool grouped)
 {
-    const Tensor *query = tensor_at(call, QUERY);
+    const Shape *queries = &tensor_at(call, QUERY)->shape;
+    Tensor values = *tensor_at(call, VALUE);
+    if (!call->on_gpu && queries->sizes[queries->rank - 2] >= MANY_QUERIES)
+        values = tensor_in_panels(call, values);
+    return for_each_head(call, &values, grouped);
+}
+
+static Queries all_queries(const Call *call, const Settings *settings)
+{
+    const Tensor *query = tensor_at(call, QUERY), *mask = tensor_at(call, settings->mask);
     require_dtype(call, query->dtype);
     for (int i = QUERY; i <= VALUE; i++)
         if (tensor_at(call, i)->dtype != query->dtype || tensor_at(call, i)->shape.rank < 2)
             refuse(call, "queries, keys and values must have one type, and two dimensions at least");
+    if (mask && mask->dtype != BOOL && !is_floating(mask->dtype))
+        refuse(call, "the mask must be of bools or floats, not %s", DTYPES[mask->dtype].name);
     if (pinned_real(&call->arguments[settings->dropout]) != 0)
         fail(call->job, BZ_UNSUPPORTED, "attention with dropout is not supported");
-    DType wide = computing_type(query->dtype);
-    Tensor raw = wide_product(call, *query, transposed_keys(call, settings->grouped), wide);
+    return (Queries){*query, transposed_keys(call, settings->grouped),
+                   values_of(call, settings->grouped), mask ? *mask : (Tensor){0}};
+}
+
+static Tensor scores_of(const Call *call, const Settings *settings, const Queries *block)
+{
+    DType wide = computing_type(block->queries.dtype);
+    Tensor raw = wide_product(call, block->queries, block->keys, wide);
     Frame frame = frame_contiguous(call->graph, &raw.shape);
-    int64_t width = query->shape.sizes[query->shape.rank - 1];
+    int64_t width = block->queries.shape.sizes[block->queries.shape.rank - 1];
     Expr factor = given(call, settings->scale) ? scalar_at(call, settings->scale, wide)
                                                : known_real(call->graph, wide, width ? 1 / sqrt((double)width) : 1);
-    return frame_holding(&frame, masked(call, settings, &frame, mul(frame_read(&frame, &raw, wide), factor)));
+    return frame_holding(&frame, masked(call, settings, block, &frame, mul(frame_read(&frame, &raw, wide), factor)));
+}
+
+static Tensor attended(const Call *call, const Settings *settings, const Queries *block)
+{
+    Tensor scores = scores_of(call, settings, block);
+    Frame frame = frame_like(&scores);
+    Tensor shares = frame_holding(
+        &frame, softmax_over(&frame, 1U << (frame.shape.rank - 1), frame_read(&frame, &scores, scores.dtype), true));
+    return wide_product(call, shares, block->values, scores.dtype);
+}
+
+/* Of tensors with four dimensions. A causal block leaves out the keys that it cannot see. */
+static Queries part_of(Queries block, bool causal, const int64_t *sequences, const int64_t *queries)
+{
+    int64_t keys = block.keys.shape.sizes[3];
+    keys = causal ? smaller(keys, queries[0] + queries[1]) : keys;
+    Tensor *tensors[] = {&block.queries, &block.keys, &block.values, &block.mask};
+    for (int i = 0; i < LENGTH(tensors) && tensors[i]->storage; i++) {
+        *tensors[i] = tensor_narrow(tensors[i], 0, sequences[0], sequences[1]);
+        if (i == QUERY || i > VALUE)
+            *tensors[i] = tensor_narrow(tensors[i], 2, queries[0], queries[1]);
+        if (i != QUERY)
+            *tensors[i] = tensor_narrow(tensors[i], i == VALUE ? 2 : 3, 0, keys);
+    }
+    block.first = queries[0];
+    return block;
+}
+
+static bool goes_in_blocks(const Call *call, const Queries *all)
+{
+    const Shape *queries = &all->queries.shape, *keys = &all->keys.shape, *values = &all->values.shape;
+    bool can = !call->on_gpu && queries->rank == 4 && keys->rank == 4 && values->rank == 4;
+    for (int i = 0; can && i < 2; i++)
+        can = queries->sizes[i] == keys->sizes[i] && keys->sizes[i] == values->sizes[i];
+    return can && keys->sizes[3] == values->sizes[2] && queries->sizes[2] > FEW_QUERIES &&
+           (double)queries->sizes[0] * (double)queries->sizes[1] * (double)queries->sizes[2] * (double)keys->sizes[3] > 2.0 * CACHED_SCORES;
+}
+
+/* A sequence's blocks do not depend on its batch, and so nor do its bits. */
+static Tensor attended_in_blocks(const Call *call, const Settings *settings, Queries all)
+{
+    Shape shape = all.queries.shape;
+    int64_t batch = shape.sizes[0], length = shape.sizes[2], each = shape.sizes[1] * all.keys.shape.sizes[3];
+    int64_t rows = each * length <= 2L * CACHED_SCORES ? length : round_up(larger(CACHED_SCORES / each, ceil_divide(length, MOST_BLOCKS)), BLOCK_GRAIN),
+            down = ceil_divide(length, rows),
+            sequences = larger(CACHED_SCORES / (each * rows), ceil_divide(batch * down, 2L * MOST_BLOCKS));
+    shape.sizes[3] = all.keys.shape.sizes[3];
+    all.mask = all.mask.storage ? tensor_expand(&all.mask, &shape) : all.mask;
+    shape.sizes[3] = all.values.shape.sizes[3];
+    Frame frame = frame_like(&all.queries);
+    frame.shape = shape;
+    Tensor whole = frame_undefined(&frame, all.queries.dtype);
+    for (int64_t sequence = 0; sequence < batch; sequence += sequences) {
+        for (int64_t query = 0; query < length; query += rows) {
+            int64_t some[] = {sequence, smaller(sequences, batch - sequence)}, own[] = {query, smaller(rows, length - query)};
+            Queries block = part_of(all, flag_at(call, settings->causal), some, own);
+            Tensor sums = attended(call, settings, &block), place = tensor_narrow(&whole, 0, some[0], some[1]);
+            place = tensor_narrow(&place, 2, own[0], own[1]);
+            tensor_copy(&place, &sums);
+        }
+    }
+    whole.storage->assembled = true;
+    return frame_laid_out(&frame, &whole);
 }
 
 /* It lies in memory as the queries do, if it has their sizes. */
-static Tensor attended(const Call *call, const Settings *settings, const Tensor *scores)
+static Tensor attention(const Call *call, const Settings *settings, const Queries *all)
 {
-    const Tensor *query = tensor_at(call, QUERY);
-    Frame frame = frame_like(scores);
-    Tensor shares = frame_holding(
-        &frame, softmax_over(&frame, 1U << (frame.shape.rank - 1), frame_read(&frame, scores, scores->dtype), true));
-    Tensor sums =
-        wide_product(call, shares, for_each_head(call, tensor_at(call, VALUE), settings->grouped), scores->dtype);
-    frame = frame_like(shape_equal(&sums.shape, &query->shape) ? query : &sums);
-    return frame_clone(&frame, &sums, query->dtype);
+    Tensor sums = goes_in_blocks(call, all) ? attended_in_blocks(call, settings, *all) : attended(call, settings, all);
+    Frame frame = frame_like(shape_equal(&sums.shape, &all->queries.shape) ? &all->queries : &sums);
+    return frame_clone(&frame, &sums, all->queries.dtype);
 }
 
 static Value bind_attention(const Call *call)
 {
     Settings settings = {3, 4, 5, 6, flag_at(call, 7)};
-    Tensor scores = scores_of(call, &settings);
-    return tensor_value(attended(call, &settings, &scores));
+    Queries all = all_queries(call, &settings);
+    return tensor_value(attention(call, &settings, &all));
 }
 
 /* Its second result has the logarithm of each softmax's divisor; 0 for a query that sees no key. */
@@ -114,7 +187,8 @@ static Value bind_flash_attention(const Call *call)
     Settings settings = {5, 3, 4, 6, true};
     if (tensor_at(call, QUERY)->shape.rank != 4)
         refuse(call, "the queries must have four dimensions");
-    Tensor scores = scores_of(call, &settings);
+    Queries all = all_queries(call, &settings);
+    Tensor scores = scores_of(call, &settings, &all);
     Frame frame = frame_contiguous(call->graph, &scores.shape), rows = frame_without(&frame, 1U << 3);
     Expr x = frame_read(&frame, &scores, scores.dtype), found[2];
     frame_combine(&frame, 1U << 3, EXPONENTIALS, (Expr[]){x, number(x, 1)}, found);
@@ -123,7 +197,7 @@ static Value bind_flash_attention(const Call *call)
     rows.order[1] = 2;
     rows.order[2] = 1;
     logarithms = frame_clone(&rows, &logarithms, scores.dtype);
-    return pair_value(attended(call, &settings, &scores), tensor_drop(&logarithms, 1U << 3));
+    return pair_value(attention(call, &settings, &all), tensor_drop(&logarithms, 1U << 3));
 }
 
 static const Op OPS[] = {

@@ -21,16 +21,10 @@ Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool
     return (Complex){frame_reduce(frame, axes, ADD, terms.re), frame_reduce(frame, axes, ADD, terms.im)};
 }
 
-/* The same matrices, from a copy in which each few columns lie together. A CPU's many rows then find those in its
- * cache, where a long stride would have them evict each other. A view may well be of such a copy already. */
-static Tensor in_panels(const Call *call, Tensor b, int64_t rows)
+Tensor tensor_in_panels(const Call *call, Tensor b)
 {
     int last = b.shape.rank - 1;
     int64_t columns = b.shape.sizes[last], before[MAX_AXES] = {0}, after[MAX_AXES] = {0};
-    if (call->on_gpu || rows < MANY_ROWS || b.strides[last] != 1 || last + 2 >= BZ_MAX_RANK || is_complex(b.dtype) ||
-        columns < MANY_COLUMNS || b.shape.sizes[last - 1] < MANY_COLUMNS || b.storage->contents == NONE ||
-        graph_node(call->graph, b.storage->contents)->kind == NODE_VIEW)
-        return b;
     int64_t panel = DTYPES[b.dtype].size == 8 ? 8 : 16; /* a cache line of the sums */
     after[last] = -columns & (panel - 1);
     Tensor padded =
@@ -47,6 +41,29 @@ static Tensor in_panels(const Call *call, Tensor b, int64_t rows)
     return tensor_narrow(&panels, last, 0, columns);
 }
 
+/* A CPU's many rows find panels in its cache, where a long stride would have them evict each other. A view may well be
+ * of such a copy already. */
+static Tensor in_panels(const Call *call, Tensor b, int64_t rows)
+{
+    int last = b.shape.rank - 1;
+    if (call->on_gpu || rows < MANY_ROWS || b.strides[last] != 1 || last + 2 >= BZ_MAX_RANK || is_complex(b.dtype) ||
+        b.shape.sizes[last] < MANY_COLUMNS || b.shape.sizes[last - 1] < MANY_COLUMNS || b.storage->contents == NONE ||
+        graph_node(call->graph, b.storage->contents)->kind == NODE_VIEW)
+        return b;
+    return tensor_in_panels(call, b);
+}
+
+/* A transposed operand would give each term a cache line, and a page, of its own. */
+static Tensor in_rows(const Call *call, Tensor a, int64_t columns)
+{
+    int last = a.shape.rank - 1;
+    if (call->on_gpu || columns < MANY_ROWS || a.shape.sizes[last - 1] < MANY_ROWS || a.shape.sizes[last] < MANY_COLUMNS ||
+        a.strides[last] < MANY_COLUMNS || is_complex(a.dtype))
+        return a;
+    Frame frame = frame_contiguous(call->graph, &a.shape);
+    return frame_laid_out(&frame, &a);
+}
+
 /* The right operand's layout alone decides the order of each sum, so the number of rows changes no bit of it. */
 static Sums sums_of(const Call *call, Tensor a, Tensor b, DType wide)
 {
@@ -57,6 +74,7 @@ static Sums sums_of(const Call *call, Tensor a, Tensor b, DType wide)
                shape_text(call->job, &b.shape));
     a = row ? tensor_unsqueeze(&a, 0) : a;
     b = column ? tensor_unsqueeze(&b, 1) : b;
+    a = in_rows(call, a, b.shape.sizes[b.shape.rank - 1]);
     b = in_panels(call, b, a.shape.sizes[a.shape.rank - 2]);
     a = tensor_unsqueeze(&a, a.shape.rank);     /* ..., rows, inner, 1 */
     b = tensor_unsqueeze(&b, b.shape.rank - 2); /* ..., 1, inner, columns */

@@ -235,6 +235,8 @@ enum { FEWEST_COLUMNS = 8 }; /* of a product, that fill a vector */
 Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool complex);
 /* Of real matrices, or batches of them that broadcast, in the type `wide` and not rounded further. */
 Tensor wide_product(const Call *call, Tensor left, Tensor right, DType wide);
+/* The same matrices, from a copy in which each few columns lie together. */
+Tensor tensor_in_panels(const Call *call, Tensor b);
 /* Of matrices, or batches of them. `addend` may be NULL. */
 Tensor matrix_product(const Call *call, const Tensor *left, const Tensor *right, const Tensor *addend);
 /* A contiguous tensor from a value of the frame without the axes. */

@@ -8,7 +8,7 @@
 
 enum {
     PLACE_ALIGNMENT = 256, /* a GPU's widest transaction */
-    PLACES_SEARCHED = 32,
+    MOST_GAPS = 64, /* that are searched; the smallest of more is given up */
     LARGE_HOLDING = 1 << 23 /* bytes times steps, that are worth an allocation */
 };
 
@@ -18,22 +18,47 @@ typedef struct Place {
 
 typedef LIST(Place) Places;
 
-/* The smallest recently freed place that is large enough, or else a new one. */
-static Place take_place(Plan *plan, Places *spare, int64_t bytes)
+static void drop_gap(Places *gaps, Place *gap)
 {
-    Place *best = NULL;
-    for (int i = spare->count - 1; i >= 0 && i >= spare->count - PLACES_SEARCHED; i--)
-        if (spare->items[i].bytes >= bytes && (!best || spare->items[i].bytes < best->bytes))
-            best = &spare->items[i];
-    if (!best) {
-        if (plan->workspace > INT64_MAX / 2 - bytes)
-            fail(plan->fusion.job, BZ_NO_MEMORY, "the temporaries need more memory than can be addressed");
-        plan->workspace += bytes;
-        return (Place){plan->workspace - bytes, bytes};
+    *gap = gaps->items[--gaps->count];
+}
+
+/* From the smallest gap that is large enough, or else at the end of the workspace. */
+static Place take_place(Plan *plan, Places *gaps, int64_t bytes)
+{
+    Place *best = NULL, *last = NULL;
+    for (Place *gap = gaps->items; gap < END_OF(*gaps); gap++) {
+        best = gap->bytes >= bytes && (!best || gap->bytes < best->bytes) ? gap : best;
+        last = gap->offset + gap->bytes == plan->workspace ? gap : last;
     }
-    Place place = *best;
-    *best = spare->items[--spare->count];
+    best = best ? best : last;
+    Place place = {best ? best->offset : plan->workspace, bytes};
+    if (place.offset > INT64_MAX / 2 - bytes)
+        fail(plan->fusion.job, BZ_NO_MEMORY, "the temporaries need more memory than can be addressed");
+    plan->workspace = larger(plan->workspace, place.offset + bytes);
+    if (best && best->bytes > bytes)
+        *best = (Place){best->offset + bytes, best->bytes - bytes};
+    else if (best)
+        drop_gap(gaps, best);
     return place;
+}
+
+/* It joins the gaps on either side. */
+static void free_place(Job *job, Places *gaps, Place place)
+{
+    for (int i = gaps->count - 1; i >= 0; i--) {
+        Place *gap = &gaps->items[i];
+        if (gap->offset + gap->bytes == place.offset || place.offset + place.bytes == gap->offset) {
+            place = (Place){smaller(gap->offset, place.offset), gap->bytes + place.bytes};
+            drop_gap(gaps, gap);
+        }
+    }
+    PUSH(job, *gaps, place);
+    Place *least = gaps->items;
+    for (Place *gap = gaps->items; gap < END_OF(*gaps); gap++)
+        least = gap->bytes < least->bytes ? gap : least;
+    if (gaps->count > MOST_GAPS)
+        drop_gap(gaps, least);
 }
 
 void add_temporaries(Plan *plan)
@@ -132,15 +157,15 @@ void place_temporaries(Plan *plan)
     for (int i = 0; i < fusion->graph->buffers.count; i++)
         if (lives[i].first != NONE && buffers[i].kind == BUFFER_TEMPORARY && !buffers[i].apart)
             PUSH(fusion->job, made[lives[i].first], i);
-    Places spare = {0}, *freed = NEW(fusion->job, Places, plan->steps.count);
+    Places gaps = {0}, *freed = NEW(fusion->job, Places, plan->steps.count);
     for (int step = 0; step < plan->steps.count; step++) {
         for (const int *number = made[step].items; number < END_OF(made[step]); number++) {
-            Place place = take_place(plan, &spare, round_up(buffers[*number].bytes, PLACE_ALIGNMENT));
+            Place place = take_place(plan, &gaps, round_up(buffers[*number].bytes, PLACE_ALIGNMENT));
             buffers[*number].byte_offset = place.offset;
             PUSH(fusion->job, freed[lives[*number].last], place);
         }
         for (int i = 0; i < freed[step].count; i++)
-            PUSH(fusion->job, spare, freed[step].items[i]);
+            free_place(fusion->job, &gaps, freed[step].items[i]);
     }
     plan->peak = plan->workspace + peak_apart(plan);
 }
