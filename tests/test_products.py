@@ -224,7 +224,12 @@ def test_a_growing_loop_is_not_unrolled_ahead():
 
 @pytest.mark.parametrize(
     ("batch", "heads", "shared", "queries", "keys", "mask"),
-    [(1, 6, 3, 701, 701, "causal"), (2, 4, 1, 500, 1203, "rows"), (9, 8, 1, 200, 180, "keys"), (1, 8, 2, 900, 333, "causal")],
+    [
+        (1, 6, 3, 701, 701, "causal"),
+        (2, 4, 1, 500, 1203, "rows"),
+        (9, 8, 1, 200, 180, "keys"),
+        (1, 8, 2, 900, 333, "causal"),
+    ],
 )
 def test_long_attention_goes_in_blocks(batch, heads, shared, queries, keys, mask):
     q = torch.randn(batch, queries, heads, 24).transpose(1, 2)

@@ -1,6 +1,8 @@
 /* Results and temporaries are arrays of the caller's own library, made by its Place while the call runs. */
 #include "core.h"
 
+#include <sys/mman.h>
+
 static PyObject *tuple_of(const int64_t *items, int count)
 {
     PyObject *tuple = PyTuple_New(count);
@@ -69,12 +71,24 @@ static void *make_array(Allocations *allocations, const bz_allocation *wanted)
     return made->array ? array_address(allocations->frame->place, made->array) : NULL;
 }
 
+/* A large array is often fresh from the system, and its page faults would cost more than computing it. NumPy gives its
+ * own the same advice, and PyTorch does not. */
+static void advise_huge_pages(char *memory, size_t bytes)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (bytes >= (size_t)2 * HUGE_PAGE)
+        madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static void *allocate(void *context, const bz_allocation *wanted)
 {
     Allocations *allocations = context;
     PyEval_RestoreThread(allocations->thread);
     void *memory = PyErr_Occurred() ? NULL : make_array(allocations, wanted);
     allocations->thread = PyEval_SaveThread();
+    if (memory && wanted->device.type == BZ_CPU)
+        advise_huge_pages(memory, wanted->bytes);
     return memory;
 }
 

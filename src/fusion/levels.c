@@ -1,6 +1,7 @@
-/* Groups of one level are independent, and so may share a launch. Extern calls and large products keep the levels from running ahead of
- * the program, which would keep every layer's values in memory at once. Only small groups leave their stretch: those
- * that need inputs alone go first, and those that only give results go last, where they meet their like. */
+/* Groups of one level are independent, and so may share a launch. Extern calls and large products keep the levels from
+ * running ahead of the program, which would keep every layer's values in memory at once. Only small groups leave their
+ * stretch: those that need inputs alone go first, and those that only give results go last, where they meet their like.
+ */
 #include "fusion/draft.h"
 
 /* In the time of a launch: the bytes that one group, and all together, may hold for longer than they need to. */
@@ -66,7 +67,8 @@ static bool keeps_order(const Fusion *fusion, const Group *group)
     bool keeps = group->call;
     for (int i = 0; !keeps && i < group->members.count; i++) {
         const Member *member = member_of(fusion, group, i);
-        keeps = member_is_product(fusion, member) && (double)graph_node(fusion->graph, member->node)->count > LARGE_PRODUCT * fusion->machine->launch_time;
+        keeps = member_is_product(fusion, member) &&
+                (double)graph_node(fusion->graph, member->node)->count > LARGE_PRODUCT * fusion->machine->launch_time;
     }
     return keeps;
 }

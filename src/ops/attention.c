@@ -88,8 +88,8 @@ static Queries all_queries(const Call *call, const Settings *settings)
         refuse(call, "the mask must be of bools or floats, not %s", DTYPES[mask->dtype].name);
     if (pinned_real(&call->arguments[settings->dropout]) != 0)
         fail(call->job, BZ_UNSUPPORTED, "attention with dropout is not supported");
-    return (Queries){*query, transposed_keys(call, settings->grouped),
-                   values_of(call, settings->grouped), mask ? *mask : (Tensor){0}};
+    return (Queries){*query, transposed_keys(call, settings->grouped), values_of(call, settings->grouped),
+                     mask ? *mask : (Tensor){0}};
 }
 
 static Tensor scores_of(const Call *call, const Settings *settings, const Queries *block)
@@ -136,7 +136,8 @@ static bool goes_in_blocks(const Call *call, const Queries *all)
     for (int i = 0; can && i < 2; i++)
         can = queries->sizes[i] == keys->sizes[i] && keys->sizes[i] == values->sizes[i];
     return can && keys->sizes[3] == values->sizes[2] && queries->sizes[2] > FEW_QUERIES &&
-           (double)queries->sizes[0] * (double)queries->sizes[1] * (double)queries->sizes[2] * (double)keys->sizes[3] > 2.0 * CACHED_SCORES;
+           (double)queries->sizes[0] * (double)queries->sizes[1] * (double)queries->sizes[2] * (double)keys->sizes[3] >
+               2.0 * CACHED_SCORES;
 }
 
 /* A sequence's blocks do not depend on its batch, and so nor do its bits. */
@@ -144,7 +145,9 @@ static Tensor attended_in_blocks(const Call *call, const Settings *settings, Que
 {
     Shape shape = all.queries.shape;
     int64_t batch = shape.sizes[0], length = shape.sizes[2], each = shape.sizes[1] * all.keys.shape.sizes[3];
-    int64_t rows = each * length <= 2L * CACHED_SCORES ? length : round_up(larger(CACHED_SCORES / each, ceil_divide(length, MOST_BLOCKS)), BLOCK_GRAIN),
+    int64_t rows = each * length <= 2L * CACHED_SCORES
+                       ? length
+                       : round_up(larger(CACHED_SCORES / each, ceil_divide(length, MOST_BLOCKS)), BLOCK_GRAIN),
             down = ceil_divide(length, rows),
             sequences = larger(CACHED_SCORES / (each * rows), ceil_divide(batch * down, 2L * MOST_BLOCKS));
     shape.sizes[3] = all.keys.shape.sizes[3];
@@ -155,7 +158,8 @@ static Tensor attended_in_blocks(const Call *call, const Settings *settings, Que
     Tensor whole = frame_undefined(&frame, all.queries.dtype);
     for (int64_t sequence = 0; sequence < batch; sequence += sequences) {
         for (int64_t query = 0; query < length; query += rows) {
-            int64_t some[] = {sequence, smaller(sequences, batch - sequence)}, own[] = {query, smaller(rows, length - query)};
+            int64_t some[] = {sequence, smaller(sequences, batch - sequence)},
+                    own[] = {query, smaller(rows, length - query)};
             Queries block = part_of(all, flag_at(call, settings->causal), some, own);
             Tensor sums = attended(call, settings, &block), place = tensor_narrow(&whole, 0, some[0], some[1]);
             place = tensor_narrow(&place, 2, own[0], own[1]);

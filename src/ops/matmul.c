@@ -57,8 +57,8 @@ static Tensor in_panels(const Call *call, Tensor b, int64_t rows)
 static Tensor in_rows(const Call *call, Tensor a, int64_t columns)
 {
     int last = a.shape.rank - 1;
-    if (call->on_gpu || columns < MANY_ROWS || a.shape.sizes[last - 1] < MANY_ROWS || a.shape.sizes[last] < MANY_COLUMNS ||
-        a.strides[last] < MANY_COLUMNS || is_complex(a.dtype))
+    if (call->on_gpu || columns < MANY_ROWS || a.shape.sizes[last - 1] < MANY_ROWS ||
+        a.shape.sizes[last] < MANY_COLUMNS || a.strides[last] < MANY_COLUMNS || is_complex(a.dtype))
         return a;
     Frame frame = frame_contiguous(call->graph, &a.shape);
     return frame_laid_out(&frame, &a);

@@ -7,8 +7,8 @@
 #include "plan/plan.h"
 
 enum {
-    PLACE_ALIGNMENT = 256, /* a GPU's widest transaction */
-    MOST_GAPS = 64, /* that are searched; the smallest of more is given up */
+    PLACE_ALIGNMENT = 256,  /* a GPU's widest transaction */
+    MOST_GAPS = 64,         /* that are searched; the smallest of more is given up */
     LARGE_HOLDING = 1 << 23 /* bytes times steps, that are worth an allocation */
 };
 
