@@ -367,6 +367,22 @@ AffineId affine_place_in(Indices *indices, AffineId offset, const Map *map)
     return found;
 }
 
+AffineId affine_unbounded(Indices *indices, AffineId index)
+{
+    const Affine *affine = affine_at(indices, index);
+    if (!(affine->kinds & 1U << TERM_WINDOW))
+        return index;
+    AffineId sum = affine_constant(indices, affine->constant);
+    for (const Summand *each = affine->summands; each < affine->summands + affine->count; each++) {
+        Term term = *term_at(indices, each->term);
+        sum = affine_add(indices, sum, each->coefficient,
+                         term.kind == TERM_WINDOW ? affine_add(indices, affine_unbounded(indices, term.base), -1,
+                                                               affine_constant(indices, term.detail))
+                                                  : affine_of_term(indices, term));
+    }
+    return sum;
+}
+
 /* A coordinate within a bound, or NONE if it is never inside. Notes the bound in `reads` unless it always holds. */
 static AffineId enter_window(Indices *indices, Bound bound, Reads *reads)
 {

@@ -84,6 +84,9 @@ int64_t affine_spread(const Indices *indices, AffineId index);
  * taken to repeat, and data to be far apart. */
 int64_t affine_jump(const Indices *indices, AffineId index, int64_t distance, int64_t count);
 
+/* Where an index would be if its windows had no bounds. */
+AffineId affine_unbounded(Indices *indices, AffineId index);
+
 /* Calls `visit` for each term of this kind, and for those within terms. */
 void affine_visit(const Indices *indices, AffineId index, TermKind kind, void (*visit)(const Term *term, void *context),
                   void *context);

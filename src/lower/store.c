@@ -117,18 +117,23 @@ void fill_stages(Lowering *lowering, const Instance *instances, int count)
     }
 }
 
-/* Whether another item brings its lines too: it loads just past this one, or else everything, a few rows ahead. */
-static bool has_leader(const Lowering *lowering, const Item *item)
+/* Whether a core has the item's lines anyway. Its buffer is small, or another item brings them: that loads just past
+ * this one, or else everything, a few rows ahead. */
+static bool is_at_hand(const Lowering *lowering, const Item *item)
 {
     enum { NEAR = 8, CACHED = 1 << 14 };
-    const Affine *own = affine_at(lowering->indices, item->offset);
-    int64_t farthest = affine_spread(lowering->indices, item->offset) * 4 > (own->high - own->low) * 3 ? CACHED : NEAR;
+    Indices *indices = lowering->indices;
+    const Affine *own = affine_at(indices, item->offset);
+    if (own->high - own->low < CACHED && own->high - own->low < lowering->group->space.count / NEAR)
+        return true;
+    int64_t farthest = affine_spread(indices, item->offset) * 4 > (own->high - own->low) * 3 ? CACHED : NEAR;
+    AffineId offset = affine_unbounded(indices, item->offset);
     for (const Item *other = lowering->items.items; other < END_OF(lowering->items); other++) {
-        if (other->origin != FROM_MEMORY || other->buffer != item->buffer || other->first_pass != item->first_pass)
+        if (other->origin != FROM_MEMORY || other->buffer != item->buffer || other->first_pass != item->first_pass ||
+            affine_spread(indices, other->offset) * 2 < affine_spread(indices, item->offset))
             continue;
-        const Affine *gap =
-            affine_at(lowering->indices, affine_add(lowering->indices, other->offset, -1, item->offset));
-        if (!gap->count && gap->constant > 0 && gap->constant <= farthest)
+        const Affine *gap = affine_at(indices, affine_add(indices, affine_unbounded(indices, other->offset), -1, offset));
+        if (!gap->count && gap->constant <= farthest && (gap->constant > 0 || (!gap->constant && other < item)))
             return true;
     }
     return false;
@@ -143,7 +148,7 @@ void prefetch_loads(Lowering *lowering, const Instance *instances, int count, in
             int64_t stride = item->origin == FROM_MEMORY && item->first_pass == loading
                                  ? affine_stride(lowering->indices, item->offset, axis).step
                                  : 0;
-            if (!stride || (lowering->machine->has_vector_unit && has_leader(lowering, item)) ||
+            if (!stride || (lowering->machine->has_vector_unit && is_at_hand(lowering, item)) ||
                 (item->needs.count && lowering->group->space.order & (SCANS | SORTS))) /* those may not be at hand */
                 continue;
             Address address = evaluate_address(lowering, instance, item, item->offset);
