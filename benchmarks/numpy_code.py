@@ -1,8 +1,11 @@
 """braze.numpy.jit on the CPU, against NumPy and against ports to other compilers."""
 
 import copy
+import os
 import statistics
+import tempfile
 import time
+from unittest import mock
 
 import numpy as np
 from numpy_programs import PROGRAMS
@@ -58,7 +61,8 @@ def measure(name, with_peers):
 
 
 def numpy_code(with_peers, only):
-    rows = [measure(name, with_peers) for name in only or PROGRAMS]
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BRAZE_CACHE_DIR=folder):
+        rows = [measure(name, with_peers) for name in only or PROGRAMS]
     ratios = {column: [row[column] for row in rows] for column in ("x NumPy", "x best peer") if column in rows[0]}
     notes = [f"{statistics.geometric_mean(each):.2f}{column}, least {min(each):.2f}" for column, each in ratios.items()]
     tiny, x, y = braze.numpy.jit(lambda x, y: x * y + 1), np.ones(8), np.ones(8)

@@ -8,6 +8,7 @@ enum {
     MOST_STREAMS = 4, /* rows of weights that are read side by side */
     MOST_VECTORS = 8, /* of one row of weights */
     PANEL_TILES = 4,
+    BAND_TILES = 32,
     PANEL_BYTES = 192 << 10 /* of weights that wait in a core's cache while many rows pass by */
 };
 
@@ -33,20 +34,26 @@ static int64_t weight_bytes(const Profile *profile, const Schedule *schedule, in
     return schedule->extents[INNER] * larger(schedule->extents[TAPS], 1) * columns * profile->widest;
 }
 
-/* Many rows pass by a panel of weights; or, where all the weights stay in the cache, those pass by each few rows. */
+/* Many rows pass by a panel of weights; or, where all the weights stay in the cache, those pass by each few rows. Rows
+ * that outgrow the last cache go in bands, each of which meets all the weights. */
 static void wrap_tiles_in_blocks(const Profile *profile, Schedule *schedule, bool thin)
 {
+    int64_t rows = schedule->extents[FURTHER];
     bool all_stay = !thin && weight_bytes(profile, schedule, schedule->extents[OUTER]) <= 2L * PANEL_BYTES;
-    if (!thin && !all_stay &&
-        weight_bytes(profile, schedule, schedule_tile(schedule, OUTER) * PANEL_TILES) <= PANEL_BYTES)
-        schedule_wrap(schedule, OUTER, SERIAL, PANEL_TILES);
-    if (all_stay) {
+    bool in_bands = !all_stay && rows > 4 * BAND_TILES * schedule_tile(schedule, FURTHER) &&
+                    weight_bytes(profile, schedule, rows) + rows * schedule->extents[OUTER] * profile->widest >
+                        profile->machine->cache_bytes / 2;
+    if (all_stay)
         schedule_wrap(schedule, OUTER, SERIAL, 4L * PANEL_TILES);
+    else if (!thin && weight_bytes(profile, schedule, schedule_tile(schedule, OUTER) * PANEL_TILES) <= PANEL_BYTES)
+        schedule_wrap(schedule, OUTER, SERIAL, PANEL_TILES);
+    if (in_bands)
+        schedule_wrap(schedule, FURTHER, SERIAL, BAND_TILES);
+    if (all_stay || in_bands)
         schedule_wrap(schedule, OUTER, BLOCK, 0);
-    }
-    if (schedule->extents[FURTHER] > 1)
+    if (rows > 1)
         schedule_wrap(schedule, FURTHER, BLOCK, 0);
-    if (!all_stay)
+    if (!all_stay && !in_bands)
         schedule_wrap(schedule, OUTER, BLOCK, 0);
     if (profile->space->chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);

@@ -140,6 +140,13 @@ static bool goes_in_blocks(const Call *call, const Queries *all)
                2.0 * CACHED_SCORES;
 }
 
+/* In memory, since a user would look for its piece at each load. */
+static Tensor joined(const Frame *frame, int count, const Tensor *pieces, int axis, DType dtype)
+{
+    Tensor whole = concatenate(count, pieces, axis, frame, dtype);
+    return count > 1 ? frame_laid_out(frame, &whole) : whole;
+}
+
 /* A sequence's blocks do not depend on its batch, and so nor do its bits. */
 static Tensor attended_in_blocks(const Call *call, const Settings *settings, Queries all)
 {
@@ -155,19 +162,19 @@ static Tensor attended_in_blocks(const Call *call, const Settings *settings, Que
     shape.sizes[3] = all.values.shape.sizes[3];
     Frame frame = frame_like(&all.queries);
     frame.shape = shape;
-    Tensor whole = frame_undefined(&frame, all.queries.dtype);
+    Tensor *groups = NEW(call->job, Tensor, ceil_divide(batch, sequences)), *blocks = NEW(call->job, Tensor, down);
+    int count = 0;
     for (int64_t sequence = 0; sequence < batch; sequence += sequences) {
-        for (int64_t query = 0; query < length; query += rows) {
-            int64_t some[] = {sequence, smaller(sequences, batch - sequence)},
-                    own[] = {query, smaller(rows, length - query)};
-            Queries block = part_of(all, flag_at(call, settings->causal), some, own);
-            Tensor sums = attended(call, settings, &block), place = tensor_narrow(&whole, 0, some[0], some[1]);
-            place = tensor_narrow(&place, 2, own[0], own[1]);
-            tensor_copy(&place, &sums);
+        Frame own = frame;
+        own.shape.sizes[0] = smaller(sequences, batch - sequence);
+        for (int64_t i = 0; i < down; i++) {
+            Queries block = part_of(all, flag_at(call, settings->causal), (int64_t[]){sequence, own.shape.sizes[0]},
+                                    (int64_t[]){i * rows, smaller(rows, length - i * rows)});
+            blocks[i] = attended(call, settings, &block);
         }
+        groups[count++] = joined(&own, (int)down, blocks, 2, all.queries.dtype);
     }
-    whole.storage->assembled = true;
-    return frame_laid_out(&frame, &whole);
+    return joined(&frame, count, groups, 0, all.queries.dtype);
 }
 
 /* It lies in memory as the queries do, if it has their sizes. */
