@@ -40,7 +40,7 @@ static void wrap_tiles_in_blocks(const Profile *profile, Schedule *schedule, boo
 {
     int64_t rows = schedule->extents[FURTHER];
     bool all_stay = !thin && weight_bytes(profile, schedule, schedule->extents[OUTER]) <= 2L * PANEL_BYTES;
-    bool in_bands = !all_stay && rows > 4 * BAND_TILES * schedule_tile(schedule, FURTHER) &&
+    bool in_bands = !all_stay && rows > 4L * BAND_TILES * schedule_tile(schedule, FURTHER) &&
                     weight_bytes(profile, schedule, rows) + rows * schedule->extents[OUTER] * profile->widest >
                         profile->machine->cache_bytes / 2;
     if (all_stay)

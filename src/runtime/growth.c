@@ -111,7 +111,7 @@ static void claim_octaves(Job *job, void *context)
     uint64_t kind = hash_bytes(growth->steps, (size_t)growth->count * sizeof *growth->steps);
     for (int i = 0; i < growth->count; i++)
         kind = kind * 0x9e3779b97f4a7c15U + (growth->steps[i] ? 0 : (uint64_t)growth->numbers[i]);
-    int first = ceil_log2(growth->numbers[growth->lead] + 1) - 1;
+    int first = (int)larger(ceil_log2(growth->numbers[growth->lead] + 1) - 1, 0);
     for (int octave = first; octave < larger(first + 2, OCTAVES); octave++) {
         int known = executable->octaves.entries.count;
         if (intern(job, &executable->octaves, (uint64_t[]){kind, (uint64_t)octave}, 2 * sizeof kind) == known)
