@@ -328,3 +328,10 @@ def test_wide_values_that_are_the_same_along_a_row():
     arguments = torch.randn(1, 4096), torch.zeros(5, dtype=torch.long), torch.rand(5, 1, dtype=torch.float64)
     torch.testing.assert_close(braze.jit(function)(*arguments), function(*arguments))
     assert torch.equal(braze.jit(lambda x, i: x.index_select(0, i))(*arguments[:2]), arguments[0].expand(5, -1))
+
+
+def test_one_widened_number_in_portable_vectors(monkeypatch):
+    monkeypatch.setenv("BRAZE_CPU", "portable")
+    function = braze.jit(lambda x: x.sin().maximum(x.to(torch.float64)).amin(0))
+    x = torch.linspace(-1, 1, 1003)
+    torch.testing.assert_close([function(x), function(x[:1])], [x[0].sin().double()] * 2, rtol=1e-6, atol=0)

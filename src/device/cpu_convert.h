@@ -18,7 +18,14 @@
 #define doubled(instruction, type, x) \
     convert_by(instruction, "v", IS_REGISTER(LANES * 8) && LANES > 2, type, x, convert(type, x))
 
-#define convert_f32_f64(x) doubled("vcvtps2pd", f64, x)
+/* GCC 12 crashes on the bits of one lane, if it can see that two registers were widened from one. */
+DEVICE f64 convert_f32_f64(f32 x)
+{
+    f64 wide = doubled("vcvtps2pd", f64, x);
+    if (LANES > 2 && !IS_REGISTER(LANES * 8))
+        OPAQUE(wide);
+    return wide;
+}
 
 #define convert_i32_f64(x) doubled("vcvtdq2pd", f64, x)
 
