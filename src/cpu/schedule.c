@@ -192,8 +192,9 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
                       length <= BRIEF_ROW                              ? 1
                       : profile->fusion->options.batch_invariant       ? 2
                       : profile->tuples && profile->work <= LIGHT_WORK ? 4
-                      : lanes < 16 && profile->transfers.count <= FEW_TRANSFERS && has_many_elements(profile) ? 2
-                                                                       : side_by_side(profile));
+                      : lanes < 16 && profile->transfers.count <= FEW_TRANSFERS && has_many_elements(profile)
+                          ? 2
+                          : side_by_side(profile));
         schedule_wrap(schedule, OUTER, UNROLLED, rows);
         schedule_wrap(schedule, INNER, SERIAL, 0);
         schedule_wrap(schedule, OUTER, SERIAL, larger(tile_rows / rows, 1));

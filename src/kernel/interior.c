@@ -8,7 +8,7 @@
 
 #include "kernel/pass.h"
 
-enum { LONGEST_BODY = 1500 }; /* a longer one spends its time elsewhere, and takes long to compile twice */
+enum { LONGEST_BODY = 400 }; /* a longer one spends its time elsewhere, and takes long to compile twice */
 
 static const int64_t UNSTEADY = INT64_MIN;
 

@@ -132,7 +132,8 @@ static bool is_at_hand(const Lowering *lowering, const Item *item)
         if (other->origin != FROM_MEMORY || other->buffer != item->buffer || other->first_pass != item->first_pass ||
             affine_spread(indices, other->offset) * 2 < affine_spread(indices, item->offset))
             continue;
-        const Affine *gap = affine_at(indices, affine_add(indices, affine_unbounded(indices, other->offset), -1, offset));
+        const Affine *gap =
+            affine_at(indices, affine_add(indices, affine_unbounded(indices, other->offset), -1, offset));
         if (!gap->count && gap->constant <= farthest && (gap->constant > 0 || (!gap->constant && other < item)))
             return true;
     }
