@@ -40,13 +40,14 @@ DEVICE void copy_lanes(char *to, const char *from, int size, int64_t low, int64_
 /* Whether AVX2 can move some of a vector's lanes. */
 #define IS_MASKABLE(pointer) (MENDS_AVX2 && sizeof *(pointer) >= 4 && IS_REGISTER(LANES * sizeof *(pointer)))
 
-#define lanes_between(pointer, low, high)                                                                 \
-    convert(__typeof__((RAW_OF(pointer)){0} < 1), (LANE_NUMBERS >= (int32_t)((low) < 0       ? 0          \
-                                                                             : (low) < LANES ? (low)      \
-                                                                                             : LANES)) &  \
-                                                      (LANE_NUMBERS < (int32_t)((high) < 0       ? 0      \
-                                                                                : (high) < LANES ? (high) \
-                                                                                                 : LANES)))
+DEVICE boolean lanes_from_to(index low, index high)
+{
+    low = low < 0 ? 0 : low < LANES ? low : LANES;
+    high = high < 0 ? 0 : high < LANES ? high : LANES;
+    return (LANE_NUMBERS >= (int32_t)low) & (LANE_NUMBERS < (int32_t)high);
+}
+
+#define lanes_between(pointer, low, high) convert(__typeof__((RAW_OF(pointer)){0} < 1), lanes_from_to(low, high))
 
 #if MENDS_AVX2
 #define if_maskable(pointer, masked, otherwise)    \

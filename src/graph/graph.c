@@ -1,10 +1,8 @@
 #include "graph/graph.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/integer.h"
-#include "graph/unsigned.h"
 
 enum { MAX_NODES = 4000000 };
 
@@ -100,72 +98,6 @@ NodeId graph_add_pointwise(Graph *graph, Node node)
     if (tier != TIER_DEVICE)
         value = primitive_evaluate(node.primitive, graph_dtype(graph, node.operands[0]), node.dtype, operands);
     return tier < TIER_HOST ? graph_constant(graph, node.dtype, value, tier) : graph_add(graph, node, tier, value);
-}
-
-/* As float32, with NaN for what would round to more than the greatest float8_e4m3fn. */
-static NodeId nan_past_float8(Graph *graph, NodeId source)
-{
-    NodeId wide = graph_cast(graph, source, F32), size = graph_apply(graph, ABS, wide, NONE, NONE);
-    NodeId limit = graph_constant(graph, F32, (Number){.real = 464}, TIER_LITERAL);
-    return graph_apply(graph, SELECT, graph_apply(graph, LESS, limit, size, NONE),
-                       graph_constant(graph, F32, (Number){.real = NAN}, TIER_LITERAL), wide);
-}
-
-static NodeId convert(Graph *graph, Primitive primitive, NodeId source, DType dtype, uint8_t flags)
-{
-    const Node *from = graph_node(graph, source);
-    if (from->dtype == dtype)
-        return source;
-    if (primitive == CAST && (is_held_as_signed(from->dtype) || is_held_as_signed(dtype)))
-        return unsigned_cast(graph, source, dtype);
-    if (from->kind == NODE_POINTWISE && from->primitive == primitive &&
-        graph_dtype(graph, from->operands[0]) == dtype) {
-        bool exact = primitive == BITCAST ? dtype != BOOL && from->dtype != BOOL : DTYPES[dtype].wide == from->dtype;
-        if (exact || (graph->semantics.relaxed && from->flags & ROUNDING))
-            return from->operands[0];
-    }
-    if (primitive == CAST && dtype == F8_E4M3 && graph->semantics.float8_nan)
-        source = nan_past_float8(graph, source);
-    Node node = node_blank(NODE_POINTWISE, dtype, 1);
-    node.primitive = (uint8_t)primitive;
-    node.operands[0] = source;
-    node.flags = flags;
-    return graph_add_pointwise(graph, node);
-}
-
-NodeId graph_cast(Graph *graph, NodeId source, DType dtype)
-{
-    return convert(graph, CAST, source, dtype, 0);
-}
-
-NodeId graph_bitcast(Graph *graph, NodeId source, DType dtype)
-{
-    return convert(graph, BITCAST, source, dtype, 0);
-}
-
-NodeId graph_round(Graph *graph, NodeId source, DType dtype)
-{
-    return convert(graph, CAST, source, dtype,
-                   graph->semantics.relaxed && (dtype == F16 || dtype == BF16) ? ROUNDING : 0);
-}
-
-NodeId graph_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b, NodeId c)
-{
-    if (primitive == SELECT && (b == c || graph_note(graph, a)->tier == TIER_LITERAL))
-        return graph_note(graph, a)->value.integer ? b : c;
-    if (primitive != SELECT && is_held_as_signed(graph_dtype(graph, a)))
-        return unsigned_apply(graph, primitive, a, b);
-    DType dtype = is_comparison(primitive)     ? BOOL
-                  : primitive == CAST_UNSIGNED ? F32
-                                               : graph_dtype(graph, primitive == SELECT ? b : a);
-    Node node = node_blank(NODE_POINTWISE, dtype, 1);
-    node.primitive = (uint8_t)primitive;
-    node.flags = primitive == MUL ? graph->flags & SUMMED
-                 : dtype == F32 && PRIMITIVES[primitive].unary
-                     ? graph->flags & (primitive == EXP ? APPROXIMATE : COARSE | INTRINSIC)
-                     : 0;
-    memcpy(node.operands, (NodeId[]){a, b, c}, sizeof node.operands);
-    return graph_add_pointwise(graph, node);
 }
 
 NodeId graph_check(Graph *graph, NodeId value, NodeId bad, Fault fault, NodeId culprit, int64_t bound)

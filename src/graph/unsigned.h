@@ -9,10 +9,6 @@ static inline bool is_held_as_signed(DType dtype)
     return dtype == U32 || dtype == U64;
 }
 
-/* One of the two types is held as signed. */
-NodeId unsigned_cast(Graph *graph, NodeId source, DType dtype);
-/* Any primitive of integers but SELECT and CHECK. */
-NodeId unsigned_apply(Graph *graph, Primitive primitive, NodeId a, NodeId b);
 /* The bits as a signed value. If `ordered`, the top one is turned over, so that the values keep their order. */
 NodeId unsigned_to_signed(Graph *graph, NodeId source, bool ordered);
 NodeId unsigned_from_signed(Graph *graph, NodeId source, bool ordered);

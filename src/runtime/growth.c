@@ -9,10 +9,12 @@
 #include "runtime/executable.h"
 
 enum {
-    LONGEST_STEP = 8,   /* of the size that grows least; larger ones are no context's */
-    OCTAVES = 16,       /* that are prepared at least */
-    FINEST = 16,        /* parts of an octave */
-    MOST_KERNELS = 160, /* past these, the program has new ones at every size */
+    LONGEST_STEP = 8,     /* of the size that grows least; larger ones are no context's */
+    OCTAVES = 16,         /* that are prepared at least */
+    FINEST = 16,          /* parts of an octave */
+    MOST_MADE = 3,        /* times the bytes that a call is given */
+    SMALL_CALL = 1 << 16, /* bytes that any call may make */
+    MOST_KERNELS = 160,   /* past these, the program has new ones at every size */
 };
 
 /* Visits the numbers that shape a call: tensors' sizes and strides, and the ints that decided a shape. */
@@ -78,7 +80,7 @@ typedef struct Growth {
     int64_t times; /* steps to the call that is being planned */
     Compilation *later;
     int kernels;
-    bool is_over;
+    bool is_over, is_far;
 } Growth;
 
 /* Which number is the length, if the call is a step further than the last, as that was than the one before. */
@@ -119,6 +121,19 @@ static void claim_octaves(Job *job, void *context)
     }
 }
 
+/* A context is data that a call is given. One that makes much more than that, from token ids say, is soon slower than
+ * the compiler, and its far lengths may never come. */
+static bool outgrows_inputs(const Compilation *later)
+{
+    double given = 0, made = (double)later->plan->peak;
+    const Graph *graph = later->bound.graph;
+    for (const Buffer *buffer = graph->buffers.items; buffer < END_OF(graph->buffers); buffer++) {
+        given += buffer->kind == BUFFER_INPUT ? (double)buffer->bytes : 0;
+        made += buffer->kind == BUFFER_OUTPUT ? (double)buffer->bytes : 0;
+    }
+    return made > MOST_MADE * given + SMALL_CALL;
+}
+
 static void plan_later_call(Job *job, void *context)
 {
     Growth *growth = context;
@@ -128,8 +143,10 @@ static void plan_later_call(Job *job, void *context)
     later->bound = bind_program(job, &growth->executable->resolved, &later->request);
     /* A program that unrolls over the size has no end of kernels. */
     growth->is_over = graph_size(later->bound.graph) > 4 * graph_size(growth->present->bound.graph) + 64;
-    if (!growth->is_over)
-        compilation_plan(job, growth->executable, later, false);
+    if (growth->is_over)
+        return;
+    compilation_plan(job, growth->executable, later, false);
+    growth->is_far = outgrows_inputs(later);
 }
 
 static void add_later_kernels(Job *job, void *context)
@@ -144,8 +161,8 @@ static void try_length(Job *job, Growth *growth, int64_t length)
     growth->times = (length - growth->numbers[growth->lead]) / growth->steps[growth->lead];
     growth->later = COPY(job, growth->present, 1);
     Job own = {0};
-    bool failed =
-        !job_run(&own, plan_later_call, growth) && !growth->is_over && job_run(job, add_later_kernels, growth);
+    bool failed = !job_run(&own, plan_later_call, growth) && !growth->is_over && !growth->is_far &&
+                  job_run(job, add_later_kernels, growth);
     job_free(&own);
     if (failed)
         fail_again(job);
@@ -178,7 +195,7 @@ void prepare_for_growth(Job *job, bz_executable *executable, const Compilation *
     if (!growth.octaves)
         return;
     growth.batch = batch_start(job, executable, compilation->target, queue);
-    for (int octave = 0; growth.octaves >> octave; octave++)
+    for (int octave = 0; growth.octaves >> octave && !growth.is_far; octave++)
         if (growth.octaves >> octave & 1)
             try_octave(job, &growth, (int64_t)1 << octave);
     if (!growth.is_over)
