@@ -160,7 +160,7 @@ def test_products_in_every_layout(dtype):
         (3,): braze.jit(lambda c, a, b, beta: c.baddbmm(a, b, beta=beta, alpha=2), options="cublas"),
     }
     for batch, _ in itertools.product(adding, range(12)):
-        rows, depth, columns = (chance.choice([1, 5, 64, 67, 96]) for _ in range(3))
+        rows, depth, columns = (chance.choice([1, 5, 17, 64, 67, 96]) for _ in range(3))
         a, b = operand(rows, depth, chance.randrange(5), batch), operand(depth, columns, chance.randrange(5), batch)
         c, beta = operand(rows, columns, chance.randrange(5), batch), chance.choice([0, 1, 1, -2])
         expected = a.double() @ b.double()

@@ -421,6 +421,15 @@ def test_text_plan_and_picture():
     assert "aten::rsqrt" in repr(plan)
 
 
+@pytest.mark.parametrize("length", [2, 4])
+def test_an_output_mask_of_another_length_is_refused(length):
+    def gradients(x, statistic):
+        return braze.native_layer_norm_backward(x, x, [8], statistic, statistic, None, None, [True] * length)[0]
+
+    with pytest.raises(braze.Error, match="output_mask"):
+        braze.jit(gradients)(torch.ones(3, 8), torch.ones(3, 1))
+
+
 def test_branch_on_data_is_refused():
     text = "graph(%x : Tensor):\n %c : bool = aten::Bool(%x)\n = prim::If(%c)\n"
     text += "  block0():\n   -> ()\n  block1():\n   -> ()\n return (%x)"

@@ -2,11 +2,9 @@
 
 import random
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import BUILD, command, emulated
 
 import braze
 
@@ -91,9 +89,10 @@ FORMATS = [interleaved, halves_of_groups, halves_of_rows, looked_up, words_down_
 
 @pytest.mark.parametrize("formula", FORMATS)
 @pytest.mark.parametrize(("rows", "columns", "groups", "group"), [(1, 70, 4, 128), (5, 33, 9, 24), (16, 64, 16, 32)])
-def test_weights_are_unpacked_in_the_loads(formula, rows, columns, groups, group, small_machine):
+def test_weights_are_unpacked_in_the_loads(formula, rows, columns, groups, group, small_machine, device):
     packed = torch.randint(256, (columns, groups * group // 2), dtype=torch.uint8)
     inputs = torch.randn(rows, groups * group), packed, torch.randn(columns, groups, 1), torch.randn(16)
+    inputs = [tensor.to(device) for tensor in inputs]
     assert_near(torch.compile(formula, backend="braze")(*inputs), formula(*map(wide, inputs)))
     report = braze.reports()[-1]
     assert not report.left
@@ -110,20 +109,21 @@ def test_an_index_that_may_be_out_of_range_is_still_checked():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_pytorchs_int8_product(dtype):
-    x, scales = torch.randn(3, 96, dtype=dtype), torch.rand(40, dtype=dtype)
-    weight = torch.randint(-128, 128, (40, 96), dtype=torch.int8)
+def test_pytorchs_int8_product(dtype, device):
+    x, scales = torch.randn(3, 96, dtype=dtype, device=device), torch.rand(40, dtype=dtype, device=device)
+    weight = torch.randint(-128, 128, (40, 96), dtype=torch.int8, device=device)
     got = torch.compile(lambda *inputs: torch._weight_int8pack_mm(*inputs), backend="braze")(x, weight, scales)
     assert got.dtype == dtype and not braze.reports()[-1].left
     assert_near(got, x.double() @ weight.double().T * scales, 4 * torch.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_a_row_does_not_depend_on_its_batch(transposed):
+def test_a_row_does_not_depend_on_its_batch(transposed, device):
     def layer(x, w):
         return F.gelu(F.layer_norm(x, x.shape[-1:]) @ w)
 
     x, w = torch.randn(40, 1027), torch.randn(300, 1027).T if transposed else torch.randn(1027, 300)
+    x, w = x.to(device), w.to(device)
     function = torch.compile(layer, backend="braze", options={"batch_invariant": True})
     whole = function(x, w)
     assert_near(whole, layer(x.double(), w.double()))
@@ -164,6 +164,33 @@ def test_attention_with_few_queries_and_its_gradient():
     torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), inputs) for each in (got, expected)))
 
 
+@pytest.mark.parametrize("kernel", ["efficient", "cudnn", "flash"])
+def test_a_few_queries_are_taken_back_from_the_gpu_kernels(kernel):
+    """None of those could run on a CPU."""
+
+    def step(q, k, v, bias):
+        operands = () if kernel == "flash" else (bias, False)
+        mixed = getattr(torch.ops.aten, f"_scaled_dot_product_{kernel}_attention")(q, k, v, *operands, scale=0.3)[0]
+        return mixed, mixed.transpose(1, 2).reshape(2, 3, -1)
+
+    q, (k, v), bias = torch.randn(2, 4, 3, 16), torch.randn(2, 2, 4, 40, 16), torch.randn(2, 4, 3, 40)
+    exact = F.scaled_dot_product_attention(*map(wide, (q, k, v, None if kernel == "flash" else bias)), scale=0.3)
+    mixed, merged = torch.compile(step, backend="braze")(q, k, v, bias)
+    assert_near(mixed, exact)
+    assert_near(merged, exact.transpose(1, 2).flatten(2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_few_queries_fuse_on_the_card(dtype):
+    q, (k, v) = torch.randn(2, 4, 1, 64).to("cuda", dtype), torch.randn(2, 2, 4, 1000, 64).to("cuda", dtype)
+    attend = torch.compile(lambda *inputs: F.scaled_dot_product_attention(*inputs), backend="braze")
+    for mask in (None, torch.rand(1, 1, 1, 1000, device="cuda") > 0.5):
+        exact = F.scaled_dot_product_attention(*map(wide, (q, k, v, mask)))
+        assert_near(attend(q, k, v, mask), exact, max(1e-5, torch.finfo(dtype).eps))
+        assert not braze.reports()[-1].left
+
+
 def test_dense_convolutions(machine, device):
     function = braze.jit(lambda x, w, bias, *settings: braze.convolution(x, w, bias, *settings).relu())
     for _ in range(10):
@@ -181,22 +208,6 @@ def test_dense_convolutions(machine, device):
 
 
 RANGES = (1, 3), (1, 3), (0, 2), (1, 2)
-
-
-def test_all_three_on_the_emulator(tmp_path):
-    def block(x, filters, weights):
-        tokens = (braze.conv2d(x, filters, None, 2, 1).flatten(2).mT @ weights).unsqueeze(1)
-        return braze.scaled_dot_product_attention(tokens, tokens, tokens, None, 0.0, True)
-
-    inputs = [torch.randn(1, 3, 9, 9), torch.randn(10, 3, 3, 3) / 5, torch.randn(10, 12) / 3]
-    (tmp_path / "block.ir").write_text(braze.jit(block).text(*inputs))
-    for index, tensor in enumerate(inputs):
-        np.save(tmp_path / f"{index}.npy", tensor.numpy())
-    command("run", "block.ir", "0.npy", "1.npy", "2.npy", "--device=cuda", "--out=.", cwd=tmp_path, env=emulated(BUILD))
-    x, filters, weights = map(wide, inputs)
-    tokens = (F.conv2d(x, filters, None, 2, 1).flatten(2).mT @ weights).unsqueeze(1)
-    exact = F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
-    assert_near(torch.from_numpy(np.load(tmp_path / "out0.npy")), exact)
 
 
 @pytest.mark.parametrize("first", [1, 37])

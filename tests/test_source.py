@@ -139,6 +139,20 @@ def test_dependencies_point_one_way():
         assert used <= set(rooms[rooms.index(path.parent.name) :]), path
 
 
+@pytest.mark.parametrize("gathers", [False, True])
+def test_a_chained_product_loads_nothing_before_it_waits(gathers):
+    @braze.jit
+    def function(x, weights, chosen):
+        return (x * x.square().mean().rsqrt()) @ (weights[chosen] if gathers else weights).T
+
+    inputs = Spec("bf16", [1, 2048], "cuda"), Spec("bf16", [4096, 2048], "cuda"), Spec("i64", [4096], "cuda")
+    first, *_, product = (kernel.split("\n}")[0] for kernel in code_of(function, *inputs).split("__global__")[1:])
+    before, after = product.split("wait_for_earlier_kernels();")
+    assert "let_next_kernel_start();" in first
+    assert ("prefetch(" in before) != gathers
+    assert not re.search("load|gather", before) and "load" in after
+
+
 def test_no_files_call_each_other_in_a_circle():
     sources = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("src/*/*.c")}
     owners, needs = {}, {}

@@ -1,4 +1,6 @@
 /* What fusion needs to know of a CPU. */
+#include <math.h>
+
 #include "cpu/cpu.h"
 
 enum {
@@ -66,10 +68,16 @@ static int64_t tile_rows(const Machine *machine, int64_t length, int size)
     return length * TILE_ROWS <= TILE_ELEMENTS ? TILE_ROWS : 0;
 }
 
-/* Each row is a stream to fetch, so they are as few as the subtotals allow. Narrow ones follow each other. */
-static int64_t product_chunk(const Machine *machine, int64_t row_bytes, double weight)
+/* A thin product takes a few rows of weights at a time, and so reads memory in order. Each is a stream to fetch, so
+ * they are as few as the subtotals allow. Narrow ones follow each other. A thick product's subtotals would outweigh
+ * them. */
+static int64_t product_chunk(const Machine *machine, const Reduction *product, int64_t rows, int size, bool in_panels)
 {
-    int64_t wide = smaller(ceil_power_of_two((int64_t)(weight + 0.5)) * FOLLOWED_STREAMS, COLUMN_CHUNK);
+    if (rows > THIN_ROWS || in_panels)
+        return 0;
+    int64_t row_bytes = product->reduced->axes[product->reduced->rank - 1].stride * size;
+    double subtotals = size / fmax(product->bytes, 1.0 / THIN_ROWS); /* weigh as so many rows of weights */
+    int64_t wide = smaller(ceil_power_of_two((int64_t)(subtotals + 0.5)) * FOLLOWED_STREAMS, COLUMN_CHUNK);
     return larger(scaled(machine, larger(wide, ceil_power_of_two(PRODUCT_SLAB / row_bytes))), FEW);
 }
 

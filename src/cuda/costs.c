@@ -11,7 +11,8 @@ enum {
     STRIP_BYTES = 64,            /* the least of one that has whole columns */
     LONGEST_WHOLE_COLUMN = 1024, /* a few of them side by side fit in shared memory */
     LONGEST_COLUMN_CHUNK = 256,  /* a plain running sum is still accurate over this many */
-    LONGEST_TILED_ROW = 2048
+    LONGEST_TILED_ROW = 2048,
+    PRODUCT_STRIP = 32 /* the fewest columns of a product's block */
 };
 
 int64_t block_share(const Machine *machine, double blocks)
@@ -100,6 +101,19 @@ static int64_t tile_rows(const Machine *machine, int64_t length, int size)
     return bytes <= machine->scratch_bytes / 3 ? rows : rows > FEW ? rows / 2 : 0;
 }
 
+/* Parts, where the tiles alone would leave processors idle for longer than a second launch takes. */
+static int64_t product_chunk(const Machine *machine, const Reduction *product, int64_t rows, int size, bool in_panels)
+{
+    (void)size, (void)in_panels;
+    int64_t tiles = ceil_divide(product->results, smaller(rows, FEW) * PRODUCT_STRIP),
+            blocks = 4 * scaled(machine, machine->processors);
+    double bytes = (double)product->results * (double)product->length * product->bytes;
+    if (2 * tiles >= blocks || bytes * machine->shrinkage < 2 * machine->launch_time)
+        return 0;
+    return larger(ceil_power_of_two(product->length * tiles / blocks), scaled(machine, LONGEST_COLUMN_CHUNK));
+}
+
 const Costs CUDA_COSTS = {
     efficiency,          chunk_for,          scan_chunk,         tile_rows,           .uneven_run = 64,
-    .gathered_row = 128, .summed_row = 8192, .sorted_row = 8192, .sorted_tile = 4096, .combines_columns = true};
+    .gathered_row = 128, .summed_row = 8192, .sorted_row = 8192, .sorted_tile = 4096, .combines_columns = true,
+    product_chunk};

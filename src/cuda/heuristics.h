@@ -1,5 +1,5 @@
-/* A GPU's heuristics: a schedule for each fusion group (elements.c, reductions.c, ordered.c), and what fusion needs to
- * know (costs.c). */
+/* A GPU's heuristics: a schedule for each fusion group (elements.c, reductions.c, products.c, ordered.c), and what
+ * fusion needs to know (costs.c). */
 #pragma once
 
 #include "plan/target.h"
@@ -33,4 +33,5 @@ bool can_stage_columns(const Machine *machine, int64_t length, int64_t bytes);
 
 void schedule_elements(const Profile *profile, const Family *family, Schedule *schedule);
 void schedule_reduction(const Profile *profile, const Family *family, Schedule *schedule);
+void schedule_product_threads(const Profile *profile, Schedule *schedule);
 void schedule_ordered(const Profile *profile, Schedule *schedule);

@@ -30,8 +30,8 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
                    kernel->name, kernel->shape.batch);
     else
         text_print(&signature, "%s(const Arguments a)\n{\n", kernel->name);
-    if (kernel->shape.chained)
-        text_print(&signature, "    wait_for_earlier_kernels();\n");
+    if (kernel->shape.yields)
+        text_print(&signature, "    let_next_kernel_start();\n");
     if (kernel->scratch_bytes)
         text_print(&signature, "    char *scratch = shared_memory();\n");
     const char *blocks = kernel->shape.batch ? "{\n        index %s = block_index() - item.first;"

@@ -271,7 +271,8 @@ static FaultReport *shared_report(bz_error *error)
     return report;
 }
 
-static const Heuristics HEURISTICS = {&CUDA_COSTS, schedule_elements, schedule_reduction, schedule_ordered};
+static const Heuristics HEURISTICS = {&CUDA_COSTS, schedule_elements, schedule_reduction, schedule_ordered,
+                                      schedule_product_threads};
 
 const Target CUDA_TARGET = {BZ_CUDA,        &HEURISTICS,  describe,      describe_named, cuda_print,
                             cuda_toolchain, cuda_compile, diagnose,      enter,          leave,

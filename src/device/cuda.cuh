@@ -87,6 +87,12 @@ template <typename T, int N, typename Join> DEVICE T fold_lanes(Lanes<T, N> x, J
 /* `join` is an expression of `left` and `right`. */
 #define fold(type, x, join) fold_lanes(x, [](type left, type right) -> type { return join; })
 
+template <typename T, int N> DEVICE T dot_lanes(Lanes<T, N> x, Lanes<T, N> y, T sum)
+{
+    EACH_LANE(N) sum = sizeof(T) == 4 ? fmaf(x.at[lane], y.at[lane], sum) : fma(x.at[lane], y.at[lane], sum);
+    return sum;
+}
+
 /* A bit for each lane below `end`. */
 template <int N> DEVICE u32 lanes_below(index end)
 {
@@ -133,7 +139,14 @@ template <typename Set, int N> DEVICE const auto &batch_item(const Batch<Set, N>
     return batch.items[found];
 }
 
-/* Letting the next kernel start here too would cost each block more than that gains. */
+/* That one still waits until this kernel has ended. */
+DEVICE void let_next_kernel_start()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 DEVICE void wait_for_earlier_kernels()
 {
 #if __CUDA_ARCH__ >= 900

@@ -55,6 +55,28 @@ template <typename T, int N> DEVICE u64 element(const Raw<T, N> &raw, int lane)
 
 #define unpack(type, raw, lane) ((type)element(raw, lane))
 
+/* (word & mask) ^ flips, in one instruction. A compiler takes two where both are constants. */
+DEVICE u32 masked_flip(u32 word, u32 mask, u32 flips)
+{
+#ifdef __CUDA_ARCH__
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(word) : "r"(word), "r"(mask), "r"(flips));
+    return word;
+#else
+    return (word & mask) ^ flips;
+#endif
+}
+
+/* The field goes into the fraction of a float whose exponent makes its lowest bit worth 1. */
+template <typename T, int N>
+DEVICE f32 unpack_float(const Raw<T, N> &raw, int low, int bits, int is_signed, int addend, int lane)
+{
+    int place = 8 * (int)(lane * sizeof(T) % 4) + low, down = place + bits <= 23 ? 0 : place >= 16 ? 16 : place;
+    int at = place - down, half = is_signed << (bits - 1);
+    u32 lifted =
+        masked_flip(raw.word[lane * sizeof(T) / 4] >> down, ~(~0U << bits) << at, (150 - at) << 23 | half << at);
+    return decode_f32((i32)lifted) - (f32)((1 << (23 - at)) + half - addend);
+}
+
 /* The lane must still be zero. */
 template <typename T, int N> DEVICE void set_element(Raw<T, N> &raw, int lane, u64 bits)
 {

@@ -162,3 +162,37 @@ Likeness members_likeness(const Fusion *fusion, const IntList *members, const Sp
     }
     return likeness;
 }
+
+const Node *beneath_views(const Graph *graph, NodeId id)
+{
+    while (node_is_free(graph, graph_node(graph, id)))
+        id = graph_node(graph, id)->operands[0];
+    return graph_node(graph, id);
+}
+
+const Node *product_terms(const Graph *graph, const Node *product)
+{
+    const Node *node = beneath_views(graph, product->operands[0]);
+    while (node->kind == NODE_POINTWISE && node->primitive == ADD)
+        node = graph_node(graph, node->operands[0]);
+    return node->kind == NODE_POINTWISE && node->primitive == MUL ? node : NULL;
+}
+
+int64_t product_rows(const Graph *graph, const Node *node)
+{
+    const Node *terms = product_terms(graph, node);
+    return terms ? ceil_divide(terms->count, larger(beneath_views(graph, terms->operands[0])->count,
+                                                    beneath_views(graph, terms->operands[1])->count))
+                 : 0;
+}
+
+int smallest_crowd(const Fusion *fusion, const IntList *members)
+{
+    for (const int *number = members->items; number < END_OF(*members); number++) {
+        const Member *member = &fusion->members.items[*number];
+        if (member_is_product(fusion, member) &&
+            product_rows(fusion->graph, member_reduction(fusion, member)) <= THIN_ROWS)
+            return 2;
+    }
+    return CROWD;
+}

@@ -17,6 +17,13 @@ int node_work(const Node *node);
 /* A view or a widening cast: its operand is the better thing to keep. */
 bool node_is_free(const Graph *graph, const Node *node);
 
+/* The multiplication in a product's first term; NULL if it was folded away. */
+const Node *product_terms(const Graph *graph, const Node *product);
+/* The node that a factor repeats or widens. */
+const Node *beneath_views(const Graph *graph, NodeId id);
+/* How many rows of a product share each weight; 0 if that is not known. */
+int64_t product_rows(const Graph *graph, const Node *node);
+
 /* Of one element of a node, if everything back to the inputs, the reductions and the known members is inlined. */
 typedef struct Price {
     double work, bytes;
@@ -42,6 +49,9 @@ typedef struct Likeness {
 } Likeness;
 
 enum { CROWD = 4 }; /* so many groups alike share a launch */
+
+/* How many like these members make a crowd. Thin products are brief, and lose nothing in one. */
+int smallest_crowd(const Fusion *fusion, const IntList *members);
 
 Likeness members_likeness(const Fusion *fusion, const IntList *members, const Space *space);
 

@@ -5,7 +5,7 @@ void fuse(Fusion *fusion)
     for (NodeId id = 0; id < graph_size(fusion->graph); id++)
         PUSH(fusion->job, fusion->renamed, id);
     expand_ordered(fusion);
-    if (!fusion->options.general && fusion->machine->has_vector_unit)
+    if (!fusion->options.general)
         unpack_products(fusion);
     if (!fusion->options.general && !fusion->options.batch_invariant) {
         reduce_pieces_apart(fusion);

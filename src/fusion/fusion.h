@@ -14,8 +14,6 @@
 /* The variable of a member's own index. Those of a schedule's axes are numbered as the axes. */
 enum { MEMBER_VARIABLE = MAX_LOOP_AXES };
 
-enum { THIN_ROWS = 16 }; /* of a product that memory bounds */
-
 /* A leaf of a member's formula: an input, a random stream, or another member. */
 typedef struct Access {
     NodeId node;
@@ -99,10 +97,9 @@ typedef struct Costs {
     int64_t sorted_row;      /* the longest that a block sorts */
     int64_t sorted_tile;     /* of a longer one, for each block */
     bool combines_columns;   /* tuples are combined down a whole column, not totalled in passes */
-    /* How many rows of weights a part of a thin product should have. Its subtotals have `row_bytes` for each row of
-     * the product, and in all weigh as `weight` rows of weights. NULL if the target takes products as any other sums.
-     */
-    int64_t (*product_chunk)(const Machine *machine, int64_t row_bytes, double weight);
+    /* For a product of so many rows that runs down the columns of its weights: how many of their rows a part should
+     * have, or 0. `size` is that of a sum, and `in_panels` says that those rows follow each other in memory. */
+    int64_t (*product_chunk)(const Machine *machine, const Reduction *product, int64_t rows, int size, bool in_panels);
 } Costs;
 
 typedef struct Fusion {

@@ -197,7 +197,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
                 distinct = smaller(domain, affine_spread(&fusion->indices, each->index));
         bool shared = distinct < domain && !affine_stride(&fusion->indices, each->index, MEMBER_VARIABLE).step;
         int sharers = shared ? SHARED_LANES : 1;
-        bool is_factor = is_tiled_product(fusion, member_reduction(fusion, &fusion->members.items[each->member]));
+        bool is_factor = node_is_product(member_reduction(fusion, &fusion->members.items[each->member]));
         if (is_factor)
             sharers = !shared && domain <= THIN_ROWS * distinct ? THIN_ROWS : TILE_SHARERS;
         evaluated += (double)larger(distinct, domain / sharers);

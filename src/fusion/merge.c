@@ -164,20 +164,44 @@ static void join_sibling(Siblings *siblings, int number, int kind, int what)
     siblings->interested.items[interest] = number;
 }
 
+/* By member: the most products that lie before it in a chain. A model's layers are alike, but no crowd. */
+static const int *count_products_before(const Drafts *drafts)
+{
+    const Fusion *fusion = drafts->fusion;
+    int *counts = NEW(fusion->job, int, fusion->members.count);
+    for (const int *number = drafts->order; number < drafts->order + fusion->members.count; number++) {
+        const Member *member = member_at(drafts, *number);
+        for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
+            if (access->producer != NONE)
+                counts[*number] =
+                    (int)larger(counts[*number], counts[access->producer] +
+                                                     member_is_product(fusion, member_at(drafts, access->producer)));
+    }
+    return counts;
+}
+
 static void find_crowds(Siblings *siblings)
 {
     const Drafts *drafts = siblings->drafts;
     const Fusion *fusion = drafts->fusion;
     Interner likenesses = {0};
+    const int *products = count_products_before(drafts);
     int *sizes = NEW(fusion->job, int, fusion->members.count), *kinds = NEW(fusion->job, int, fusion->members.count);
     for (int i = 0; i < fusion->members.count; i++) {
         const Draft *draft = &drafts->items[i];
-        Likeness likeness = members_likeness(fusion, &draft->members, &draft->space);
-        kinds[i] = intern(fusion->job, &likenesses, &likeness, sizeof likeness);
+        struct {
+            Likeness likeness;
+            int64_t products;
+        } key = {members_likeness(fusion, &draft->members, &draft->space), products[i]};
+        kinds[i] = intern(fusion->job, &likenesses, &key, sizeof key);
         sizes[kinds[i]] += draft->members.count > 0 && !member_at(drafts, i)->call;
     }
-    for (int i = 0; i < fusion->members.count; i++)
-        siblings->in_crowd[i] = sizes[kinds[member_at(drafts, i)->group]] >= CROWD;
+    for (int i = 0; i < fusion->members.count; i++) {
+        int group = member_at(drafts, i)->group;
+        siblings->in_crowd[i] =
+            sizes[kinds[group]] >= CROWD ||
+            (sizes[kinds[group]] > 1 && smallest_crowd(fusion, &drafts->items[group].members) < CROWD);
+    }
 }
 
 static void join_sharers(Siblings *siblings, int number)
@@ -211,7 +235,7 @@ void merge_members(Fusion *fusion)
         join_sharers(&siblings, drafts.order[i]);
     for (int i = 0; i < count; i++) /* siblings that have joined no longer stand between the rest */
         join_producers(&drafts, drafts.order[i]);
-    if (choosy >= CROWD)
+    if (choosy > 1)
         find_crowds(&siblings);
     for (int i = 0; i < choosy; i++)
         join_small(&siblings, drafts.order[i]);

@@ -111,7 +111,7 @@ static int64_t better_order(const Fusion *fusion, NodeId id, const void *context
                            : NONE;
     Map order = operand == NONE ? (Map){0} : memory_order(fusion, &indices, node, operand);
     /* A tile takes a factor that lies along the sum as it is. */
-    if (order.rank && is_tiled_product(fusion, node) &&
+    if (order.rank && node_is_product(node) &&
         (product_rows(fusion->graph, node) > THIN_ROWS ||
          map_axis_with(graph_map(fusion->graph, node->map), order.axes[order.rank - 1]) == NONE))
         return 0;

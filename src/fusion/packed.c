@@ -35,8 +35,7 @@ static int64_t packing_of(const Fusion *fusion, NodeId id, const void *context)
 {
     const Graph *graph = fusion->graph;
     const Node *node = graph_node(graph, id);
-    if (node->kind != NODE_REDUCE || !(node->flags & CONTRACTS) || graph_note(graph, id)->steered ||
-        graph_map(graph, node->other_map)->rank != 1)
+    if (!node_is_product(node) || graph_note(graph, id)->steered || graph_map(graph, node->other_map)->rank != 1)
         return 0;
     const Node *terms = graph_node(graph, node->operands[0]);
     MapAxis sum = graph_map(graph, node->other_map)->axes[0];
@@ -130,7 +129,7 @@ void unpack_products(Fusion *fusion)
 {
     bool any = false;
     for (NodeId id = 0; id < graph_size(fusion->graph); id++)
-        any |= graph_node(fusion->graph, id)->kind == NODE_REDUCE && graph_node(fusion->graph, id)->flags & CONTRACTS;
+        any |= node_is_product(graph_node(fusion->graph, id));
     if (any)
         rewrite_graph(fusion, packing_of, price_nodes(fusion), add_by_fields);
 }

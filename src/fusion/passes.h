@@ -32,17 +32,6 @@ void reduce_pieces_apart(Fusion *fusion);
 void unroll_reductions(Fusion *fusion);
 void total_rows_first(Fusion *fusion);
 
-/* ---- products.c ---- */
-
-/* The multiplication in a product's first term; NULL if it was folded away. */
-const Node *product_terms(const Graph *graph, const Node *product);
-/* The node that a factor repeats or widens. */
-const Node *beneath_views(const Graph *graph, NodeId id);
-/* Whether it is a product, on a target that has tiles for those. */
-bool is_tiled_product(const Fusion *fusion, const Node *node);
-/* How many rows of a product share each weight; 0 if that is not known. */
-int64_t product_rows(const Graph *graph, const Node *node);
-
 /* ---- packed.c ---- */
 
 void unpack_products(Fusion *fusion);

@@ -1,38 +1,10 @@
 /* Finds which results of a product share which factor, so that a schedule can keep a tile of them in registers and load
  * each factor once for it. */
-#include "fusion/passes.h"
 #include "fusion/profile.h"
 
-/* A digit of the sum that is this long has a loop of its own, so that no index is divided in there. */
+/* A digit of the sum that is this long has a loop of its own, so that no index is divided in there. But threads
+ * need all of a row to share. */
 enum { LONG_ROW = 64, LONG_COLUMN = 16 };
-
-const Node *beneath_views(const Graph *graph, NodeId id)
-{
-    while (node_is_free(graph, graph_node(graph, id)))
-        id = graph_node(graph, id)->operands[0];
-    return graph_node(graph, id);
-}
-
-const Node *product_terms(const Graph *graph, const Node *product)
-{
-    const Node *node = beneath_views(graph, product->operands[0]);
-    while (node->kind == NODE_POINTWISE && node->primitive == ADD)
-        node = graph_node(graph, node->operands[0]);
-    return node->kind == NODE_POINTWISE && node->primitive == MUL ? node : NULL;
-}
-
-bool is_tiled_product(const Fusion *fusion, const Node *node)
-{
-    return node->kind == NODE_REDUCE && node->flags & CONTRACTS && fusion->costs->product_chunk;
-}
-
-int64_t product_rows(const Graph *graph, const Node *node)
-{
-    const Node *terms = product_terms(graph, node);
-    return terms ? ceil_divide(terms->count, larger(beneath_views(graph, terms->operands[0])->count,
-                                                    beneath_views(graph, terms->operands[1])->count))
-                 : 0;
-}
 
 static bool moves_along(const Profile *profile, const Access *access, MapAxis digit)
 {
@@ -95,7 +67,9 @@ bool product_axes(const Profile *profile, Schedule *schedule)
         if (!digit_is_kept(&cut, cut.digits.axes[i]))
             digits[count++] = cut.digits.axes[i];
     int64_t last = count ? digits[count - 1].size : 0;
-    if (count > 1 && !profile->space->chunk && (schedule->style == ROW ? last % LONG_ROW == 0 : last >= LONG_COLUMN)) {
+    bool is_long =
+        schedule->style == ROW ? last % LONG_ROW == 0 && !profile->machine->has_threads : last >= LONG_COLUMN;
+    if (count > 1 && !profile->space->chunk && is_long) {
         schedule_set_axis(schedule, INNER, joined(digits, count - 1, count));
         schedule_set_axis(schedule, TAPS, joined(digits, 0, count - 1));
     }

@@ -72,6 +72,8 @@ static void add_transfer(Profile *profile, NodeId id, int buffer, AffineId index
     Stride stride = transfer_stride(profile, &transfer);
     if (!stride.step && is_power_of_two(stride.run) && stride.run <= MOST_REPEATS && spread * stride.run == count)
         transfer.repeats = (int)stride.run;
+    if (!store && stride.step == 1)
+        profile->narrowest = (int)smaller(profile->narrowest, transfer.size);
     transfer.piece = affine_at(&fusion->indices, index)->kinds & 1U << TERM_WINDOW && spread * MOST_REPEATS > count;
     profile->lookups += !store && affine_at(&fusion->indices, index)->kinds & 1U << TERM_DATA && stride.step == 1 &&
                         stride.run % ROUND_SIZE == 0;
@@ -131,8 +133,8 @@ static void add_member(Profile *profile, const Member *member, Interner *seen)
 
 Profile profile_group(Fusion *fusion, const Group *group)
 {
-    Profile profile = {fusion,     fusion->machine, group, &group->space, .digits = map_line(group->space.count, 1, 0),
-                       .widest = 4};
+    Profile profile = {fusion,      fusion->machine, group, &group->space, .digits = map_line(group->space.count, 1, 0),
+                       .widest = 4, .narrowest = 8};
     if (fusion->options.general)
         return profile;
     Interner seen = {0};

@@ -26,6 +26,7 @@ typedef struct Profile {
     int64_t grain;  /* divides every size that an index is cut by; 0 if none is cut */
     int widest;     /* of any value that has lanes */
     int load_bytes; /* for each element */
+    int narrowest;  /* of any operand, large or small, that is read in sequence */
     bool random;
     int along_rows; /* how many operands are the same for every row */
     bool gathers;   /* some small operand is read with a long stride */

@@ -4,8 +4,6 @@
  * partial results. The second is a reduction like any other, so its users fuse with it. The parts depend on the sizes
  * and the kind of machine alone, so the bits repeat. A reduction of tuples that stays whole may become plain ones, each
  * a pass over its row. */
-#include <math.h>
-
 #include "fusion/passes.h"
 
 enum {
@@ -44,20 +42,17 @@ static int64_t chunk_of(const Fusion *fusion, const Reduction *reduction, double
     return cost_time(machine, split) < cost_time(machine, whole) ? chunk : 0;
 }
 
-/* A thin product that runs down the columns of its weights takes a few of their rows at a time, and so reads memory
- * in order. The subtotals of a thick one would outweigh the weights. */
 static int64_t product_chunk(const Fusion *fusion, const Price *prices, const Node *node, const Reduction *reduction)
 {
     int64_t rows = product_rows(fusion->graph, node);
-    if (!rows || rows > THIN_ROWS || fusion->options.batch_invariant)
+    if (!rows || fusion->options.batch_invariant)
         return 0;
     Indices indices = {fusion->job};
     AffineId place = main_operand(fusion, &indices, prices, node->operands[0], 0);
     int64_t width = reduction->reduced->axes[reduction->reduced->rank - 1].stride;
-    if (place != NONE && affine_jump(&indices, place, width, reduction->results * reduction->length) <= SHORT_RUN)
-        return 0; /* they lie in panels, whose rows follow each other */
-    int64_t chunk = fusion->costs->product_chunk(fusion->machine, width * DTYPES[node->dtype].size,
-                                                 DTYPES[node->dtype].size / fmax(reduction->bytes, 1.0 / THIN_ROWS));
+    bool in_panels =
+        place != NONE && affine_jump(&indices, place, width, reduction->results * reduction->length) <= SHORT_RUN;
+    int64_t chunk = fusion->costs->product_chunk(fusion->machine, reduction, rows, DTYPES[node->dtype].size, in_panels);
     return reduction->length >= 2 * chunk ? chunk : 0;
 }
 
@@ -66,7 +61,7 @@ static Reduction reduction_of(const Fusion *fusion, const Graph *graph, const No
     Reduction reduction = describe_reduction(fusion, graph_map(graph, node->map), graph_map(graph, node->other_map));
     reduction.fields = combiner_fields(node->primitive);
     reduction.bytes = bytes;
-    if (is_tiled_product(fusion, node))
+    if (node_is_product(node))
         reduction.by_rows = reduction.reduced->axes[reduction.reduced->rank - 1].stride == 1;
     return reduction;
 }
@@ -81,7 +76,7 @@ static void add_split(const Fusion *fusion, Graph *graph, Node node, int64_t chu
         partial.count = node.count * parts;
         partial.detail = chunk;
         partial.flags |= reduction.by_rows ? 0 : BY_COLUMN;
-        partial.flags &= is_tiled_product(fusion, &node) ? ~0 : ~CONTRACTS;
+        partial.flags &= node_is_product(&node) ? ~0 : ~CONTRACTS;
         node.flags &= ~CONTRACTS;
         graph_add_reduction(graph, partial, parts == 1 ? results : node.operands);
         if (parts == 1)
@@ -153,8 +148,7 @@ static void add_by_columns(const Fusion *fusion, Graph *graph, Node node, NodeId
 
 static bool goes_by_columns(const Fusion *fusion, const Node *node)
 {
-    return !is_tiled_product(fusion, node) &&
-           (has_short_runs(fusion, node) || rows_to_widen(fusion, fusion->graph, node));
+    return !node_is_product(node) && (has_short_runs(fusion, node) || rows_to_widen(fusion, fusion->graph, node));
 }
 
 bool reduction_is_split(const Fusion *fusion, const Price *prices, NodeId id)
@@ -192,7 +186,7 @@ static int64_t choose_split(const Fusion *fusion, NodeId id, const void *context
         return BY_COLUMNS;
     const Price *price = &census->prices[node->operands[0]];
     Reduction reduction = reduction_of(fusion, graph, node, price->bytes);
-    if (is_tiled_product(fusion, node) && !reduction.by_rows)
+    if (node_is_product(node) && !reduction.by_rows)
         return may_split(fusion, id) ? product_chunk(fusion, census->prices, node, &reduction) : 0;
     reduction.beside_rows =
         !reduction.by_rows &&

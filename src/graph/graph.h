@@ -68,6 +68,13 @@ static inline bool node_is_collective(const Node *node)
            node->kind == NODE_SORT || node->kind == NODE_SCATTER;
 }
 
+enum { THIN_ROWS = 16 }; /* of a product that memory bounds */
+
+static inline bool node_is_product(const Node *node)
+{
+    return node->kind == NODE_REDUCE && node->flags & CONTRACTS;
+}
+
 /* Where a hand-written schedule wants a value. The last is a cut of the planner's own (fusion/layout.c). */
 typedef enum Placement { ANYWHERE, CUT, INLINED, STAGED, LAID_OUT } Placement;
 

@@ -70,6 +70,8 @@ Value kernel_apply(Kernel *kernel, Primitive primitive, Value a, Value b)
         return b;
     if ((primitive == MUL && is_integer_constant(kernel, a, 0)) || (primitive == AND && a == b))
         return a;
+    if (primitive == ADD && type == INDEX && b < a && kernel_at(kernel, b)->opcode != OP_CONSTANT)
+        return PURE(kernel, OP_PRIMITIVE, type, ADD, 0, b, a); /* so that alike kernels are equal */
     if (is_comparison(primitive))
         type = type == INDEX ? FLAG : BOOL;
     return PURE(kernel, OP_PRIMITIVE, type, primitive, 0, a, b);

@@ -42,6 +42,7 @@ typedef enum Opcode {
     OP_IF,            /* flag */
     OP_END,           /* what it closes */
     OP_FENCE,         /* no later load is started before it */
+    OP_WAIT,          /* for the kernels before a chained one; a fence too */
     OP_VARIABLE,      /* first value */
     OP_ASSIGN,        /* variable, value */
     OP_READ,          /* variable */
@@ -55,6 +56,8 @@ typedef enum Opcode {
     OP_PREFETCH,      /* pointer, index */
     OP_UNPACK,        /* raw: gives bits */
     OP_UNPACK_SIGNED, /* raw: gives the integers that 8 or 16 bits are */
+    OP_UNPACK_FLOAT,  /* raw, then constants (fields.c): gives a field of each element, plus a whole number, as float32
+                       */
     OP_PACK,          /* bits */
     OP_PACK_FLOATS,   /* float32 value; detail: the 16-bit dtype */
     OP_PACKED_FMA,    /* three raws; detail: their 16-bit dtype */
@@ -72,6 +75,7 @@ typedef enum Opcode {
     OP_LOOK_UP,  /* first, second, the numbers of lanes of the two: for a vector unit */
     OP_MASK,     /* value, what the other lanes get, low, high */
     OP_FOLD,     /* value; variant: the primitive that joins its lanes */
+    OP_DOT,      /* two values with equal lanes, a sum: a thread adds their products to it, one after another */
     OP_EXCHANGE, /* value, distance: from the thread whose number differs by that bit */
     OP_BARRIER,
     OP_CLUSTER_ARRIVE, /* a barrier of the cluster, in two halves */
@@ -125,6 +129,7 @@ typedef struct KernelShape {
     int32_t streaming;    /* the caches may drop first what it reads */
     int32_t batch;        /* 0, or how many sets of arguments one launch has room for */
     int32_t chained;      /* it may start before the kernel before it has ended, and itself waits for that */
+    int32_t yields;       /* a chained kernel after it may start as soon as it has */
     int32_t crowded;      /* its accumulators fill the registers, so nothing may be loaded early */
     int32_t has_interior; /* its rows are long, and have bounds that most vectors lie within */
 } KernelShape;

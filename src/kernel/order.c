@@ -132,7 +132,7 @@ static void hoist(const Kernel *kernel, Place *places)
             open = places[open].scope;
         }
         Opcode boundary = kernel_at(kernel, scope)->opcode;
-        stretch += boundary == OP_LOOP || boundary == OP_BLOCKS || boundary == OP_FENCE;
+        stretch += boundary == OP_LOOP || boundary == OP_BLOCKS || boundary == OP_FENCE || boundary == OP_WAIT;
     }
 }
 

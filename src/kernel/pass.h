@@ -30,6 +30,10 @@ const Kernel *widen_integers(const Kernel *kernel, const Machine *machine);
 const Kernel *pair_halves(const Kernel *kernel, const Machine *machine);
 const Kernel *invert_divisors(const Kernel *kernel, const Machine *machine);
 
+/* ---- fields.c ---- */
+
+const Kernel *float_fields(const Kernel *kernel, const Machine *machine);
+
 /* ---- interior.c ---- */
 
 const Kernel *split_interiors(const Kernel *kernel, const Machine *machine);

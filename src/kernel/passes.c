@@ -8,6 +8,7 @@ static const struct {
 } PASSES[] = {
     {"narrow comparisons", narrow_comparisons},
     {"widen integers", widen_integers},
+    {"float fields", float_fields},
     {"pair halves", pair_halves},
     {"invert divisors", invert_divisors},
     {"split interiors", split_interiors},

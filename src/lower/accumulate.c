@@ -67,13 +67,19 @@ static Value add_term(Kernel *kernel, Primitive primitive, Value sum, Value term
     return PURE(kernel, OP_PRIMITIVE, from->type, FMA, 0, from->operands[0], from->operands[1], sum);
 }
 
-/* Likewise, for a term that may be a sum of products (fusion/packed.c). */
-static Value add_products(Kernel *kernel, Value sum, Value term)
+/* Likewise, for a term that may be a sum of products (fusion/packed.c). If it `folds`, the sum takes all its lanes. */
+static Value add_products(Kernel *kernel, Value sum, Value term, bool folds)
 {
     Instruction from = *kernel_at(kernel, term);
     if (from.opcode == OP_PRIMITIVE && from.variant == ADD && kernel_at(kernel, from.operands[1])->flags & SUMMED)
-        return add_products(kernel, add_products(kernel, sum, from.operands[0]), from.operands[1]);
-    return from.flags & SUMMED ? add_term(kernel, ADD, sum, term) : kernel_apply(kernel, ADD, sum, term);
+        return add_products(kernel, add_products(kernel, sum, from.operands[0], folds), from.operands[1], folds);
+    if (!(from.flags & SUMMED) || from.variant != MUL || !is_floating(from.type))
+        return kernel_apply(kernel, ADD, sum, folds ? kernel_fold(kernel, ADD, term) : term);
+    if (!folds || from.lanes == 1)
+        return add_term(kernel, ADD, sum, term);
+    return kernel_add(kernel, (Instruction){OP_DOT, from.type, .lanes = 1},
+                      (Value[]){kernel_splat(kernel, from.operands[0], from.lanes),
+                                kernel_splat(kernel, from.operands[1], from.lanes), sum, NONE});
 }
 
 /* Each of the first `folded` tuples stands for `lanes` of them, which are joined too. */
@@ -164,11 +170,14 @@ static Value add_single(Lowering *lowering, const Accumulator *accumulator, cons
         value = kernel_splat(kernel, value, instance->lanes);
     if (partial)
         value = mask_at(lowering, instance, value, identity);
-    if (folds_at_once(lowering, accumulator))
+    bool folds = folds_at_once(lowering, accumulator),
+         adds_lanes = folds && sum != NONE && lowering->schedule->multiplies;
+    if (folds && !adds_lanes)
         value = kernel_fold(kernel, primitive, value);
     if (sum == NONE)
         return partial ? value : kernel_select(kernel, instance->valid, value, identity);
-    value = primitive == ADD ? add_products(kernel, sum, value) : kernel_apply(kernel, primitive, sum, value);
+    value =
+        primitive == ADD ? add_products(kernel, sum, value, adds_lanes) : kernel_apply(kernel, primitive, sum, value);
     return partial ? value : kernel_select(kernel, instance->valid, value, sum);
 }
 

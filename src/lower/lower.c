@@ -21,7 +21,7 @@ static bool is_streaming(const Fusion *fusion, const Group *group, Caching cachi
  * several passes more, and so it does one that gathers. */
 static bool gains_by_chaining(const Schedule *schedule, Caching caching)
 {
-    return !caching.outgrows || schedule->style == COLUMN ||
+    return !caching.outgrows || schedule->style == COLUMN || schedule->multiplies ||
            (schedule->style == POINTWISE && schedule->extents[OUTER] == 1);
 }
 
@@ -38,7 +38,8 @@ static KernelShape shape_of(const Fusion *fusion, const Group *group, const Sche
                          fusion->graph->semantics.relaxed,
                          threads && is_streaming(fusion, group, caching),
                          .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
-                         schedule->multiplies};
+                         fusion->machine->chains_kernels && caching.is_prelude,
+                         schedule->multiplies && !threads};
 }
 
 static void add_digit(const Nest *nest, int axis, AffineId *index, int64_t *place)
@@ -127,6 +128,12 @@ Kernel *lower_group(Fusion *fusion, const Group *group, const Schedule *schedule
                  .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
     list_patch(&nest);
     Instance whole = whole_space(&nest.lowering);
+    if (kernel->shape.chained && schedule->multiplies && schedule->extents[FURTHER] <= THIN_ROWS) {
+        request_weights(&nest, open_block(&nest), &whole);
+        kernel_close(kernel);
+    }
+    if (kernel->shape.chained)
+        ORDERED(kernel, OP_WAIT, VOID, NONE);
     Cursor cursor = open_block(&nest);
     if (nest.reduces)
         lower_reductions(&nest, &cursor, &whole);

@@ -98,4 +98,6 @@ void start_stages(Nest *nest, const Cursor *cursor, const Instance *whole);
 
 void lower_elements(Nest *nest, const Cursor *start, Instance *whole);
 void lower_owned_rows(Nest *nest, const Cursor *start, const Instance *whole);
+/* Those of a product's first trip. It loads nothing, and so need not wait for an earlier kernel. */
+void request_weights(Nest *nest, Cursor start, const Instance *whole);
 void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole);

@@ -249,6 +249,27 @@ static void store_rows(const Walk *walk)
     store_members(lowering, nest->rows, nest->row_count, NO_PASS);
 }
 
+static void place_rows(Nest *nest, const Instance *whole, Instance part, const Cursor *parts, const Cursor *rows)
+{
+    Lowering *lowering = &nest->lowering;
+    nest->rows = NEW(lowering->job, Instance, nest->row_count);
+    int64_t across = schedule_product(lowering->schedule, OUTER, UNROLLED);
+    for (int i = 0; i < nest->row_count; i++) {
+        Instance further = i < across ? part : instance_of_part(nest, *whole, parts, i / across);
+        nest->rows[i] = instance_at(nest, further, rows, OUTER, i % across);
+        nest->rows[i].row = i;
+        renumber(lowering, &nest->rows[i]);
+    }
+}
+
+void request_weights(Nest *nest, Cursor start, const Instance *whole)
+{
+    place_rows(nest, whole, instance_of_part(nest, *whole, &start, 0), &start, &start);
+    prefetch_loads(&nest->lowering, instances_of_pass(nest, &start, 0),
+                   (int)schedule_product(nest->lowering.schedule, OUTER, UNROLLED) * nest->piece_count, NO_PASS, OUTER,
+                   0); /* no load has its pass yet */
+}
+
 void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
 {
     Lowering *lowering = &nest->lowering;
@@ -263,14 +284,7 @@ void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
     Instance part = instance_of_part(nest, *whole, &parts, 0);
     start_columns(&walk);
     walk.rows = open_loops(nest, parts, &part, OUTER);
-    nest->rows = NEW(lowering->job, Instance, nest->row_count);
-    int64_t across = schedule_product(lowering->schedule, OUTER, UNROLLED);
-    for (int i = 0; i < nest->row_count; i++) {
-        Instance further = i < across ? part : instance_of_part(nest, *whole, &parts, i / across);
-        nest->rows[i] = instance_at(nest, further, &walk.rows, OUTER, i % across);
-        nest->rows[i].row = i;
-        renumber(lowering, &nest->rows[i]);
-    }
+    place_rows(nest, whole, part, &parts, &walk.rows);
     if (nest->peeled && lowering->machine->has_threads)
         load_ends(&walk);
     if (lowering->schedule->requested && serial_trips(nest, INNER))

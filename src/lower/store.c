@@ -143,6 +143,9 @@ static bool is_at_hand(const Lowering *lowering, const Item *item)
 void prefetch_loads(Lowering *lowering, const Instance *instances, int count, int loading, int axis, int64_t steps)
 {
     Kernel *kernel = lowering->kernel;
+    /* For the values that an address may need. */
+    bool too_early =
+        lowering->group->space.order & (SCANS | SORTS) || (lowering->schedule->multiplies && kernel->shape.chained);
     for (const Instance *instance = instances; instance < instances + count; instance++) {
         for (int number = 0; number < lowering->items.count; number++) {
             const Item *item = &lowering->items.items[number];
@@ -150,7 +153,7 @@ void prefetch_loads(Lowering *lowering, const Instance *instances, int count, in
                                  ? affine_stride(lowering->indices, item->offset, axis).step
                                  : 0;
             if (!stride || (lowering->machine->has_vector_unit && is_at_hand(lowering, item)) ||
-                (item->needs.count && lowering->group->space.order & (SCANS | SORTS))) /* those may not be at hand */
+                (item->needs.count && too_early))
                 continue;
             Address address = evaluate_address(lowering, instance, item, item->offset);
             if (!address_is_run(&address))

@@ -219,11 +219,11 @@ static Value bind_backward(const Call *call)
     if (!shape_equal(&gradient->shape, &frame->shape))
         refuse(call, "the gradient must have sizes %s", shape_text(call->job, &frame->shape));
     Value results[3] = {0};
-    if (is_wanted(call, 10, 0))
+    if (is_wanted(call, 0, 3))
         results[0] = tensor_value(input_gradient(&convolution, gradient, input));
-    if (is_wanted(call, 10, 1))
+    if (is_wanted(call, 1, 3))
         results[1] = tensor_value(weight_gradient(&convolution, gradient, weights));
-    if (is_wanted(call, 10, 2))
+    if (is_wanted(call, 2, 3))
         results[2] = tensor_value(reduction_result(
             frame, ~2U, false, (Complex){frame_reduce(frame, ~2U, ADD, frame_read(frame, gradient, convolution.wide))},
             input->dtype));

@@ -187,7 +187,7 @@ static Value bind_backward(const Call *call)
     }
     return sequence_value(
         call->job, VALUE_TUPLE, 2,
-        (Value[]){!first || is_wanted(call, 6, 0) ? tensor_value(image_gradient(&grid, gradient, images))
+        (Value[]){!first || is_wanted(call, 0, 2) ? tensor_value(image_gradient(&grid, gradient, images))
                                                   : none_value(),
                   tensor_value(concatenate(grid.rank, parts, grid.rank + 1, &result, points->dtype))});
 }

@@ -214,7 +214,7 @@ static Value gradients(const Norm *norm, Backward from)
                         feature_gradient(norm, plain, from.bias)};
     int count = from.bias == call->count ? 2 : 3;
     for (int i = 0; i < count; i++)
-        results[i] = is_wanted(call, call->count - 1, i) ? results[i] : none_value();
+        results[i] = is_wanted(call, i, count) ? results[i] : none_value();
     return sequence_value(call->job, VALUE_TUPLE, count, results);
 }
 

@@ -152,8 +152,8 @@ int64_t pinned_integer(const Value *value);
 double pinned_real(const Value *value);
 int64_t integer_at(const Call *call, int index);
 bool flag_at(const Call *call, int index);
-/* An item of a list of bools, such as a backward op's output_mask. */
-bool is_wanted(const Call *call, int index, int item);
+/* An item of a backward op's last operand, its output_mask, which must have `count` of them. */
+bool is_wanted(const Call *call, int item, int count);
 int axis_at(const Call *call, int index, int rank);
 /* A list of ints, or a single one; no items for None. Returns the count, at most 2 * BZ_MAX_RANK. */
 int integers_at(const Call *call, int index, int64_t *items);

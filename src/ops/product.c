@@ -6,10 +6,23 @@
 
 enum {
     GRAIN = 8,
+    ROWS_FOR_A_BYTE = 4, /* of a weight: that many products take the time of its load */
     SHORTEST_PADDED = 64 /* a product with a shorter side gains too little */
 };
 
 enum { BATCH, ROWS, COLUMNS };
+
+/* With a few rows the weights' bytes outlast the arithmetic, even without tensor cores. Weights that are computed would
+ * have to be stored for a library first. */
+static bool is_bound_by_memory(const Tensor *left, const Tensor *right)
+{
+    int rank = left->shape.rank;
+    int64_t rows = left->shape.sizes[rank - 2], columns = right->shape.sizes[rank - 1];
+    const Storage *weights = right->storage;
+    bool computed = weights->contents != NONE && graph_node(weights->graph, weights->contents)->kind != NODE_LOAD;
+    return columns == 1 ||
+           rows <= (computed ? THIN_ROWS : smaller((int64_t)ROWS_FOR_A_BYTE * DTYPES[right->dtype].size, THIN_ROWS));
+}
 
 bool library_multiplies(const Call *call, const Tensor *left, const Tensor *right)
 {
@@ -22,7 +35,7 @@ bool library_multiplies(const Call *call, const Tensor *left, const Tensor *righ
         int64_t size = (i < rank ? left : right)->shape.sizes[i % rank];
         suits = size > 0 && size < INT32_MAX - GRAIN;
     }
-    return suits;
+    return suits && !is_bound_by_memory(left, right);
 }
 
 /* Whether the elements along this axis are neighbours, and the lines that they form do not overlap. */

@@ -118,10 +118,10 @@ bool flag_at(const Call *call, int index)
     return given(call, index) && integer_at(call, index);
 }
 
-bool is_wanted(const Call *call, int index, int item)
+bool is_wanted(const Call *call, int item, int count)
 {
-    const Values *list = call->arguments[index].list;
-    if (item >= list->count)
+    const Values *list = call->arguments[call->count - 1].list;
+    if (list->count != count)
         refuse(call, "output_mask needs one bool for each gradient");
     return list->items[item].kind == VALUE_SCALAR && pinned_integer(&list->items[item]);
 }

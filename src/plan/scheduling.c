@@ -52,7 +52,7 @@ static const char *choose_in_family(const void *context, const Family *family, S
         return reduces ? "the kernel has a reduction" : "the kernel has no reduction";
     if (reduces) {
         *schedule = reduction_axes(profile, family->style);
-        if (!family->plain && chooser->heuristics->product && product_axes(profile, schedule)) {
+        if (!family->plain && product_axes(profile, schedule)) {
             chooser->heuristics->product(profile, schedule);
             return NULL;
         }
@@ -126,6 +126,19 @@ static IntList large_values(const Fusion *fusion, const Group *group)
     return nodes;
 }
 
+/* Letting the next kernel start early costs a kernel of many blocks more than that gains. */
+static void mark_preludes(Plan *plan, int product)
+{
+    const Fusion *fusion = &plan->fusion;
+    for (int number = product - 1; number >= 0 && !plan->scheduled[number].caching.is_prelude; number--) {
+        const Group *group = &fusion->groups.items[number];
+        if (group->call || plan->scheduled[number].in_crowd ||
+            group_cost(fusion, group).bytes > fusion->machine->launch_time)
+            return;
+        plan->scheduled[number].caching.is_prelude = true;
+    }
+}
+
 void schedule_groups(Plan *plan)
 {
     Fusion *fusion = &plan->fusion;
@@ -151,6 +164,9 @@ void schedule_groups(Plan *plan)
         scheduled->caching.outgrows = chooser.profile.outgrows_cache;
         last_large = chooser.profile.outgrows_cache ? number : last_large;
         schedule_group(plan, &chooser, &scheduled->schedule);
+        if (scheduled->schedule.multiplies && scheduled->schedule.extents[FURTHER] <= THIN_ROWS &&
+            fusion->machine->chains_kernels)
+            mark_preludes(plan, number);
     }
 }
 

@@ -25,7 +25,7 @@ void find_crowds(Plan *plan)
         sizes[kinds[i]] += plan->scheduled[i].in_crowd;
     }
     for (int i = 0; i < count; i++)
-        plan->scheduled[i].in_crowd &= sizes[kinds[i]] >= CROWD;
+        plan->scheduled[i].in_crowd &= sizes[kinds[i]] >= smallest_crowd(fusion, &fusion->groups.items[i].members);
 }
 
 static int capacity_for(const Kernel *kernel)

@@ -15,7 +15,7 @@ typedef struct Heuristics {
     void (*elements)(const Profile *profile, const Family *family, Schedule *schedule);
     void (*reduction)(const Profile *profile, const Family *family, Schedule *schedule);
     void (*ordered)(const Profile *profile, Schedule *schedule); /* likewise, for rows that are walked in order */
-    void (*product)(const Profile *profile, Schedule *schedule); /* for product_axes; NULL to take `reduction` */
+    void (*product)(const Profile *profile, Schedule *schedule); /* for product_axes */
 } Heuristics;
 
 /* A kernel's source, and what is needed to compile and load it. */

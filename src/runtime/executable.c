@@ -39,6 +39,7 @@ static void read_options(Job *job, Options *options, const char *text)
                  (int)length, text);
         *known[i].flag = true;
     }
+    options->semantics.cublas &= !options->fusion.batch_invariant; /* its order of summing depends on the rows */
 }
 
 static void make(Job *job, void *context)

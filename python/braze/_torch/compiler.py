@@ -8,6 +8,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .._errors import UNSUPPORTED, Error
 from .._report import Report
+from .attention import restore_thin_attention
 from .handover import boxed, hand_over, unboxed, unpacked
 from .nodes import (
     FOREIGN,
@@ -183,6 +184,7 @@ class _Compiler:
         source, flat = Graph(), Graph()
         source.output(source.graph_copy(module.graph, {}))
         unwrap_scans(source, module)
+        restore_thin_attention(source)
         write_in_place(source, lambda node: not refusal(node, self.dialect))
         taken = self.choose(source)
         self.movable = {node.name for node in numbers_for_gpu(source, taken)}

@@ -41,10 +41,10 @@ MISTYPED = {
 DOUBTED = "Braze would give another dtype or shape"
 CUBLAS, BATCH_INVARIANT = "cublas", "batch_invariant"
 LIBRARY_PRODUCTS = {aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
-CPU_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+FUSED_ATTENTION = {aten._scaled_dot_product_flash_attention_for_cpu.default, aten.scaled_dot_product_attention.default}
 FUSED_PRODUCTS = {
     *LIBRARY_PRODUCTS,
-    CPU_ATTENTION,
+    *FUSED_ATTENTION,
     *(op.default for op in (aten.mv, aten.addmv, aten.dot, aten._weight_int8pack_mm)),
 }
 THIN_ROWS = 16
@@ -88,9 +88,13 @@ def has_cublas(device: torch.device) -> bool:
     return True
 
 
+def is_thin(size: int | torch.SymInt) -> bool:
+    return statically_known_true(size <= THIN_ROWS)
+
+
 def is_library_product(node: Node, options: str) -> bool:
-    """Whether it is a step of the library's own, through cuBLASLt."""
-    if node.target not in LIBRARY_PRODUCTS or CUBLAS not in options.split():
+    """Whether the library may make it a step of cuBLASLt's. It decides for each call's sizes."""
+    if node.target not in LIBRARY_PRODUCTS or CUBLAS not in options.split() or BATCH_INVARIANT in options.split():
         return False
     dtypes = {tensor.dtype for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)}
     device = device_of(node)
@@ -98,14 +102,12 @@ def is_library_product(node: Node, options: str) -> bool:
 
 
 def _is_fused_product(node: Node, options: str) -> bool:
-    """On a CPU, memory bounds one with a few rows or columns, and attention with a few queries."""
-    if node.target not in FUSED_PRODUCTS or device_of(node).type != "cpu" or tensors_of(node)[0].dtype not in FLOATS:
+    """Memory bounds one with a few rows or columns, and attention with a few queries."""
+    if node.target not in FUSED_PRODUCTS or tensors_of(node)[0].dtype not in FLOATS:
         return False
-    sizes = tensors_of(node)[0].shape
-    sides = sizes[-2:-1] if node.target is CPU_ATTENTION else sizes[-2:] if len(sizes) > 1 else [1]
-    return any(statically_known_true(side <= THIN_ROWS) for side in sides) or (
-        BATCH_INVARIANT in options.split() and node.target is not CPU_ATTENTION
-    )
+    sizes, attends = tensors_of(node)[0].shape, node.target in FUSED_ATTENTION
+    sides = sizes[-2:-1] if attends else sizes[-2:] if len(sizes) > 1 else [1]
+    return any(map(is_thin, sides)) or (BATCH_INVARIANT in options.split() and not attends)
 
 
 def _is_depthwise(node: Node) -> bool:
