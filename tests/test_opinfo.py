@@ -61,7 +61,7 @@ ANY_OF_EQUALS = ("topk", "kthvalue", "median", "nanmedian", "sort")
 
 
 def is_claimed(node):
-    """A convolution is Braze's own only if it is depthwise, and a product or attention if it is thin and on the CPU."""
+    """A convolution is Braze's own only if it is depthwise, and a product or attention if it is thin."""
     foreign = foreign_reason(node)
     if foreign in (PRODUCT, ATTENTION, "a convolution") and refusal(node, ""):
         return False

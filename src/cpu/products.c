@@ -64,7 +64,7 @@ static void wrap_tiles_in_blocks(const Profile *profile, Schedule *schedule, boo
 void schedule_product_tiles(const Profile *profile, Schedule *schedule)
 {
     int64_t lanes = full_lanes(profile), room = accumulators(profile), count = schedule->extents[FURTHER];
-    bool by_rows = schedule->style == ROW, thin = count <= THIN_ROWS;
+    bool by_rows = schedule->style == ROW, thin = is_thin_product(schedule);
     int64_t rows = smaller(count <= 2        ? count
                            : thin || by_rows ? THIN_TILE
                                              : thick_tile(count),

@@ -113,7 +113,14 @@ static int64_t product_chunk(const Machine *machine, const Reduction *product, i
     return larger(ceil_power_of_two(product->length * tiles / blocks), scaled(machine, LONGEST_COLUMN_CHUNK));
 }
 
-const Costs CUDA_COSTS = {
-    efficiency,          chunk_for,          scan_chunk,         tile_rows,           .uneven_run = 64,
-    .gathered_row = 128, .summed_row = 8192, .sorted_row = 8192, .sorted_tile = 4096, .combines_columns = true,
-    product_chunk};
+const Costs CUDA_COSTS = {efficiency,
+                          chunk_for,
+                          scan_chunk,
+                          tile_rows,
+                          .uneven_run = 64,
+                          .gathered_row = 128,
+                          .summed_row = 8192,
+                          .sorted_row = 8192,
+                          .sorted_tile = 4096,
+                          .combines_columns = true,
+                          .product_chunk = product_chunk};

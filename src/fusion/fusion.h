@@ -173,7 +173,7 @@ static inline bool member_is_by_column(const Fusion *fusion, const Member *membe
 
 static inline bool member_is_product(const Fusion *fusion, const Member *member)
 {
-    return member->reduces && member_reduction(fusion, member)->flags & CONTRACTS;
+    return member->reduces && node_is_product(member_reduction(fusion, member));
 }
 
 /* Whether the access goes to memory: to an input, or to a member of another group. */

@@ -197,10 +197,10 @@ static void find_crowds(Siblings *siblings)
         sizes[kinds[i]] += draft->members.count > 0 && !member_at(drafts, i)->call;
     }
     for (int i = 0; i < fusion->members.count; i++) {
-        int group = member_at(drafts, i)->group;
-        siblings->in_crowd[i] =
-            sizes[kinds[group]] >= CROWD ||
-            (sizes[kinds[group]] > 1 && smallest_crowd(fusion, &drafts->items[group].members) < CROWD);
+        const IntList *members = &drafts->items[i].members;
+        bool in_crowd = sizes[kinds[i]] >= smallest_crowd(fusion, members);
+        for (const int *number = members->items; number < END_OF(*members); number++)
+            siblings->in_crowd[*number] = in_crowd;
     }
 }
 

@@ -1,7 +1,7 @@
-/* Packed weights have several fields in each element, such as the two halves of a byte. Where all of a kernel's lanes
- * are one register, neighbouring weights would each need a formula of their own in it. So a product's term becomes the
- * sum for all the fields of one element: the lanes then lie along memory, and every one does the same. The other factor
- * is stored in that order first. */
+/* Packed weights have several fields in each element, such as the two halves of a byte. With lanes along the weights,
+ * neighbours would each need a formula of their own. So a product's term becomes the sum for all the fields of one
+ * element: the lanes then lie along memory, and every one does the same. The other factor is stored in that order
+ * first. */
 #include "fusion/passes.h"
 
 enum {

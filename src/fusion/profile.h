@@ -95,5 +95,11 @@ bool digit_is_kept(const Profile *profile, MapAxis digit);
 /* products.c: the axes of a group that multiplies. The results along OUTER share one factor, those along FURTHER the
  * other. */
 bool product_axes(const Profile *profile, Schedule *schedule);
+
+static inline bool is_thin_product(const Schedule *schedule)
+{
+    return schedule->multiplies && schedule->extents[FURTHER] <= THIN_ROWS;
+}
+
 /* The flat index, from the variables of the schedule's axes. */
 AffineId schedule_index(Indices *indices, const Schedule *schedule);

@@ -44,7 +44,7 @@ static int64_t rows_within(const Fusion *fusion, NodeId id, const void *context)
 {
     const Graph *graph = fusion->graph;
     const Node *node = graph_node(graph, id);
-    NodeId earlier = may_regroup(fusion, id) && !is_tuple(node->primitive) && !(node->flags & CONTRACTS)
+    NodeId earlier = may_regroup(fusion, id) && !is_tuple(node->primitive) && !node_is_product(node)
                          ? ((const Earlier *)context)->latest[node->operands[0]]
                          : NONE;
     if (earlier == NONE)

@@ -76,7 +76,6 @@ static void add_split(const Fusion *fusion, Graph *graph, Node node, int64_t chu
         partial.count = node.count * parts;
         partial.detail = chunk;
         partial.flags |= reduction.by_rows ? 0 : BY_COLUMN;
-        partial.flags &= node_is_product(&node) ? ~0 : ~CONTRACTS;
         node.flags &= ~CONTRACTS;
         graph_add_reduction(graph, partial, parts == 1 ? results : node.operands);
         if (parts == 1)

@@ -38,8 +38,8 @@ static KernelShape shape_of(const Fusion *fusion, const Group *group, const Sche
                          fusion->graph->semantics.relaxed,
                          threads && is_streaming(fusion, group, caching),
                          .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
-                         fusion->machine->chains_kernels && caching.is_prelude,
-                         schedule->multiplies && !threads};
+                         .yields = caching.is_prelude,
+                         .crowded = schedule->multiplies && !threads};
 }
 
 static void add_digit(const Nest *nest, int axis, AffineId *index, int64_t *place)
@@ -128,7 +128,7 @@ Kernel *lower_group(Fusion *fusion, const Group *group, const Schedule *schedule
                  .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
     list_patch(&nest);
     Instance whole = whole_space(&nest.lowering);
-    if (kernel->shape.chained && schedule->multiplies && schedule->extents[FURTHER] <= THIN_ROWS) {
+    if (kernel->shape.chained && is_thin_product(schedule)) {
         request_weights(&nest, open_block(&nest), &whole);
         kernel_close(kernel);
     }

@@ -164,8 +164,7 @@ void schedule_groups(Plan *plan)
         scheduled->caching.outgrows = chooser.profile.outgrows_cache;
         last_large = chooser.profile.outgrows_cache ? number : last_large;
         schedule_group(plan, &chooser, &scheduled->schedule);
-        if (scheduled->schedule.multiplies && scheduled->schedule.extents[FURTHER] <= THIN_ROWS &&
-            fusion->machine->chains_kernels)
+        if (is_thin_product(&scheduled->schedule) && fusion->machine->chains_kernels)
             mark_preludes(plan, number);
     }
 }

@@ -212,9 +212,8 @@ class Step:
             if waiting:
                 waiting = False
                 loader.prepare()
-            if (
-                not torch.is_grad_enabled()
-            ):  # as PyTorch nearly always has it; the context would cost a small call a tenth
+            # PyTorch nearly always has it off, and the context would cost a small call a tenth.
+            if not torch.is_grad_enabled():
                 return function(inputs)
             with torch.no_grad():
                 return function(inputs)

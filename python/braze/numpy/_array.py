@@ -45,10 +45,14 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def views_in(value: Any) -> list[Any]:
+def leaves_of(value: Any) -> list[Any]:
     found: list[Any] = []
-    mapped(lambda item: found.append(item) if is_view(item) else None, value)
+    mapped(found.append, value)
     return found
+
+
+def views_in(value: Any) -> list[Any]:
+    return [*filter(is_view, leaves_of(value))]
 
 
 def result(tape: Tape, ref: Ref, shape: Sequence[int], dtype: Any, order: Sequence[int] = ()) -> "Lazy":
@@ -119,7 +123,7 @@ def in_numpy(tape: Tape, function: Callable[..., Any], arguments: Any, keywords:
     arrays = {id(view): real(view) for view in views}
     given = {id(array): view for view in views if not np.isscalar(array := arrays[id(view)])}
     arguments, keywords = mapped(lambda item: arrays.get(id(item), item), (arguments, keywords))
-    theirs = [item for item in _leaves((arguments, keywords)) if type(item) is np.ndarray and id(item) not in given]
+    theirs = [item for item in leaves_of((arguments, keywords)) if type(item) is np.ndarray and id(item) not in given]
 
     def stand_in(item: Any) -> Any:
         if id(item) in given or not tape.is_open or tape.has_given_up:
@@ -133,12 +137,6 @@ def in_numpy(tape: Tape, function: Callable[..., Any], arguments: Any, keywords:
     for view in views:
         view.memory.written = True
     return mapped(stand_in, function(*arguments, **keywords))
-
-
-def _leaves(value: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, value)
-    return found
 
 
 def _known_values(view: Any) -> Any:
@@ -171,8 +169,8 @@ def _folded(tape: Tape, function: Any, arguments: Any, keywords: Any) -> Any:
         answer = function(*values[0], **values[1])
     except ValueError:
         return NotImplemented
-    theirs = [each for each in _leaves(values) if type(each) is np.ndarray]
-    made = [each for each in _leaves(answer) if type(each) is np.ndarray]
+    theirs = [each for each in leaves_of(values) if type(each) is np.ndarray]
+    made = [each for each in leaves_of(answer) if type(each) is np.ndarray]
     if any(a is b or np.may_share_memory(a, b) for a in made for b in theirs):
         return NotImplemented
     return mapped(lambda each: known(tape, each), answer)

@@ -32,11 +32,15 @@ for _name in AS_WRITTEN:
     HANDLERS[_function] = _as_written(_function)
 
 
+def _without_nans(a: Any, neutral: Any) -> Any:
+    return a if neutral is None or a.dtype.kind not in "fc" else np.where(np.isnan(a), neutral, a)
+
+
 def _reducing(ufunc: Any, has_dtype: bool, neutral: Any = None) -> Callable[..., Any]:
     """`neutral` stands for the NaNs, if those are skipped."""
 
     def handler(_tape: Tape, a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        a = a if neutral is None or a.dtype.kind not in "fc" else np.where(np.isnan(a), neutral, a)
+        a = _without_nans(a, neutral)
         names = ("dtype", "out", "keepdims", "initial", "where")[not has_dtype :]
         return ufunc.reduce(a, axis, **dict(zip(names, arguments, strict=False)), **keywords)
 
@@ -45,7 +49,7 @@ def _reducing(ufunc: Any, has_dtype: bool, neutral: Any = None) -> Callable[...,
 
 def _running(ufunc: Any, neutral: Any = None) -> Callable[..., Any]:
     def handler(_tape: Tape, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        a = a if neutral is None or a.dtype.kind not in "fc" else np.where(np.isnan(a), neutral, a)
+        a = _without_nans(a, neutral)
         return ufunc.accumulate(a.ravel() if axis is None else a, axis or 0, dtype, out)
 
     return handler

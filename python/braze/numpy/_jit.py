@@ -14,7 +14,7 @@ import numpy as np
 
 from .._arrays import NUMPY, Place, place_like
 from .._function import Plan
-from ._array import layout_of, mapped, real, seen_as, views_in
+from ._array import layout_of, leaves_of, mapped, real, seen_as, views_in
 from ._scope import Reach, is_constant
 from ._tape import CURRENT, Break, Step, Tape, run
 from ._values import is_view
@@ -206,12 +206,7 @@ class _Replay:
 
 def _can_replay(answer: Any) -> bool:
     """Whether its result can be made again from the slots."""
-    leaves: list[Any] = []
-    mapped(leaves.append, answer)
-    views = [each for each in leaves if is_view(each)]
-    return all(is_constant(each) for each in leaves if not is_view(each)) and all(
-        each.memory.slot is not None for each in views
-    )
+    return all(each.memory.slot is not None if is_view(each) else is_constant(each) for each in leaves_of(answer))
 
 
 def _marks(values: Any, arrays: list[Any]) -> tuple[Any, ...]:

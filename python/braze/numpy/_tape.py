@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Place, dtype_code
-from .._errors import Error
+from .._errors import UNSUPPORTED, Error
 from .._function import Compiled, Plan
 from .._listing import Listing, build_program
 from .._tracing import SCALAR_KINDS, TENSOR
@@ -246,4 +246,4 @@ class Tape:
 
 class StrictError(Error):
     def __init__(self, found: Break) -> None:
-        super().__init__(f"strict=True, and NumPy would have to run {found}", 2)
+        super().__init__(f"strict=True, and NumPy would have to run {found}", UNSUPPORTED)
