@@ -51,11 +51,13 @@ def test_unknown_option_is_refused():
         compiled(lambda x: x + 1, fast=True)(torch.ones(2))
 
 
-@pytest.mark.parametrize("rows", [4, 40])
-def test_layers_share_one_kernel(rows, device):
-    model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(64, 64), torch.nn.GELU())))
+@pytest.mark.parametrize(("rows", "width"), [(4, 16), (4, 64), (40, 64)])
+def test_layers_share_one_kernel(rows, width, device):
+    model = torch.nn.Sequential(
+        *(layer for _ in range(6) for layer in (torch.nn.Linear(width, width), torch.nn.GELU()))
+    )
     with torch.no_grad():
-        compiled(model.to(device))(torch.randn(rows, 64, device=device))
+        compiled(model.to(device))(torch.randn(rows, width, device=device))
     assert (braze.reports()[0].regions, braze.reports()[0].kernel_count) == (1, 1)
 
 

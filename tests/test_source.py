@@ -153,6 +153,19 @@ def test_a_chained_product_loads_nothing_before_it_waits(gathers):
     assert not re.search("load|gather", before) and "load" in after
 
 
+@pytest.mark.parametrize("width", [16, 64, 2048])
+def test_a_gpu_s_thin_layers_share_one_kernel(width):
+    @braze.jit
+    def function(x, *weights):
+        for weight in weights:
+            x = braze.gelu(x @ weight.T)
+        return x
+
+    code = code_of(function, Spec("f32", [4, width], "cuda"), *[Spec("f32", [width, width], "cuda")] * 4)
+    bodies = [re.sub(r"\w*_v(\d)", r"v\1", kernel.split("\n}")[0]) for kernel in code.split("__global__")[1:]]
+    assert len(set(bodies)) == 1
+
+
 def test_no_files_call_each_other_in_a_circle():
     sources = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("src/*/*.c")}
     owners, needs = {}, {}

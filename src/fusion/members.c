@@ -190,7 +190,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     const Fusion *fusion = sweep->fusion;
     const Node *node = graph_node(sweep->graph, id);
     double count = (double)node->count, size = DTYPES[node->dtype].size, evaluated = 0, fetched = 0, reloaded = 0;
-    bool reordered = false;
+    bool reordered = false, multiplied = false;
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
         const Demand *each = &sweep->demands.items[at - 1];
         int64_t domain = fusion->members.items[each->member].domain,
@@ -198,6 +198,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
         bool shared = distinct < domain && !affine_stride(&fusion->indices, each->index, MEMBER_VARIABLE).step;
         int sharers = shared ? SHARED_LANES : 1;
         bool is_factor = node_is_product(member_reduction(fusion, &fusion->members.items[each->member]));
+        multiplied |= is_factor && domain >= SHARED_LANES * node->count;
         if (is_factor)
             sharers = !shared && domain <= THIN_ROWS * distinct ? THIN_ROWS : TILE_SHARERS;
         evaluated += (double)larger(distinct, domain / sharers);
@@ -210,6 +211,8 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     bool rides_along = price->ends_reduction && evaluated >= SHARED_LANES * count; /* in its reduction's kernel */
     Cost again = {fmax(fetched - count, 0) * price->bytes, (evaluated - count) * price->work, 0, 1};
     Cost stored = {(count + fetched + reloaded / CACHE_SPEEDUP) * size, 0, rides_along ? 1.0 / 32 : 1, 1};
+    if (price->ends_reduction && multiplied)
+        return true; /* however small it is, so that a chain's first and last products have the kernel of the rest */
     if (price->ends_reduction && reordered && price->bytes > 2 * size &&
         count * price->bytes > fusion->machine->launch_time)
         return true; /* in place of the totals that it is made from */

@@ -127,16 +127,20 @@ static IntList large_values(const Fusion *fusion, const Group *group)
 }
 
 /* Letting the next kernel start early costs a kernel of many blocks more than that gains. */
+static bool is_brief(const Plan *plan, int number)
+{
+    const Group *group = &plan->fusion.groups.items[number];
+    return !group->call && !plan->scheduled[number].in_crowd &&
+           group_cost(&plan->fusion, group).bytes <= plan->fusion.machine->launch_time;
+}
+
+/* A brief product is marked whatever follows it, so that the last of a chain has the kernel of the rest. */
 static void mark_preludes(Plan *plan, int product)
 {
-    const Fusion *fusion = &plan->fusion;
-    for (int number = product - 1; number >= 0 && !plan->scheduled[number].caching.is_prelude; number--) {
-        const Group *group = &fusion->groups.items[number];
-        if (group->call || plan->scheduled[number].in_crowd ||
-            group_cost(fusion, group).bytes > fusion->machine->launch_time)
-            return;
+    plan->scheduled[product].caching.is_prelude = is_brief(plan, product);
+    for (int number = product - 1; number >= 0 && !plan->scheduled[number].caching.is_prelude && is_brief(plan, number);
+         number--)
         plan->scheduled[number].caching.is_prelude = true;
-    }
 }
 
 void schedule_groups(Plan *plan)
