@@ -23,7 +23,7 @@ static const char USAGE[] =
     "  --bind NAME=INPUT       gives a value that the text lacks\n"
     "  --schedule NAME=TEXT    schedules a value by hand\n"
     "  --options WORDS         relaxed, batch_invariant, tune, unfused, interpret, default_float64, float8_nan,\n"
-    "                          cublas, tf32, cudagraphs\n"
+    "                          no_libraries, tf32_products, tf32_convolutions, cudagraphs, piecemeal\n"
     "  --torch-threads N       draws eager CUDA PyTorch's numbers, for a card of N threads or -1 for this one\n"
     "  --help, --version\n";
 

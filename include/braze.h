@@ -252,8 +252,10 @@ typedef struct bz_executable bz_executable;
  *   interpret         use the reference interpreter (CPU tensors only)
  *   default_float64   float64 wherever PyTorch takes its default dtype
  *   float8_nan        a cast to float8_e4m3fn that overflows gives NaN, as in PyTorch 2.11
- *   cublas            on a GPU, cuBLASLt computes mm, bmm, addmm and baddbmm of floats
- *   tf32              and may round float32 operands to TensorFloat-32
+ *   no_libraries      a GPU's large products and convolutions do not go to cuBLASLt and cuDNN
+ *   tf32_products     cuBLASLt may round float32 operands to TensorFloat-32
+ *   tf32_convolutions so may cuDNN
+ *   piecemeal         a plan that calls a library allocates its large temporaries one by one (see bz_host)
  *   cudagraphs        a GPU call that repeats an earlier one's addresses and scalars is replayed as one CUDA graph */
 bz_executable *bz_compile(const bz_program *program, const char *options, bz_error *error);
 /* No call may be running. Work that is queued on a GPU, or captured in a CUDA graph, stays valid. */
@@ -312,7 +314,7 @@ bz_status bz_run(bz_executable *executable, const bz_call *call, bz_results **re
 /* The caller's part in a run. Any function may be NULL. One that gives false ends the run, which then releases all that
  * it has allocated; writes to inputs may have been made.
  *
- * In a program with bz_extern or the option cublas, large temporaries are allocated for their first use and released
+ * In a program with bz_extern or piecemeal, large temporaries are allocated for their first use and released
  * after their last. Each has a number past the last result's, as its `result` for the allocator and its `owner` here.
  */
 typedef struct bz_host {

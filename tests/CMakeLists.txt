@@ -1,7 +1,7 @@
 # The test programs. The pytest suite runs them, from this build and from those with sanitizers.
 
 string(REGEX MATCH "-fsanitize=address" sanitizers "${CMAKE_C_FLAGS}")
-add_library(emulator MODULE emulator/driver.c emulator/fibres.c emulator/nvrtc.c)
+add_library(emulator MODULE emulator/driver.c emulator/fibres.c emulator/libraries.c emulator/nvrtc.c)
 target_compile_definitions(emulator PRIVATE PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/emulator/prelude.hpp"
                            SANITIZERS="$<IF:$<BOOL:${sanitizers}>,-fsanitize=address$<COMMA>alignment,-O1>")
 

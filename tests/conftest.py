@@ -3,6 +3,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -60,7 +61,7 @@ def seeded():
 def emulated(build=BUILD, **settings):
     """The environment in which this build's programs see the emulator as their GPU."""
     library = str(build / "tests/libemulator.so")
-    return {"BRAZE_CUDA_DRIVER": library, "BRAZE_NVRTC": library, **settings}
+    return dict.fromkeys(("BRAZE_CUDA_DRIVER", "BRAZE_NVRTC", "BRAZE_CUBLAS", "BRAZE_CUDNN"), library) | settings
 
 
 def run(*words, status=0, env=None, **more):
@@ -83,3 +84,23 @@ def examples_in(page, language):
 
 def command(*words, **more):
     return run(BUILD / "braze", *words, **more)
+
+
+@pytest.fixture(params=["emulator", pytest.param("card", marks=pytest.mark.gpu)])
+def on_gpu(request, tmp_path):
+    """Gives the results of a function, as the command computes them, and its plan."""
+    import braze
+
+    def call(function, *inputs, options="", shrink=1, **settings):
+        (tmp_path / "program.ir").write_text(braze.jit(function).text(*inputs))
+        for index, tensor in enumerate(inputs):
+            np.save(tmp_path / f"{index}.npy", tensor.numpy())
+        words = ["program.ir", *(f"{i}.npy" for i in range(len(inputs))), "--device=cuda", f"--options={options}"]
+        env = (emulated() if request.param == "emulator" else {}) | {"BRAZE_SHRINK": str(shrink)} | settings
+        for old in tmp_path.glob("out*.npy"):
+            old.unlink()
+        call.warnings = command("run", *words, "--out=.", cwd=tmp_path, env=env).stderr
+        results = [np.load(tmp_path / f"out{i}.npy") for i in range(len([*tmp_path.glob("out*.npy")]))]
+        return [*map(torch.from_numpy, results)], command("explain", *words, cwd=tmp_path, env=env).stdout
+
+    return call

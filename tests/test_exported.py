@@ -213,3 +213,29 @@ def test_generation_from_c(tmp_path, monkeypatch):
     )
     assert [*map(int, greedy.stdout.split())] == expected.tolist() and not greedy.stderr
     assert drawn.stdout != greedy.stdout
+
+
+class Projections(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.Conv2d(16, 128, 3, padding=1)
+        self.layers = nn.ModuleList(nn.Linear(128, 256, bias=bias) for bias in (True, False, True))
+
+    def forward(self, x):
+        tokens = self.filters(x).flatten(2).mT
+        return nn.functional.scaled_dot_product_attention(
+            *(layer(tokens).unflatten(2, (4, 64)).transpose(1, 2) for layer in self.layers)
+        )
+
+
+@pytest.mark.gpu
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+def test_a_gpu_s_model_takes_the_libraries(tmp_path):
+    model, x = Projections().cuda(), torch.randn(2, 16, 20, 20, device="cuda")
+    braze.from_export(export(model, (x,), dynamic_shapes=[{0: Dim.DYNAMIC}])).export(tmp_path / "m.braze", (x,))
+    loaded = braze.load(tmp_path / "m.braze")
+    for batch in (1, 3, 3, 3, 3):  # the last are replayed
+        x = torch.randn(batch, 16, 20, 20, device="cuda")
+        torch.testing.assert_close(loaded(x), model(x), rtol=1e-4, atol=1e-5)
+    plan = str(loaded.explain(x))
+    assert (plan.count("convolution: "), plan.count("product: ")) == (1, 4)

@@ -154,10 +154,10 @@ def test_products_in_every_layout(dtype):
         ][layout]
 
     chance = random.Random(1)
-    plain = braze.jit(lambda a, b: a @ b, options="cublas")
+    plain = braze.jit(lambda a, b: a @ b)
     adding = {
-        (): braze.jit(lambda c, a, b, beta: c.addmm(a, b, beta=beta, alpha=2), options="cublas"),
-        (3,): braze.jit(lambda c, a, b, beta: c.baddbmm(a, b, beta=beta, alpha=2), options="cublas"),
+        (): braze.jit(lambda c, a, b, beta: c.addmm(a, b, beta=beta, alpha=2)),
+        (3,): braze.jit(lambda c, a, b, beta: c.baddbmm(a, b, beta=beta, alpha=2)),
     }
     for batch, _ in itertools.product(adding, range(12)):
         rows, depth, columns = (chance.choice([1, 5, 17, 64, 67, 96]) for _ in range(3))
@@ -197,7 +197,7 @@ def test_products_of_odd_sizes_are_padded():
 
 
 def test_a_padded_operand_is_stored_once():
-    function = braze.jit(lambda x, y: ((sine := x.sin()).sum(0), sine.t() @ y), options="cublas")
+    function = braze.jit(lambda x, y: ((sine := x.sin()).sum(0), sine.t() @ y))
     plan = str(function.explain(*(Spec("bfloat16", (256, width), "cuda") for width in (1001, 256))))
     assert "1 of 1008x256 by 256x256" in plan
     assert f" {256 * 1008 * 2} bytes of temporaries" in plan
@@ -208,7 +208,7 @@ def test_repeated_calls_are_replayed():
     def function(x, w, scale):
         return ((x * scale) @ w).softmax(0).sum(1)
 
-    fused = braze.jit(function, options="cublas cudagraphs")
+    fused = braze.jit(function, options="cudagraphs")
     x, w = torch.empty(64, 48, device="cuda"), torch.randn(48, 32, device="cuda")
     launched = []
     for scale in [1.0, 1.0, 1.0, 2.0, 1.0]:
@@ -218,3 +218,33 @@ def test_repeated_calls_are_replayed():
         torch.testing.assert_close(got, expected)
         launched.append(any("LaunchKernel" in event.name for event in profile.events()))
     assert launched[2:] == [False, True, False]
+
+
+def test_a_scatter_s_zeros_wait_for_it():
+    def temporaries(layers):
+        def network(x, weights, places):
+            for _ in range(layers):
+                x = braze.zeros_like(x).index_add(0, places, x @ weights).relu()
+            return x.sum()
+
+        specs = (
+            Spec("float32", (100_000, 128), "cuda"),
+            Spec("float32", (128, 128), "cuda"),
+            Spec("int64", (100_000,), "cuda"),
+        )
+        return int(str(braze.jit(network).explain(*specs)).split(" bytes of temporaries")[0].split()[-1])
+
+    assert temporaries(6) < 1.5 * temporaries(2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("length", "left"), [(64, 0), (1024, 1)])
+@torch.no_grad()
+def test_a_broadcast_mask_does_not_make_attention_store_its_scores(length, left):
+    def attend(q, k, v, rows):
+        return F.scaled_dot_product_attention(q, k, v, (rows >= 0).view(1, 1, -1, 1).expand(1, 1, -1, length))
+
+    inputs = *torch.randn(3, 1, 4, length, 64, device="cuda").half(), torch.arange(length, device="cuda")
+    torch.testing.assert_close(compiled(attend)(*inputs), attend(*inputs), rtol=0, atol=3e-3)
+    assert braze.reports()[0].left.total() == left
+    assert not braze.reports()[0].products

@@ -199,3 +199,27 @@ def test_many_short_rows(width):
     noise = braze.jit(lambda x: x.rand_like())(x, random=braze.Random((1, 0)))
     noisy = braze.jit(lambda x: (x + x.rand_like()).softmax(1))(x, random=braze.Random((1, 0)))
     torch.testing.assert_close(noisy, (x + noise).softmax(1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "function"),
+    [
+        ((6, 5, 7, 40), lambda x: x.softmax(-1).transpose(1, 2).contiguous()),
+        ((6, 5, 32, 200), lambda x: x.amax(-1).relu().transpose(0, 1).contiguous()),
+        ((50, 300, 3), lambda x: x.mT.contiguous().softmax(-1).mT.contiguous()),
+    ],
+)
+def test_a_reduction_stores_its_values_in_another_order(shape, function, device):
+    x = torch.randn(shape, device=device)
+    torch.testing.assert_close(braze.jit(function)(x), function(x), check_stride=True)
+    assert len(gpu_kernels(braze.jit(function), x)) == 1
+
+
+def test_a_transposed_piece_of_a_join_is_laid_out_for_its_rows(device, small_machine):
+    def function(x, y, ops=braze):
+        return ops.stack([y, x.permute(2, 0, 1) * 2], 1).softmax(-1)
+
+    x, y = torch.randn(40, 301, 32, device=device), torch.randn(32, 40, 301, device=device)
+    fused = braze.jit(lambda x, y: function(x, y))
+    torch.testing.assert_close(fused(x, y), function(x, y, torch))
+    assert gpu_kernels(fused, x, y)[0]["schedule"].startswith("tile")

@@ -146,9 +146,9 @@ def test_a_chained_product_loads_nothing_before_it_waits(gathers):
         return (x * x.square().mean().rsqrt()) @ (weights[chosen] if gathers else weights).T
 
     inputs = Spec("bf16", [1, 2048], "cuda"), Spec("bf16", [4096, 2048], "cuda"), Spec("i64", [4096], "cuda")
-    first, *_, product = (kernel.split("\n}")[0] for kernel in code_of(function, *inputs).split("__global__")[1:])
-    before, after = product.split("wait_for_earlier_kernels();")
-    assert "let_next_kernel_start();" in first
+    kernels = [kernel.split("\n}")[0] for kernel in code_of(function, *inputs).split("__global__")[1:]]
+    before, after = kernels[-1].split("wait_for_earlier_kernels();")
+    assert all("let_next_kernel_start();" in kernel for kernel in kernels)
     assert ("prefetch(" in before) != gathers
     assert not re.search("load|gather", before) and "load" in after
 

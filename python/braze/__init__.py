@@ -27,7 +27,7 @@ _core.setup(Error, _arrays.LIBRARIES, _random.DEFAULT._draws)
 
 def doctor() -> str:
     """Says what was found (driver, NVRTC, C compiler, cache) and how to mend what was not."""
-    _arrays.load_nvrtc()
+    _arrays.find_toolkit()
     return _core.doctor()
 
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import operator
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -116,9 +117,16 @@ def nvrtc_files() -> list[Path]:
     return [*found.values()]
 
 
+def toolkit_path() -> str:
+    """The folders of pip's cuBLASLt and cuDNN."""
+    return os.pathsep.join(str(path) for folder in sys.path for path in Path(folder).absolute().glob("nvidia/cu*/lib"))
+
+
 @functools.cache
-def load_nvrtc() -> None:
-    """Each major version has a name of its own, and the library then opens the newest that the driver can use."""
+def find_toolkit() -> None:
+    """Each major version has a name of its own, and the library then opens the newest that the driver can use. cuBLASLt
+    and cuDNN are large, so it is only told where they lie."""
+    os.environ.setdefault("BRAZE_LIBRARY_PATH", toolkit_path())
     for path in nvrtc_files():
         ctypes.CDLL(str(path))
 
@@ -126,7 +134,7 @@ def load_nvrtc() -> None:
 def gpu_or_cpu(number: int) -> tuple[int, int]:
     if number < 0:
         return CPU, 0
-    load_nvrtc()
+    find_toolkit()
     return CUDA, number
 
 

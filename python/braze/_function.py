@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from . import _core
-from ._arrays import Place, load_nvrtc, place_like
+from ._arrays import Place, find_toolkit, place_like
 from ._errors import Error
 from ._random import DEFAULT, Generator, Random
 
@@ -143,7 +143,7 @@ class Function(_core.Caller):
         ]
         if len({compiled.executable for compiled, _ in chosen}) != 1:
             raise ValueError("export needs examples, and they must all be of one program")
-        load_nvrtc()
+        find_toolkit()
         names = targets if targets is None or isinstance(targets, str) else " ".join(targets)
         calls, file = tuple(inputs for _, inputs in chosen), os.fsencode(Path(path).resolve())
         _core.export(chosen[0][0].executable, calls, random._draws, names, file)
@@ -168,7 +168,8 @@ def parse(
     """Compiles TorchScript IR. A call gives a list or a tuple for an input that is one, and a dict for a Dict.
 
     options: any of "relaxed", "batch_invariant", "tune", "unfused", "interpret", "default_float64", "float8_nan",
-        "cublas", "tf32" and "cudagraphs", separated by spaces (docs/numerics.md).
+        "no_libraries", "tf32_products", "tf32_convolutions", "cudagraphs" and "piecemeal",
+        separated by spaces (docs/numerics.md).
     bind: names of values that the text lacks; each becomes one more input.
     schedules: directions for values, by name (docs/schedules.md).
     """

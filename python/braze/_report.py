@@ -15,7 +15,7 @@ class Report:
     regions: how many native calls the graph became; mostly one.
     fused: a Counter of its ops, by name.
     left: a Counter of those that stayed with PyTorch, by name and reason.
-    products: a Counter of the matrix products that Braze gives to cuBLASLt, unless a call's are thin.
+    products: a Counter of the matrix products that Braze gives to cuBLASLt, unless a call's are thin or small.
     uncaptured: why it is not replayed as a CUDA graph, if that was asked for; else None.
     """
 

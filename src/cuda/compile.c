@@ -48,7 +48,7 @@ static Nvrtc nvrtc;
 
 static void open_nvrtc(void)
 {
-    void *library = open_toolkit_library("libnvrtc", "BRAZE_NVRTC");
+    void *library = open_toolkit_library("libnvrtc", 0, "BRAZE_NVRTC");
     if (library && !find_symbols(library, SYMBOLS, LENGTH(SYMBOLS), &nvrtc))
         nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor);
 }

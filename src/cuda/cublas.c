@@ -68,15 +68,11 @@ enum {
 
 enum { A, B, C, D, LAYOUT_COUNT };
 
-#define NO_CUBLAS                                                                                                    \
-    "cuBLASLt was not found; install the CUDA toolkit or pip's nvidia-cublas, or set BRAZE_CUBLAS to libcublasLt's " \
-    "path"
-
 static Cublas cublas;
 
 static void open_cublas(void)
 {
-    void *library = open_toolkit_library("libcublasLt", "BRAZE_CUBLAS");
+    void *library = open_toolkit_library("libcublasLt", 0, "BRAZE_CUBLAS");
     cublas.found = library && !find_symbols(library, SYMBOLS, LENGTH(SYMBOLS), &cublas);
 }
 
@@ -92,7 +88,7 @@ void diagnose_cublas(Text *report)
     if (has_cublas())
         text_print(report, "cuBLASLt: version %zu\n", cublas.cublasLtGetVersion());
     else
-        text_print(report, "cuBLASLt: " NO_CUBLAS ". Only the option cublas needs it\n");
+        text_print(report, "cuBLASLt: %s\n", CUBLAS.absence);
 }
 
 /* The first failure sticks. */
@@ -114,9 +110,10 @@ static void add_layout(Description *description, int which, const Product *produ
     static const int types[] = {[F16] = REAL_16, [BF16] = REAL_BRAIN_16, [F32] = REAL_32, [F64] = REAL_64};
     void **layout = &description->layouts[which];
     if (!description->status)
-        description->status = cublas.cublasLtMatrixLayoutCreate(
-            layout, types[product->dtype], (uint64_t)(matrices.by_columns ? height : width),
-            (uint64_t)(matrices.by_columns ? width : height), matrices.leading);
+        description->status =
+            cublas.cublasLtMatrixLayoutCreate(layout, types[which < C ? product->dtype : product->result_dtype],
+                                              (uint64_t)(matrices.by_columns ? height : width),
+                                              (uint64_t)(matrices.by_columns ? width : height), matrices.leading);
     if (product->batches > 1) {
         set(description, cublas.cublasLtMatrixLayoutSetAttribute, *layout, BATCH_COUNT, &batches, sizeof batches);
         set(description, cublas.cublasLtMatrixLayoutSetAttribute, *layout, BATCH_STRIDE, &matrices.batch_stride,
@@ -180,10 +177,9 @@ static void prefer(Description *description, const Product *product, void *prefe
         set(description, function, preference, ALIGNMENT_OF_A + which, &alignments[which], sizeof(uint32_t));
 }
 
-static bz_status choose_algorithm(const Queue *queue, const Product *product, Algorithm *algorithm, bz_error *error)
+static bz_status choose_algorithm(const Queue *queue, const Routine *routine, Algorithm *algorithm, bz_error *error)
 {
-    if (!has_cublas())
-        return set_error(error, BZ_DEVICE, NO_CUBLAS);
+    const Product *product = &routine->product;
     void **handle = &cublas.handles[queue->device], *preference = NULL;
     Description description = describe(product, 0, NULL);
     lock_take(LOCK_LOADER, NULL);
@@ -206,14 +202,15 @@ static bz_status choose_algorithm(const Queue *queue, const Product *product, Al
     return forget(&description, error);
 }
 
-static char *from_batch(void *address, const Product *product, Matrices matrices, int64_t batch)
+static char *from_batch(void *address, DType dtype, Matrices matrices, int64_t batch)
 {
-    return (char *)address + batch * matrices.batch_stride * DTYPES[product->dtype].size;
+    return (char *)address + batch * matrices.batch_stride * DTYPES[dtype].size;
 }
 
-static bz_status multiply(const Queue *queue, const Product *product, const Algorithm *algorithm, void *const *operands,
+static bz_status multiply(const Queue *queue, const Routine *routine, const Algorithm *algorithm, void *const *operands,
                           void *result, void *workspace, bz_error *error)
 {
+    const Product *product = &routine->product;
     const double wide[] = {product->alpha, product->adds == ADDS_MATRIX ? product->beta : 0};
     const float narrow[] = {(float)wide[0], (float)wide[1]};
     bool doubles = product->dtype == F64;
@@ -224,16 +221,19 @@ static bz_status multiply(const Queue *queue, const Product *product, const Algo
         if (!description.status)
             description.status = cublas.cublasLtMatmul(
                 cublas.handles[queue->device], description.operation, doubles ? (const void *)wide : narrow,
-                from_batch(operands[RIGHT], product, product->operands[RIGHT], first), layouts[A],
-                from_batch(operands[LEFT], product, product->operands[LEFT], first), layouts[B],
+                from_batch(operands[RIGHT], product->dtype, product->operands[RIGHT], first), layouts[A],
+                from_batch(operands[LEFT], product->dtype, product->operands[LEFT], first), layouts[B],
                 doubles ? (const void *)(wide + 1) : narrow + 1,
-                from_batch(product->adds == ADDS_MATRIX ? operands[ADDEND] : result, product, result_matrices(product),
-                           first),
-                layouts[C], from_batch(result, product, result_matrices(product), first), layouts[D], algorithm->choice,
-                workspace, algorithm->workspace_bytes, queue->stream);
+                from_batch(product->adds == ADDS_MATRIX ? operands[ADDEND] : result, product->result_dtype,
+                           result_matrices(product), first),
+                layouts[C], from_batch(result, product->result_dtype, result_matrices(product), first), layouts[D],
+                algorithm->choice, workspace, algorithm->workspace_bytes, queue->stream);
         status = forget(&description, error);
     }
     return status;
 }
 
-const Multiplier CUBLAS = {choose_algorithm, multiply};
+const Provider CUBLAS = {
+    "libcublasLt was not found, so large products take Braze's own kernels, which are slower; install pip's "
+    "braze-fuser[cuda-libraries] or Debian's libcublaslt12, or set BRAZE_CUBLAS to its path",
+    has_cublas, choose_algorithm, multiply};

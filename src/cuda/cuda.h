@@ -12,7 +12,8 @@ const char *cuda_toolchain(Job *job, const Source *source);
 bz_status cuda_compile(const Source *source, Bytes *image, bz_error *error);
 void diagnose_nvrtc(Text *report);
 
-extern const Multiplier CUBLAS;
+extern const Provider CUBLAS, CUDNN;
 void diagnose_cublas(Text *report);
+void diagnose_cudnn(Text *report);
 
 extern const Recorder CUDA_GRAPHS;

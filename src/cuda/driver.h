@@ -103,5 +103,6 @@ typedef struct Symbol {
 
 /* Returns the name of the first that the library lacks, or NULL. */
 const char *find_symbols(void *library, const Symbol *symbols, int count, void *functions);
-/* One of the toolkit's, such as "libnvrtc": the path in this variable, or else the newest that the driver can run. */
-void *open_toolkit_library(const char *name, const char *variable);
+/* One of NVIDIA's, such as "libnvrtc": the path in this variable, or else the newest that the driver can run. `version`
+ * is 0 if that is CUDA's own. */
+void *open_toolkit_library(const char *name, int version, const char *variable);

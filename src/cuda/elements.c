@@ -163,7 +163,7 @@ void schedule_elements(const Profile *profile, const Family *family, Schedule *s
     } else if (schedule->style == TILE) {
         tile(profile, family, schedule);
     } else {
-        if (family->plain ? family->outer_axes : is_gathered(profile) && !narrow)
+        if (family->plain ? family->outer_axes : is_gathered(profile))
             nest_axes(profile, NESTED_ROW, 3, family->plain ? family->outer_axes : 2, schedule);
         (schedule->extents[OUTER] > 1 ? nested : flat)(profile, schedule);
     }

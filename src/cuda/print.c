@@ -15,12 +15,16 @@ const char *cuda_print(const Kernel *kernel, const Machine *machine)
     const char *const files[] = {DEVICE_CUDA,      DEVICE_CUDA_MEMORY, DEVICE_CUDA_MATH,
                                  DEVICE_CUDA_SORT, DEVICE_COMMON,      DEVICE_PHILOX};
     Library library = {kernel->job};
-    library_add(&library, kernel->shape.streaming ? "#define CACHING \".cs\"\n" : "#define CACHING \"\"\n");
+    library_add(&library, format(kernel->job, "#define CACHING \"%s%s\"\n", kernel->shape.streaming ? ".cs" : "",
+                                 kernel->shape.takes_lines ? ".L2::128B" : ""));
     library_add(&library, kernel->shape.chained ? "#define CHAINED 1\n" : "#define CHAINED 0\n");
     for (int i = 0; i < LENGTH(files); i++)
         library_add(&library, files[i]);
+    enum { ROOMY_THREADS = 512 }; /* on a processor */
     Text signature = {.job = kernel->job};
-    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(%d) ", kernel->shape.threads);
+    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(%d%s) ", kernel->shape.threads,
+               kernel->shape.roomy ? format(kernel->job, ", %d", (int)larger(ROOMY_THREADS / kernel->shape.threads, 1))
+                                   : "");
     if (kernel->shape.cluster > 1)
         text_print(&signature, "__cluster_dims__(%d, 1, 1) ", kernel->shape.cluster);
     if (kernel->shape.batch)

@@ -4,22 +4,23 @@
 #include "cuda/heuristics.h"
 
 enum {
-    MOST_LANES = 8,     /* of bytes: with more, the other factor's loads would crowd the first cache */
+    MOST_LANES = 16,
     MOST_ROWS = 8,      /* of a tile */
     ACCUMULATORS = 32,  /* of a thread whose lanes lie along the sum */
-    IN_FLIGHT = 64,     /* bytes of weights, for each thread */
-    SHARE = 4,          /* vectors of a sum for each thread, which repay the exchange */
+    IN_FLIGHT = 128,    /* bytes of weights, for each thread */
+    MOST_PIECES = 8,    /* of those */
+    SHARE = 2,          /* vectors of a sum for each thread, which repay the exchange */
     BUSY_THREADS = 384, /* on each processor, with so many bytes in flight */
     LINE = 128,
     SECTOR = 32
 };
 
 /* As many as every factor can load in one piece. */
-static int64_t lanes_along(const Profile *profile, const Schedule *schedule, int axis)
+static int64_t lanes_along(const Profile *profile, const Schedule *schedule, int axis, int64_t most)
 {
     if (profile->fusion->options.batch_invariant) /* which factors are stored changes with the rows */
-        return common_divisor(MOST_LANES / 2, schedule->extents[axis]);
-    int64_t lanes = smaller(profile->machine->vector_bytes / profile->narrowest, MOST_LANES);
+        return common_divisor(4, schedule->extents[axis]);
+    int64_t lanes = smaller(profile->machine->vector_bytes / profile->narrowest, most);
     return common_divisor(lanes, common_divisor(schedule->extents[axis], profile->grain));
 }
 
@@ -38,29 +39,28 @@ static int64_t tiles(const Schedule *schedule, int64_t height, int64_t width)
 
 static void along_sums(const Profile *profile, Schedule *schedule)
 {
-    int64_t lanes = lanes_along(profile, schedule, INNER), vectors = schedule->extents[INNER] / lanes;
-    int64_t busy = scaled(profile->machine, (int64_t)profile->machine->processors * BUSY_THREADS);
-    int64_t bytes = lanes * profile->narrowest, room = larger(ACCUMULATORS / profile->totals, 1);
-    int64_t threads =
-        clamped(ceil_power_of_two(vectors / SHARE), smaller(ceil_power_of_two(vectors), LINE / 16), WIDE_BLOCK);
-    /* One row of plain weights leaves time to load and to unpack it again for each. */
-    int64_t height = tile_height(schedule, room), width = height > 1 || profile->narrowest == 1 ? 4 : 1;
-    width =
-        smaller(width, smaller(ceil_power_of_two(room / height + 1) / 2, ceil_power_of_two(schedule->extents[OUTER])));
-    while (!profile->in_crowd && width > 1 && tiles(schedule, height, width) * threads < busy)
+    int64_t room = larger(ACCUMULATORS / profile->totals, 1), height = tile_height(schedule, room);
+    int64_t lanes = lanes_along(profile, schedule, INNER, height > 1 ? MOST_LANES / 2 : MOST_LANES);
+    int64_t vectors = schedule->extents[INNER] / lanes, bytes = lanes * profile->narrowest;
+    int64_t blocks = scaled(profile->machine, profile->machine->processors), fewest = profile->space->pair ? 2 : 1;
+    int64_t threads = clamped(ceil_power_of_two(ceil_divide(vectors, SHARE)),
+                              smaller(ceil_power_of_two(vectors), LINE / 16), WIDE_BLOCK);
+    int64_t width =
+        smaller(height == 1 ? ceil_divide(4, profile->totals) : 4,
+                smaller(ceil_power_of_two(room / height + 1) / 2, ceil_power_of_two(schedule->extents[OUTER])));
+    width = larger(ceil_power_of_two(width), fewest);
+    while (!profile->in_crowd && width > fewest && 2 * tiles(schedule, height, width) < blocks)
         width /= 2;
     /* Each accumulator has an exchange of its own. */
     while (!profile->in_crowd && !profile->fusion->options.batch_invariant &&
-           threads > clamped(vectors, 1, LINE / 16) &&
-           vectors < SHARE * threads * smaller(height * smaller(width, 2), SHARE) &&
-           tiles(schedule, height, width) * threads >= 2 * busy)
+           threads > clamped(vectors, 1, LINE / 16) && vectors < SHARE * threads * smaller(2 * height - 1, 8) &&
+           tiles(schedule, height, width) * threads >= 2 * blocks * BUSY_THREADS)
         threads /= 2;
-    int64_t unroll = clamped(ceil_divide(IN_FLIGHT, bytes * width), 1, MOST_LANES);
+    int64_t unroll = clamped(IN_FLIGHT / (bytes * width * profile->totals), 1, MOST_PIECES);
+    unroll = smaller(ceil_power_of_two(unroll), larger(MAX_UNROLL / (height * width), 1));
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, THREAD, threads);
-    schedule_wrap(
-        schedule, INNER, UNROLLED,
-        smaller(smaller(unroll, MAX_UNROLL / (height * width)), ceil_power_of_two(ceil_divide(vectors, threads))));
+    schedule_wrap(schedule, INNER, UNROLLED, smaller(unroll, ceil_power_of_two(ceil_divide(vectors, threads))));
     schedule_wrap(schedule, OUTER, UNROLLED, width);
     schedule_wrap(schedule, FURTHER, UNROLLED, height);
 }
@@ -69,8 +69,9 @@ static void across_results(const Profile *profile, Schedule *schedule)
 {
     const Machine *machine = profile->machine;
     bool invariant = profile->fusion->options.batch_invariant;
-    int64_t lanes = lanes_along(profile, schedule, OUTER), bytes = lanes * profile->narrowest;
-    int64_t height = tile_height(schedule, larger(2L * ACCUMULATORS / (profile->totals * lanes), 1));
+    int64_t lanes = lanes_along(profile, schedule, OUTER, MOST_LANES / 2), bytes = lanes * profile->narrowest;
+    int64_t height =
+        tile_height(schedule, larger(2L * ACCUMULATORS / ((profile->tuples ? 2 : profile->totals) * lanes), 1));
     int64_t across = clamped(ceil_power_of_two(schedule->extents[OUTER] / lanes), 1, invariant ? 4 : WARP);
     int64_t blocks = scaled(machine, machine->processors), fewest = ceil_power_of_two(ceil_divide(SECTOR, bytes));
     while (!invariant && across > larger(fewest, 1) &&
@@ -78,23 +79,60 @@ static void across_results(const Profile *profile, Schedule *schedule)
         across /= 2;
     while (height > 1 && 2 * tiles(schedule, height, across * lanes) < blocks)
         height /= 2;
-    int64_t down = clamped(ceil_power_of_two(schedule->extents[INNER] / SHARE), 1, WIDE_BLOCK / across);
+    int64_t down =
+        clamped(ceil_power_of_two(ceil_divide(schedule->extents[INNER], 2L * SHARE)), 1, WIDE_BLOCK / across);
     while (!invariant && down * across > WARP && tiles(schedule, height, lanes) * down >= 4 * blocks * BUSY_THREADS)
         down /= 2;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, THREAD, across);
     schedule_wrap(schedule, INNER, THREAD, down);
     schedule_wrap(schedule, INNER, UNROLLED,
-                  smaller(clamped(IN_FLIGHT / bytes, 1, smaller(MAX_UNROLL / 2 / height, MOST_LANES)),
+                  smaller(clamped(IN_FLIGHT / bytes, 1, smaller(MAX_UNROLL / 2 / height, MOST_PIECES)),
                           ceil_power_of_two(ceil_divide(schedule->extents[INNER], down))));
     schedule_wrap(schedule, FURTHER, UNROLLED, height);
+}
+
+/* False unless they suit it. One row has too little arithmetic for them to save. */
+static bool on_tensor_cores(const Profile *profile, Schedule *schedule)
+{
+    enum { QUAD_THREADS = 4, RUN = 4, SIDE = 8, MOST_WARPS = 16, BUSY_WARPS = 16, MOST_LOADS = 12 };
+    bool by_rows = schedule->style == ROW;
+    int64_t rows = schedule->extents[FURTHER], columns = schedule->extents[OUTER], length = schedule->extents[INNER];
+    int64_t lanes = lanes_along(profile, schedule, by_rows ? INNER : OUTER, by_rows ? MOST_LANES : MOST_LANES / 2);
+    int64_t grain = common_divisor(length, map_count(&schedule->maps[INNER]));
+    lanes = !by_rows ? lanes : grain % QUAD_THREADS ? 1 : common_divisor(lanes, grain / QUAD_THREADS);
+    if (profile->fusion->options.batch_invariant || lanes < (by_rows ? RUN : 2) || columns < SIDE || rows == 1 ||
+        !suits_tensor_cores(profile, schedule))
+        return false;
+    int64_t blocks = scaled(profile->machine, profile->machine->processors);
+    int64_t heights = smaller(ceil_power_of_two(ceil_divide(rows, SIDE)), profile->totals > 2 ? 1 : 4);
+    int64_t width = !by_rows ? lanes : heights > 1 && tiles(schedule, heights * SIDE, 4L * SIDE) >= blocks ? 4 : 2;
+    int64_t trips = ceil_divide(length, QUAD_THREADS * (by_rows ? lanes : RUN));
+    int64_t warps = clamped(
+        ceil_power_of_two(BUSY_WARPS * blocks / tiles(schedule, heights * SIDE, width * SIDE)), 1,
+        smaller(ceil_power_of_two(ceil_divide(trips, 2)), by_rows && heights == 1 ? MOST_WARPS : MOST_WARPS / 2));
+    int64_t loads =
+        by_rows ? (width + heights) * profile->totals * (profile->narrowest == 1 ? 2 : 1) : 3 * (1 + heights);
+    int64_t pieces =
+        smaller(ceil_power_of_two(MOST_LOADS / loads + 1) / 2, ceil_power_of_two(ceil_divide(trips, warps)));
+    schedule_wrap(schedule, by_rows ? INNER : OUTER, VECTOR, lanes);
+    schedule_wrap(schedule, INNER, QUAD, QUAD_THREADS);
+    schedule_wrap(schedule, FURTHER, UNROLLED, 2);
+    schedule_wrap(schedule, FURTHER, THREAD, QUAD_THREADS);
+    schedule_wrap(schedule, OUTER, UNROLLED, by_rows ? width : 1);
+    schedule_wrap(schedule, OUTER, THREAD, SIDE);
+    schedule_wrap(schedule, FURTHER, UNROLLED, heights);
+    schedule_wrap(schedule, INNER, THREAD, warps);
+    schedule_wrap(schedule, INNER, UNROLLED, larger(pieces, 1) * (by_rows ? 1 : RUN));
+    return true;
 }
 
 /* Fills the block with further tiles, first with those that share the most. */
 static void add_threads(const Profile *profile, Schedule *schedule)
 {
     static const int AXES[] = {OUTER, FURTHER, BATCHES};
-    int64_t wanted = schedule_tile(schedule, FURTHER) > 1 && schedule->style == ROW ? WIDE_BLOCK : BLOCK_THREADS;
+    bool shares_rows = schedule_tile(schedule, FURTHER) > 1 && schedule->style == ROW && !uses_tensor_cores(schedule);
+    int64_t wanted = shares_rows ? WIDE_BLOCK : BLOCK_THREADS;
     for (int i = schedule->style == COLUMN; i < LENGTH(AXES); i++) {
         int64_t left = profile->in_crowd && AXES[i] == OUTER
                            ? wanted
@@ -108,7 +146,8 @@ static void add_threads(const Profile *profile, Schedule *schedule)
 
 void schedule_product_threads(const Profile *profile, Schedule *schedule)
 {
-    (schedule->style == ROW ? along_sums : across_results)(profile, schedule);
+    if (!on_tensor_cores(profile, schedule))
+        (schedule->style == ROW ? along_sums : across_results)(profile, schedule);
     add_threads(profile, schedule);
     schedule_wrap(schedule, INNER, SERIAL, 0);
     if (schedule->axis_count > TAPS)

@@ -81,7 +81,9 @@ static int64_t threads_for_share(const Profile *profile, const Schedule *schedul
         return MAX_THREADS;
     if (share > block_share(machine, is_busy(profile, schedule) ? QUARTER : THIRD))
         return 2L * WIDE_BLOCK;
-    return cluster > 1 && share <= block_share(machine, NINTH) ? BLOCK_THREADS : WIDE_BLOCK;
+    return cluster > 1 && share <= block_share(machine, NINTH) && is_busy(profile, schedule) && !profile->along_rows
+               ? BLOCK_THREADS
+               : WIDE_BLOCK;
 }
 
 /* A block, or a cluster of them, loops over the row. Each thread adds to the cost of an exchange, so a long share goes

@@ -107,6 +107,7 @@ static void diagnose(Text *report)
     }
     diagnose_nvrtc(report);
     diagnose_cublas(report);
+    diagnose_cudnn(report);
 }
 
 /* A context that the caller has made current on the device is used as it is; else the device's primary one. */
@@ -274,7 +275,7 @@ static FaultReport *shared_report(bz_error *error)
 static const Heuristics HEURISTICS = {&CUDA_COSTS, schedule_elements, schedule_reduction, schedule_ordered,
                                       schedule_product_threads};
 
-const Target CUDA_TARGET = {BZ_CUDA,        &HEURISTICS,  describe,      describe_named, cuda_print,
-                            cuda_toolchain, cuda_compile, diagnose,      enter,          leave,
-                            load,           NULL,         launch_kernel, allocate,       release,
-                            copy,           synchronize,  shared_report, &CUBLAS,        &CUDA_GRAPHS};
+const Target CUDA_TARGET = {BZ_CUDA,           &HEURISTICS, describe, describe_named, cuda_print,  cuda_toolchain,
+                            cuda_compile,      diagnose,    enter,    leave,          load,        NULL,
+                            launch_kernel,     allocate,    release,  copy,           synchronize, shared_report,
+                            {&CUBLAS, &CUDNN}, &CUDA_GRAPHS};

@@ -137,6 +137,72 @@ template <int N> DEVICE Raw<uint16_t, N> packed_fma_f16(Raw<uint16_t, N> x, Raw<
     return x;
 }
 
+/* Two neighbouring bytes from each word, starting at these. */
+DEVICE u32 join_halves(u32 first, int first_byte, u32 second, int second_byte)
+{
+#ifdef __CUDA_ARCH__
+    return __byte_perm(first, second,
+                       first_byte | (first_byte + 1) % 4 << 4 | (4 + second_byte) << 8 |
+                           (4 + (second_byte + 1) % 4) << 12);
+#else
+    return (first >> 8 * first_byte & 0xffff) | second >> 8 * second_byte << 16;
+#endif
+}
+
+/* As unpack_float, for a pair of lanes. `lifted` has the bits of two floats whose lowest bits are worth 1. */
+template <typename T, int N>
+DEVICE u32 lifted_fields(const Raw<T, N> &raw, int pair, int low, int bits, int half, u32 lifted)
+{
+    int first = 2 * pair * sizeof(T) + low / 8, second = first + sizeof(T);
+    u32 both = join_halves(raw.word[first / 4], first % 4, raw.word[second / 4], second % 4);
+    return masked_flip(both >> low % 8, ~(~0U << bits) * 0x10001, lifted | half * 0x10001);
+}
+
+template <typename T, int N>
+DEVICE Raw<uint16_t, N> packed_field_bf16(const Raw<T, N> &raw, int low, int bits, int is_signed, int addend)
+{
+    Raw<uint16_t, N> fields;
+    int half = is_signed << (bits - 1);
+    u32 one = 0x3f803f80, less = pair_bf16((f32)(addend - half - 128), (f32)(addend - half - 128));
+    UNROLL for (int i = 0; i < N / 2; i++) fields.word[i] =
+        fma_pair_bf16(lifted_fields(raw, i, low, bits, half, 0x43004300), one, less);
+    return fields;
+}
+
+template <typename T, int N>
+DEVICE Raw<uint16_t, N> packed_field_f16(const Raw<T, N> &raw, int low, int bits, int is_signed, int addend)
+{
+    Raw<uint16_t, N> fields;
+    int half = is_signed << (bits - 1);
+    u32 one = 0x3c003c00, less = pair_f16((f32)(addend - half - 1024), (f32)(addend - half - 1024));
+    UNROLL for (int i = 0; i < N / 2; i++) fields.word[i] =
+        fma_pair_f16(lifted_fields(raw, i, low, bits, half, 0x64006400), one, less);
+    return fields;
+}
+
+/* Each four threads of a warp share two columns of weights and one row, and each of them gives a quarter of the terms.
+ * It gets the sums of its first column with two rows of the warp's eight, and then those of its second. */
+#ifdef __CUDA_ARCH__
+#define matrix_words(type, first, second, row, sums)                                                         \
+    UNROLL for (int i = 0; i < row.WORDS; i += 2) asm(                                                       \
+        "mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, " \
+        "{%8, %9}, {%0, %1, %2, %3};" : "+f"(sums.at[0]),                                                    \
+        "+f"(sums.at[1]), "+f"(sums.at[2]), "+f"(sums.at[3]) : "r"(first.word[i]), "r"(second.word[i]),      \
+        "r"(first.word[i + 1]), "r"(second.word[i + 1]), "r"(row.word[i]), "r"(row.word[i + 1]))
+#endif
+
+template <typename Halves> DEVICE Lanes<f32, 4> matrix_bf16(Halves first, Halves second, Halves row, Lanes<f32, 4> sums)
+{
+    matrix_words(bf16, first, second, row, sums);
+    return sums;
+}
+
+template <typename Halves> DEVICE Lanes<f32, 4> matrix_f16(Halves first, Halves second, Halves row, Lanes<f32, 4> sums)
+{
+    matrix_words(f16, first, second, row, sums);
+    return sums;
+}
+
 /* Zeros, of the type that the pointer loads. */
 template <int N, typename T> DEVICE Raw<T, N> raw_of(const T *)
 {

@@ -155,7 +155,7 @@ void adopt_producers(Drafts *drafts, int number)
         const Draft *rows = &drafts->items[adoption.rows], *reader = &drafts->items[adoption.reader];
         Draft both = drafts_sum(drafts, adoption.rows, adoption.reader);
         if (!rows->space.whole_rows || rows->space.column_chunk || reader->space.kept != NONE || both.adopted ||
-            both.in_place || both.steered || both.scatters || rows->space.order ||
+            both.in_place || both.steered || both.scatters || rows->space.order || rows->space.pair ||
             !map_is_identity(graph_map(graph, rows->space.reduced)))
             continue;
         adoption.length = map_count(graph_map(graph, rows->space.reduced));

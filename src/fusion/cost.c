@@ -50,7 +50,8 @@ const Price *price_nodes(const Fusion *fusion)
         if (node->kind == NODE_LOAD || node_is_collective(node) || (fusion->homes && fusion->homes[id] != NONE)) {
             bool whole = node->kind == NODE_FIELD ? prices[node->operands[0]].ends_reduction
                                                   : node->kind == NODE_REDUCE && !node->detail;
-            *price = (Price){0, DTYPES[node->dtype].size, whole};
+            *price = (Price){0, DTYPES[node->dtype].size, whole, whole && node_is_product(graph_owner(graph, id))};
+            price->reduced = whole ? graph_node(graph, graph_owner(graph, id)->operands[0])->count : 0;
             continue;
         }
         price->work = node_work(node);
@@ -63,7 +64,10 @@ const Price *price_nodes(const Fusion *fusion)
                                                     : count * FEW * FEW <= node->count ? from->work / FEW
                                                                                        : from->work));
             price->bytes = fmin(most, price->bytes + from->bytes * fmin(1, (double)count / (double)node->count));
-            price->ends_reduction |= from->ends_reduction && node->kind == NODE_POINTWISE && count == node->count;
+            price->reduced = price->reduced == node->count || !from->reduced ? price->reduced : from->reduced;
+            bool in_step = node->kind == NODE_POINTWISE && count == node->count;
+            price->ends_reduction |= from->ends_reduction && in_step;
+            price->ends_product |= from->ends_product && in_step;
         }
     }
     return prices;
@@ -172,6 +176,8 @@ const Node *beneath_views(const Graph *graph, NodeId id)
 
 const Node *product_terms(const Graph *graph, const Node *product)
 {
+    if (is_tuple(product->primitive))
+        return NULL;
     const Node *node = beneath_views(graph, product->operands[0]);
     while (node->kind == NODE_POINTWISE && node->primitive == ADD)
         node = graph_node(graph, node->operands[0]);
@@ -180,14 +186,18 @@ const Node *product_terms(const Graph *graph, const Node *product)
 
 int64_t product_rows(const Graph *graph, const Node *node)
 {
-    const Node *terms = product_terms(graph, node);
-    return terms ? ceil_divide(terms->count, larger(beneath_views(graph, terms->operands[0])->count,
-                                                    beneath_views(graph, terms->operands[1])->count))
-                 : 0;
+    const Node *terms = is_tuple(node->primitive) ? node : product_terms(graph, node);
+    if (!terms)
+        return 0;
+    NodeId left = terms->operands[0], right = terms->operands[terms == node ? 2 : 1];
+    return ceil_divide(graph_node(graph, left)->count,
+                       larger(beneath_views(graph, left)->count, beneath_views(graph, right)->count));
 }
 
 int smallest_crowd(const Fusion *fusion, const IntList *members)
 {
+    if (fusion->machine->has_threads)
+        return CROWD;
     for (const int *number = members->items; number < END_OF(*members); number++) {
         const Member *member = &fusion->members.items[*number];
         if (member_is_product(fusion, member) &&

@@ -17,7 +17,7 @@ int node_work(const Node *node);
 /* A view or a widening cast: its operand is the better thing to keep. */
 bool node_is_free(const Graph *graph, const Node *node);
 
-/* The multiplication in a product's first term; NULL if it was folded away. */
+/* The multiplication in a product's first term; NULL if it was folded away, or has a softmax in it. */
 const Node *product_terms(const Graph *graph, const Node *product);
 /* The node that a factor repeats or widens. */
 const Node *beneath_views(const Graph *graph, NodeId id);
@@ -28,6 +28,8 @@ int64_t product_rows(const Graph *graph, const Node *node);
 typedef struct Price {
     double work, bytes;
     bool ends_reduction; /* the kernel of a reduction could compute it from each result */
+    bool ends_product;   /* and that reduction is one */
+    int64_t reduced;     /* the elements of a whole reduction that it needs, if possible as many as its own; else 0 */
 } Price;
 
 /* By node. */
@@ -50,7 +52,7 @@ typedef struct Likeness {
 
 enum { CROWD = 4 }; /* so many groups alike share a launch */
 
-/* How many like these members make a crowd. Thin products are brief, and lose nothing in one. */
+/* How many like these members make a crowd. A CPU has no other way to give thin products one launch. */
 int smallest_crowd(const Fusion *fusion, const IntList *members);
 
 Likeness members_likeness(const Fusion *fusion, const IntList *members, const Space *space);

@@ -55,5 +55,11 @@ void drafts_finish(Drafts *drafts);
 /* adopt.c: merges a member's draft with its producers' where one can take the other's order. */
 void adopt_producers(Drafts *drafts, int member);
 
+/* twins.c: whether what has a value for each row can read a product's results at this index, once the space has the
+ * pair that this gives it. */
+bool pair_results(Fusion *fusion, AffineId index, Space *space);
+/* Whether two drafts together would do nothing at each element but add to products. Only those can have a pair. */
+bool only_multiplies(const Drafts *drafts, int a, int b, const Space *space);
+
 /* levels.c: gives each group its level. `order` has each group's draft. */
 void level_groups(const Drafts *drafts, Draft *const *order);

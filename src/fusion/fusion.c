@@ -14,6 +14,7 @@ void fuse(Fusion *fusion)
         store_transposes(fusion);
         total_rows_first(fusion);
         store_repeats(fusion);
+        store_reordered(fusion);
     }
     split_reductions(fusion);
     choose_members(fusion);

@@ -62,9 +62,9 @@ typedef struct Group {
 
 typedef struct FusionOptions {
     bool batch_invariant, unfused;
-    bool fixed_memory; /* all of it is allocated before the first step, so that the steps can be replayed */
-    bool general;      /* no choice looks at a size, so that a few slower kernels serve them all */
-    int thrift;        /* how many plans before this one had a kernel that did not fit the machine */
+    bool piecemeal; /* large buffers are allocated for their first step, and not before all steps */
+    bool general;   /* no choice looks at a size, so that a few slower kernels serve them all */
+    int thrift;     /* how many plans before this one had a kernel that did not fit the machine */
 } FusionOptions;
 
 /* A reduction, as a target is asked about it. */

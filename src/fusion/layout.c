@@ -1,10 +1,13 @@
-/* Views that a large kernel would gather element by element are stored first, in the order that it reads them. */
+/* Views that a large kernel would gather element by element are stored first, in the order that it reads them.
+ * Results that only reorder a reduction's are stored by its kernel. */
 #include <stdlib.h>
 
 #include "fusion/passes.h"
 
 enum {
-    FAR_STRIDE = 8,   /* from here on, each element takes a sector or a cache line of its own */
+    FAR_STRIDE = 8, /* from here on, each element takes a sector or a cache line of its own */
+    NEAR_STRIDE = 4,
+    WHOLE_RUN = 64,   /* bytes */
     TINY_TABLE = 32,  /* it is a cache line or two, or stays in registers */
     CUT_LAUNCHES = 2, /* elements that are worth one more launch, in its time */
     MANY_REPEATS = 16 /* of what is stored, so that storing it costs next to nothing */
@@ -75,6 +78,16 @@ static bool repeats_strewn(const Fusion *fusion, const bool *strewn, NodeId id)
                        : last.size > 2 && (double)count >= CUT_LAUNCHES * fusion->machine->launch_time;
 }
 
+/* Whether it is a join whose pieces are whole rows of the reduction. */
+static bool joins_rows(const Graph *graph, const Node *node, const Node *reduction)
+{
+    if (!reduction || node->kind != NODE_OVERLAY)
+        return false;
+    const Map *piece = graph_map(graph, node->map), *row = graph_map(graph, reduction->other_map);
+    return piece->rank && map_is_identity(row) && piece->axes[piece->rank - 1].stride == 1 &&
+           piece->axes[piece->rank - 1].size % map_count(row) == 0;
+}
+
 static void lay_out(const Graph *graph, NodeId id)
 {
     NodeNote *note = graph_note(graph, id);
@@ -92,9 +105,9 @@ void store_transposes(Fusion *fusion)
             lay_out(graph, id);
         if (live[id] && repeats_strewn(fusion, strewn, id))
             lay_out(graph, node->operands[0]);
-        const Node *user = node->kind == NODE_REDUCE && live[id] ? node
-                           : node->kind == NODE_POINTWISE        ? reduced_by[id]
-                                                                 : NULL;
+        const Node *user = node->kind == NODE_REDUCE && live[id]                                     ? node
+                           : node->kind == NODE_POINTWISE || joins_rows(graph, node, reduced_by[id]) ? reduced_by[id]
+                                                                                                     : NULL;
         for (int i = 0; user && i < 3 && node->operands[i] != NONE; i++)
             reduced_by[node->operands[i]] = user;
     }
@@ -146,4 +159,70 @@ static void add_stored(const Fusion *fusion, Graph *graph, Node node, int64_t ma
 void store_repeats(Fusion *fusion)
 {
     rewrite_graph(fusion, is_gathered_repeatedly, NULL, add_stored);
+}
+
+/* Of a map that only reorders; else it has no axes. */
+static Map inverse_of(const Map *map)
+{
+    Map inverse = {0};
+    int64_t count = map_count(map), end = count, places[MAX_AXES];
+    for (int i = 0; i < map->rank; i++)
+        places[i] = count /= map->axes[i].size;
+    for (int found = 0; found < map->rank; found++) {
+        int i = 0;
+        while (i < map->rank && map->axes[i].stride * map->axes[i].size != end)
+            i++;
+        if (i == map->rank)
+            return (Map){0};
+        map_append(&inverse, map->axes[i].size, places[i]);
+        end = map->axes[i].stride;
+    }
+    return end == 1 && !map->offset ? inverse : (Map){0};
+}
+
+/* By node: the reduction whose kernel could make it, as a result or with one for each element; else NONE. */
+static const NodeId *find_makers(const Graph *graph)
+{
+    NodeId *makers = NEW(graph->job, NodeId, graph_size(graph));
+    for (NodeId id = 0; id < graph_size(graph); id++) {
+        const Node *node = graph_node(graph, id);
+        makers[id] = node->kind == NODE_REDUCE ? id : NONE;
+        for (int i = 0;
+             (node->kind == NODE_POINTWISE || node->kind == NODE_FIELD) && i < 3 && node->operands[i] != NONE; i++)
+            makers[id] = (NodeId)larger(makers[id], makers[node->operands[i]]);
+        NodeId spread = node->kind == NODE_VIEW ? makers[node->operands[0]] : NONE;
+        if (spread != NONE && node->count > graph_node(graph, node->operands[0])->count &&
+            node->count == graph_node(graph, graph_node(graph, spread)->operands[0])->count)
+            makers[id] = spread;
+    }
+    return makers;
+}
+
+/* A reduction's kernel makes its values in its own order, so a result in another would take a second kernel. The first
+ * can put each in its place, where that fills whole sectors, or a GPU's cache can gather a few rows that share them.
+ * Otherwise it at least stores the narrow values, and not its own wide ones. */
+void store_reordered(Fusion *fusion)
+{
+    Graph *graph = fusion->graph;
+    const NodeId *makers = find_makers(graph);
+    const int *users = count_users(graph);
+    const Price *prices = price_nodes(fusion);
+    for (Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
+        const Node *node = graph_node(graph, store->node);
+        NodeId source = node->operands[0];
+        if (node->kind != NODE_VIEW || graph->directions.count || graph_note(graph, store->node)->placement ||
+            graph->buffers.items[store->buffer].kind == BUFFER_INPUT || makers[source] == NONE ||
+            users[store->node] > 1 || users[source] > 1 || node->count != graph_node(graph, source)->count ||
+            !map_is_identity(graph_map(graph, store->map)) || reduction_is_split(fusion, prices, makers[source]))
+            continue;
+        Map inverse = inverse_of(graph_map(graph, node->map));
+        MapAxis last = inverse.rank ? inverse.axes[inverse.rank - 1] : (MapAxis){0, FAR_STRIDE};
+        if (last.stride == 1 ? last.size * DTYPES[node->dtype].size >= WHOLE_RUN
+                             : fusion->machine->has_threads && last.stride <= NEAR_STRIDE)
+            *store = (Store){source, store->buffer, graph_add_map(graph, &inverse)};
+        else if (DTYPES[node->dtype].size < DTYPES[graph_dtype(graph, makers[source])].size &&
+                 node->count == graph_node(graph, makers[source])->count &&
+                 large_view(fusion, store->node, CUT_LAUNCHES))
+            lay_out(graph, source);
+    }
 }

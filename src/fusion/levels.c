@@ -1,7 +1,7 @@
 /* Groups of one level are independent, and so may share a launch. Extern calls and large products keep the levels from
  * running ahead of the program, which would keep every layer's values in memory at once. Only small groups leave their
  * stretch: those that need inputs alone go first, and those that only give results go last, where they meet their like.
- */
+ * A large one that needs no other, such as a scatter's zeros, waits for its first user. */
 #include "fusion/draft.h"
 
 /* In the time of a launch: the bytes that one group, and all together, may hold for longer than they need to. */
@@ -73,6 +73,24 @@ static bool keeps_order(const Fusion *fusion, const Group *group)
     return keeps;
 }
 
+static void wait_for_user(const Leveller *leveller, int number)
+{
+    const Fusion *fusion = leveller->drafts->fusion;
+    Group *group = &fusion->groups.items[number];
+    double written = group->call ? 0 : written_bytes(fusion, group);
+    if (written <= SMALL_BYTES * fusion->machine->launch_time || 2 * written <= group_cost(fusion, group).bytes)
+        return;
+    int first = NONE;
+    for (int i = 0; i < leveller->order[number]->edges.count; i++) {
+        int user = neighbour(leveller, number, i, true);
+        if (neighbour(leveller, number, i, false) != NONE)
+            return;
+        if (user != NONE && (first == NONE || fusion->groups.items[user].level < first))
+            first = fusion->groups.items[user].level;
+    }
+    group->level = first == NONE ? group->level : first - 1;
+}
+
 void level_groups(const Drafts *drafts, Draft *const *order)
 {
     const Fusion *fusion = drafts->fusion;
@@ -102,4 +120,6 @@ void level_groups(const Drafts *drafts, Draft *const *order)
             floor = in_order ? next : floor;
         }
     }
+    for (int number = 0; fusion->graph->externs.count && number < fusion->groups.count; number++)
+        wait_for_user(&leveller, number);
 }

@@ -190,7 +190,7 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     const Fusion *fusion = sweep->fusion;
     const Node *node = graph_node(sweep->graph, id);
     double count = (double)node->count, size = DTYPES[node->dtype].size, evaluated = 0, fetched = 0, reloaded = 0;
-    bool reordered = false, multiplied = false;
+    bool reordered = false, multiplied = false, several = false;
     for (int at = sweep->first[id]; at; at = sweep->demands.items[at - 1].next) {
         const Demand *each = &sweep->demands.items[at - 1];
         int64_t domain = fusion->members.items[each->member].domain,
@@ -205,14 +205,17 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
         fetched += (double)distinct;
         reloaded +=
             is_factor ? 0 : (double)(larger(distinct, domain / sharers) - distinct); /* a tile loads either way */
+        several |= each->member != sweep->demands.items[sweep->first[id] - 1].member;
         reordered |= affine_at(&fusion->indices, each->index)->depth > 0;
     }
     const Price *price = &sweep->prices[id];
     bool rides_along = price->ends_reduction && evaluated >= SHARED_LANES * count; /* in its reduction's kernel */
     Cost again = {fmax(fetched - count, 0) * price->bytes, (evaluated - count) * price->work, 0, 1};
     Cost stored = {(count + fetched + reloaded / CACHE_SPEEDUP) * size, 0, rides_along ? 1.0 / 32 : 1, 1};
-    if (price->ends_reduction && multiplied)
+    if ((price->ends_reduction || price->reduced == node->count) && multiplied)
         return true; /* however small it is, so that a chain's first and last products have the kernel of the rest */
+    if (price->ends_product && several && price->bytes > size)
+        return true; /* or each layer would add up the residuals of all before it */
     if (price->ends_reduction && reordered && price->bytes > 2 * size &&
         count * price->bytes > fusion->machine->launch_time)
         return true; /* in place of the totals that it is made from */

@@ -11,6 +11,17 @@ static const Map *map_at(const Drafts *drafts, int map)
     return graph_map(drafts->fusion->graph, map);
 }
 
+static bool overwrites_its_reads(const Drafts *drafts, const Draft *draft)
+{
+    for (const int *number = draft->edges.items; number < END_OF(draft->edges); number++) {
+        const Edge *edge = &drafts->edges.items[*number];
+        if (edge->access && edge->access->producer == NONE &&
+            member_at(drafts, edge->from)->group == member_at(drafts, edge->to)->group)
+            return true;
+    }
+    return false;
+}
+
 /* This and the next few give the reason against, or NULL. */
 static const char *join_spaces(const Drafts *drafts, const Draft *first, const Draft *second, Space *joined)
 {
@@ -22,6 +33,10 @@ static const char *join_spaces(const Drafts *drafts, const Draft *first, const D
     if (a->count != b->count) {
         if (b->kept != NONE || !a->whole_rows || b->count != map_count(map_at(drafts, a->kept)))
             return "they have different numbers of elements";
+        if ((lesser->in_place || lesser->scatters) && drafts->fusion->machine->has_threads &&
+            only_multiplies(drafts, (int)(first - drafts->items), (int)(second - drafts->items), a) &&
+            !overwrites_its_reads(drafts, lesser))
+            return NULL;
         return lesser->in_place   ? "a whole row reads what one thread would overwrite"
                : lesser->scatters ? "they have different numbers of elements"
                                   : NULL;
@@ -29,11 +44,13 @@ static const char *join_spaces(const Drafts *drafts, const Draft *first, const D
     if (b->kept == NONE)
         return NULL;
     if (a->kept != b->kept || a->reduced != b->reduced || a->chunk != b->chunk || a->by_parts != b->by_parts ||
+        (a->pair && b->pair && a->pair != b->pair) ||
         (a->column_chunk && b->column_chunk && a->column_chunk != b->column_chunk))
         return "they reduce different axes";
     joined->whole_rows = a->whole_rows || b->whole_rows;
     joined->column_chunk = larger(a->column_chunk, b->column_chunk);
     joined->order = a->order | b->order;
+    joined->pair = larger(a->pair, b->pair);
     if (joined->order && (joined->column_chunk || (a->order & (SORTS | BINS) && b->order & (SORTS | BINS))))
         return "each needs the block to itself";
     if (joined->whole_rows && joined->column_chunk &&
@@ -56,7 +73,7 @@ static const char *check_overwrite(const Drafts *drafts, const Space *space, con
     return same ? NULL : "an input is read in another order than it is overwritten";
 }
 
-static const char *check_edge(const Drafts *drafts, const Space *space, const Edge *edge, bool *strays)
+static const char *check_edge(const Drafts *drafts, Space *space, const Edge *edge, bool *strays)
 {
     Fusion *fusion = drafts->fusion;
     Indices *indices = &fusion->indices;
@@ -79,7 +96,10 @@ static const char *check_edge(const Drafts *drafts, const Space *space, const Ed
     AffineId row, flat = space_index(fusion, space, &row);
     AffineId at = affine_substitute(indices, edge->access->index, used_by_row ? row : flat);
     if (made_by_row)
-        return at == row ? NULL : "it is read from another row";
+        return at == row || (used_by_row && only_multiplies(drafts, producer->group, user->group, space) &&
+                             pair_results(fusion, edge->access->index, space))
+                   ? NULL
+                   : "it is read from another row";
     *strays = true;
     bool in_row = !(affine_at(indices, at)->variables & 1U << INNER) &&
                   affine_place_in(indices, at, map_at(drafts, space->kept)) == row;
@@ -123,6 +143,8 @@ static const char *try_merge(Drafts *drafts, int first_member, int second_member
         if (edge_joins(drafts, edge, first->group, second->group))
             refusal = check_edge(drafts, &joined.space, edge, &joined.strays);
     }
+    if (!refusal && joined.space.pair && !only_multiplies(drafts, first->group, second->group, &joined.space))
+        refusal = "a product's results must stay with their twins";
     if (!refusal && joined.in_place && joined.strays)
         refusal = "an input is read in another order than it is overwritten";
     if (!refusal && joined.space.order && (joined.strays || joined.steered))

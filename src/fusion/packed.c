@@ -1,11 +1,12 @@
 /* Packed weights have several fields in each element, such as the two halves of a byte. With lanes along the weights,
  * neighbours would each need a formula of their own. So a product's term becomes the sum for all the fields of one
- * element: the lanes then lie along memory, and every one does the same. The other factor is stored in that order
- * first. */
+ * element: the lanes then lie along memory, and every one does the same. The other factor may be stored in that
+ * order first. */
 #include "fusion/passes.h"
 
 enum {
     MOST_FIELDS = 8,
+    PICKED_FIELDS = 4,    /* a thread picks so many neighbours of the other factor out of the vectors that it loads */
     FARTHEST_FIELD = 256, /* along the sum, from the field before it; or else half of the sum */
     SHORTEST_SUM = 16,    /* of whole elements */
     MANY_REPEATS = 16     /* of the other factor, so that storing it costs next to nothing */
@@ -73,7 +74,7 @@ static Expr field_of(Expr factor, int64_t count, Packing packing, MapAxis sum, i
 }
 
 /* Where the factor repeats whole rows many times: stores each of those once, field by field. False otherwise. */
-static bool lay_out_fields(Expr factor, Packing packing, MapAxis sum, Expr *fields)
+static bool lay_out_fields(const Machine *machine, Expr factor, Packing packing, MapAxis sum, Expr *fields)
 {
     Graph *graph = factor.graph;
     const Node *node = graph_node(graph, factor.id);
@@ -95,22 +96,24 @@ static bool lay_out_fields(Expr factor, Packing packing, MapAxis sum, Expr *fiel
     map_append(&once, packing.fields, packing.distance * map.axes[last].stride);
     append_elements(&once, packing, map.axes[last]);
     map_append(&again, sum.size / packing.fields, 1);
-    Expr stored = cast(view((Expr){graph, node->operands[0]}, &once), type_of(factor));
+    Expr stored = view((Expr){graph, node->operands[0]}, &once);
+    stored = machine->has_paired_halves ? stored : cast(stored, type_of(factor));
     graph_note(graph, stored.id)->placement = LAID_OUT;
     for (int field = 0; field < packing.fields; field++, again.offset += sum.size / packing.fields)
-        fields[field] = view(stored, &again);
+        fields[field] = cast(view(stored, &again), type_of(factor));
     return true;
 }
 
 static void add_by_fields(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *result)
 {
-    (void)fusion;
     Packing packing = (Marked){.mark = mark}.packing;
     Node terms = *graph_node(graph, node.operands[0]);
     MapAxis sum = graph_map(graph, node.other_map)->axes[0];
     Expr weights = {graph, terms.operands[packing.factor]}, other = {graph, terms.operands[!packing.factor]},
          others[MOST_FIELDS] = {0}, total = {0};
-    bool stored = lay_out_fields(other, packing, sum, others);
+    bool picks = !fusion->machine->has_vector_unit &&
+                 (packing.distance >= SHORTEST_SUM || (packing.distance == 1 && packing.fields <= PICKED_FIELDS));
+    bool stored = !picks && lay_out_fields(fusion->machine, other, packing, sum, others);
     for (int field = 0; field < packing.fields; field++) {
         Expr term = summed_product(stored ? others[field] : field_of(other, terms.count, packing, sum, field),
                                    field_of(weights, terms.count, packing, sum, field));

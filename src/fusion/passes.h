@@ -48,6 +48,7 @@ void orient_reductions(Fusion *fusion);
 const bool *find_strewn(const Graph *graph);
 void store_transposes(Fusion *fusion);
 void store_repeats(Fusion *fusion);
+void store_reordered(Fusion *fusion);
 
 /* ---- in_place.c ---- */
 

@@ -96,6 +96,23 @@ bool digit_is_kept(const Profile *profile, MapAxis digit);
  * other. */
 bool product_axes(const Profile *profile, Schedule *schedule);
 
+typedef struct Factor {
+    NodeId node;
+    AffineId index;
+} Factor;
+
+/* Two 16-bit factors, of which the first is the same all along OUTER, and the second along FURTHER. */
+typedef struct MatrixTerm {
+    Factor row, weight;
+    DType dtype;
+} MatrixTerm;
+
+typedef LIST(MatrixTerm) Terms;
+
+/* Those that a product adds at each element; none unless it adds nothing else. `element` is from schedule_index. */
+Terms matrix_terms(Fusion *fusion, const Member *product, AffineId element);
+bool suits_tensor_cores(const Profile *profile, const Schedule *schedule);
+
 static inline bool is_thin_product(const Schedule *schedule)
 {
     return schedule->multiplies && schedule->extents[FURTHER] <= THIN_ROWS;

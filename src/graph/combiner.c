@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/integer.h"
+
 /* The tuples that a formula joins. */
 typedef struct Rows {
     Map kept, reduced;
@@ -39,6 +41,26 @@ static Expr mean_of_whole_rows(const Rows *rows, Expr x)
                   mul(total(rows, ADD, x), share));
 }
 
+/* The 16-bit float that x widens; else NO_DTYPE. */
+static DType half_beneath(Expr x)
+{
+    const Node *node = graph_node(x.graph, x.id);
+    while (node->dtype == F32 && (node->kind == NODE_VIEW || (node->kind == NODE_POINTWISE && node->primitive == CAST)))
+        node = graph_node(x.graph, node->operands[0]);
+    return node->dtype == F16 || node->dtype == BF16 ? node->dtype : NO_DTYPE;
+}
+
+/* Their plain sum has digits to spare, once a power of two keeps it from overflowing. Equal elements leave a mean
+ * that is within rounding of their value. */
+static Expr mean_of_halves(const Rows *rows, Expr x, DType half)
+{
+    int64_t count = map_count(&rows->reduced);
+    double room = (double)ceil_power_of_two(count);
+    Expr sum = total(rows, ADD, summed_product(x, known_real(x.graph, F32, 1 / room)));
+    Expr mean = mul(sum, known_real(x.graph, F32, room / (double)count)), near = cast(cast(mean, half), F32);
+    return choose(less(scale(unary(ABS, sub(near, mean)), 0x1p22), unary(ABS, mean)), near, mean);
+}
+
 /* An estimate, and then the mean distance to that. Weights come first, so that no sum overflows. */
 static Expr weighted_mean(const Rows *rows, Expr means, Expr counts, Expr count)
 {
@@ -53,14 +75,16 @@ static void join_moments(const Rows *rows, const Expr *fields, Expr *joined)
     Expr means = fields[0], counts = fields[2];
     joined[2] =
         rows->whole ? known_integer(means.graph, type_of(means), map_count(&rows->reduced)) : total(rows, ADD, counts);
-    joined[0] = rows->whole ? mean_of_whole_rows(rows, means) : weighted_mean(rows, means, counts, joined[2]);
+    joined[0] = !rows->whole                      ? weighted_mean(rows, means, counts, joined[2])
+                : half_beneath(means) != NO_DTYPE ? mean_of_halves(rows, means, half_beneath(means))
+                                                  : mean_of_whole_rows(rows, means);
     Expr distance = sub(means, spread(rows, joined[0]));
-    joined[1] = rows->whole ? total(rows, ADD, square(distance))
+    joined[1] = rows->whole ? total(rows, ADD, summed_product(distance, distance))
                             : total(rows, ADD, mul_add(mul(distance, counts), distance, fields[1]));
 }
 
-/* Part of a row may be all minus infinity, and then adds nothing. */
-static void join_exponentials(const Rows *rows, const Expr *fields, Expr *joined)
+/* Gives each tuple's factor. Part of a row may be all minus infinity, and then adds nothing. */
+static Expr rescale_exponentials(const Rows *rows, const Expr *fields, Expr *joined)
 {
     Expr peak = joined[0] = total(rows, MAX, fields[0]);
     if (!rows->whole) {
@@ -69,6 +93,17 @@ static void join_exponentials(const Rows *rows, const Expr *fields, Expr *joined
     }
     Expr term = unary(EXP, sub(fields[0], spread(rows, peak)));
     joined[1] = total(rows, ADD, rows->whole ? term : mul(term, fields[1]));
+    return term;
+}
+
+static void join_exponentials(const Rows *rows, const Expr *fields, Expr *joined)
+{
+    rescale_exponentials(rows, fields, joined);
+}
+
+static void join_attended(const Rows *rows, const Expr *fields, Expr *joined)
+{
+    joined[2] = total(rows, ADD, mul(rescale_exponentials(rows, fields, joined), fields[2]));
 }
 
 static void join_extremes(const Rows *rows, Primitive extreme, const Expr *fields, Expr *joined)
@@ -93,14 +128,16 @@ static void join_least(const Rows *rows, const Expr *fields, Expr *joined)
 static const struct {
     const char *name;
     void (*join)(const Rows *rows, const Expr *fields, Expr *joined);
-    int fields, counter;
+    int fields;
+    unsigned apart;
     Primitive neutral[MAX_FIELDS]; /* the tuple of their identities leaves any other unchanged */
     bool prefers_passes;
 } COMBINERS[] = {
-    [MOMENTS - PRIMITIVE_COUNT] = {"moments", join_moments, 3, 2, {ADD, ADD, ADD}, true},
-    [EXPONENTIALS - PRIMITIVE_COUNT] = {"exponentials", join_exponentials, 2, NONE, {MAX, ADD}, true},
-    [FIRST_GREATEST - PRIMITIVE_COUNT] = {"first_greatest", join_greatest, 2, NONE, {MAX, MIN}},
-    [FIRST_LEAST - PRIMITIVE_COUNT] = {"first_least", join_least, 2, NONE, {MIN, MIN}},
+    [MOMENTS - PRIMITIVE_COUNT] = {"moments", join_moments, 3, 1U << 2, {ADD, ADD, ADD}, true},
+    [EXPONENTIALS - PRIMITIVE_COUNT] = {"exponentials", join_exponentials, 2, 0, {MAX, ADD}, true},
+    [ATTENDED - PRIMITIVE_COUNT] = {"attended", join_attended, 3, 1U | 1U << 1, {MAX, ADD, ADD}},
+    [FIRST_GREATEST - PRIMITIVE_COUNT] = {"first_greatest", join_greatest, 2, 0, {MAX, MIN}},
+    [FIRST_LEAST - PRIMITIVE_COUNT] = {"first_least", join_least, 2, 0, {MIN, MIN}},
 };
 
 #define ROW_OF(combiner) COMBINERS[(combiner) - PRIMITIVE_COUNT]
@@ -115,9 +152,9 @@ const char *combiner_name(int combiner)
     return is_tuple(combiner) ? ROW_OF(combiner).name : PRIMITIVES[combiner].name;
 }
 
-int combiner_counter(int combiner)
+unsigned combiner_fields_apart(int combiner)
 {
-    return is_tuple(combiner) ? ROW_OF(combiner).counter : NONE;
+    return is_tuple(combiner) ? ROW_OF(combiner).apart : 0;
 }
 
 Number combiner_identity(int combiner, int field, DType dtype)

@@ -11,6 +11,7 @@
 typedef enum Combiner {
     MOMENTS = PRIMITIVE_COUNT, /* mean, sum of squares about it, count */
     EXPONENTIALS,              /* greatest, sum of exp(each - greatest) */
+    ATTENDED,                  /* those two, and the sum of a value for each times that exponential */
     FIRST_GREATEST,            /* greatest, its first position; NaN is the greatest */
     FIRST_LEAST,               /* least, likewise; NaN is the least too */
     COMBINER_END
@@ -25,8 +26,8 @@ static inline bool is_tuple(int combiner)
 
 int combiner_fields(int combiner);
 const char *combiner_name(int combiner);
-/* The field that counts the elements, and so is the same for results that have equally many; else NONE. */
-int combiner_counter(int combiner);
+/* A bit for each field of those that need no other. Results that have the same sources for them share them. */
+unsigned combiner_fields_apart(int combiner);
 Number combiner_identity(int combiner, int field, DType dtype);
 
 /* Adds a reduction of tuples, as graph_reduce does one of single values. Both arrays have an item for each field. */

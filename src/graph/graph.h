@@ -139,10 +139,9 @@ enum { SEED_SLOT, OFFSET_SLOT, FIRST_SLOT };
 /* The options that change what a program means. */
 typedef struct Semantics {
     bool relaxed;
-    bool default_float64; /* in place of float32 */
-    bool float8_nan;      /* a cast to float8_e4m3fn that overflows gives NaN, and does not saturate */
-    bool cublas;          /* on a GPU, products are that library's */
-    bool tf32;            /* which may round float32 operands to 11 bits */
+    bool default_float64;                  /* in place of float32 */
+    bool float8_nan;                       /* a cast to float8_e4m3fn that overflows gives NaN, and does not saturate */
+    bool tf32_products, tf32_convolutions; /* a GPU's libraries may round float32 operands to 11 bits */
 } Semantics;
 
 typedef struct Graph {

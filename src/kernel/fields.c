@@ -103,3 +103,19 @@ const Kernel *float_fields(const Kernel *kernel, const Machine *machine)
 {
     return machine->has_vector_unit ? kernel : copy_through(kernel, floated);
 }
+
+bool is_short_field(const Kernel *kernel, Value value)
+{
+    const Instruction *from = kernel_at(kernel, value);
+    return from->opcode == OP_UNPACK_FLOAT &&
+           lies_within(field_of(kernel, from, 1), -EXACT_IN_HALVES / 2, EXACT_IN_HALVES);
+}
+
+Value packed_field(Kernel *kernel, Value value, DType dtype)
+{
+    Instruction from = *kernel_at(kernel, value);
+    if ((dtype != F16 && dtype != BF16) || from.lanes == 1 || !is_short_field(kernel, value) ||
+        field_of(kernel, &from, 1).bits > (dtype == F16 ? 8 : 7))
+        return NONE;
+    return kernel_add(kernel, (Instruction){OP_PACKED_FIELD, RAW, 2, .detail = dtype}, from.operands);
+}

@@ -108,6 +108,23 @@ Value kernel_shuffle(Kernel *kernel, Value first, Value second, const Table *pic
     return moves ? kernel_add(kernel, instruction, (Value[]){first, second, NONE}) : first;
 }
 
+Value kernel_join(Kernel *kernel, const Value *values, int count)
+{
+    if (count == 1)
+        return *values;
+    Table picks = {0};
+    int lanes = count * lanes_at(kernel, *values);
+    for (int i = 0; i < lanes; i++)
+        picks.at[i] = (int16_t)i;
+    Value first = kernel_join(kernel, values, count / 2);
+    return kernel_shuffle(kernel, first, kernel_join(kernel, values + count / 2, count / 2), &picks, lanes);
+}
+
+Value kernel_lane(Kernel *kernel, Value value, int lane)
+{
+    return lanes_at(kernel, value) == 1 ? value : kernel_shuffle(kernel, value, value, &(Table){{(int16_t)lane}}, 1);
+}
+
 Value kernel_fold(Kernel *kernel, Primitive primitive, Value value)
 {
     if (lanes_at(kernel, value) == 1)

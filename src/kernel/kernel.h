@@ -60,6 +60,7 @@ typedef enum Opcode {
                        */
     OP_PACK,          /* bits */
     OP_PACK_FLOATS,   /* float32 value; detail: the 16-bit dtype */
+    OP_PACKED_FIELD,  /* as OP_UNPACK_FLOAT, but packed; detail: the 16-bit dtype, whose fraction has room for it */
     OP_PACKED_FMA,    /* three raws; detail: their 16-bit dtype */
     OP_STORE,         /* pointer, index, raw, flag */
     OP_STORE_PART,    /* pointer, index, raw, low, high */
@@ -76,6 +77,8 @@ typedef enum Opcode {
     OP_MASK,     /* value, what the other lanes get, low, high */
     OP_FOLD,     /* value; variant: the primitive that joins its lanes */
     OP_DOT,      /* two values with equal lanes, a sum: a thread adds their products to it, one after another */
+    OP_MATRIX,   /* three raws with equal lanes, four sums; variant: their 16-bit dtype. A warp's product on tensor
+                    cores: see the device's matrix_bf16 */
     OP_EXCHANGE, /* value, distance: from the thread whose number differs by that bit */
     OP_BARRIER,
     OP_CLUSTER_ARRIVE, /* a barrier of the cluster, in two halves */
@@ -127,10 +130,12 @@ typedef struct KernelShape {
     int32_t index_type;   /* I32 or I64 */
     int32_t contract;     /* the compiler may fuse a product into a sum */
     int32_t streaming;    /* the caches may drop first what it reads */
+    int32_t takes_lines;  /* and should fetch whole lines, since a warp loads half of each */
     int32_t batch;        /* 0, or how many sets of arguments one launch has room for */
     int32_t chained;      /* it may start before the kernel before it has ended, and itself waits for that */
     int32_t yields;       /* a chained kernel after it may start as soon as it has */
     int32_t crowded;      /* its accumulators fill the registers, so nothing may be loaded early */
+    int32_t roomy;        /* loads in flight matter more than threads, so the compiler need not spare registers */
     int32_t has_interior; /* its rows are long, and have bounds that most vectors lie within */
 } KernelShape;
 
@@ -200,6 +205,9 @@ Value kernel_convert(Kernel *kernel, Value value, int type);
 Value kernel_splat(Kernel *kernel, Value value, int lanes);
 /* `lanes` picks among those of two values that have equally many, the first's first. */
 Value kernel_shuffle(Kernel *kernel, Value first, Value second, const Table *picks, int lanes);
+/* Of `count` values with equal lanes, a power of two, one after another. */
+Value kernel_join(Kernel *kernel, const Value *values, int count);
+Value kernel_lane(Kernel *kernel, Value value, int lane);
 Value kernel_fold(Kernel *kernel, Primitive primitive, Value value);
 Value kernel_decode(Kernel *kernel, Value bits, DType dtype);
 Value kernel_encode(Kernel *kernel, Value value, DType dtype);

@@ -33,6 +33,10 @@ const Kernel *invert_divisors(const Kernel *kernel, const Machine *machine);
 /* ---- fields.c ---- */
 
 const Kernel *float_fields(const Kernel *kernel, const Machine *machine);
+/* Whether that made the value, and every 16-bit float can hold it. */
+bool is_short_field(const Kernel *kernel, Value value);
+/* Such a value as a raw of this dtype, made two lanes at a time; NONE if it cannot be. */
+Value packed_field(Kernel *kernel, Value value, DType dtype);
 
 /* ---- interior.c ---- */
 

@@ -50,7 +50,7 @@ static bool is_exactly(const Kernel *kernel, Value value, DType dtype)
     const Instruction *instruction = kernel_at(kernel, value);
     if (instruction->opcode == OP_CONSTANT)
         return number_convert((Number){instruction->detail}, F32, dtype).integer == instruction->detail;
-    return kernel_undone(kernel, value, OP_DECODE, dtype) != NONE ||
+    return is_short_field(kernel, value) || kernel_undone(kernel, value, OP_DECODE, dtype) != NONE ||
            kernel_undone(kernel, value, OP_ROUND, dtype) != NONE;
 }
 
@@ -69,16 +69,20 @@ static Value in_pairs(Kernel *kernel, Value value, DType dtype)
                                      (Number){.real = primitive == MUL   ? -0.0
                                                       : primitive == ADD ? 1
                                                                          : -1})};
-    for (int i = 0; i < LENGTH(parts); i++)
-        parts[i] = kernel_pack(kernel, kernel_splat(kernel, parts[i], from->lanes), dtype);
+    for (int i = 0, lanes = from->lanes; i < LENGTH(parts); i++) {
+        Value field = packed_field(kernel, parts[i], dtype);
+        parts[i] = field != NONE ? field : kernel_pack(kernel, kernel_splat(kernel, parts[i], lanes), dtype);
+    }
     return PURE(kernel, OP_PACKED_FMA, RAW, 2, dtype, parts[1], parts[primitive == MUL ? 0 : 2],
                 parts[primitive == MUL ? 2 : 0]);
 }
 
 static Value paired(Kernel *kernel, const Instruction *instruction)
 {
-    if (instruction->opcode == OP_PACK_FLOATS)
-        return in_pairs(kernel, instruction->operands[0], (DType)instruction->detail);
+    if (instruction->opcode == OP_PACK_FLOATS) {
+        Value field = packed_field(kernel, instruction->operands[0], (DType)instruction->detail);
+        return field != NONE ? field : in_pairs(kernel, instruction->operands[0], (DType)instruction->detail);
+    }
     Value raw =
         instruction->opcode == OP_ROUND ? in_pairs(kernel, instruction->operands[0], instruction->variant) : NONE;
     return raw == NONE ? NONE : kernel_unpack(kernel, raw, instruction->variant);

@@ -19,8 +19,18 @@ bool is_read(const Lowering *lowering, int buffer)
     return false;
 }
 
+const Memory *stand_in(const Memories *memories, int buffer)
+{
+    for (const Memory *memory = memories->items; memory < END_OF(*memories); memory++)
+        if (memory->buffer == buffer)
+            return memory;
+    return NULL;
+}
+
 Memory buffer_memory(Lowering *lowering, int buffer, DType dtype)
 {
+    if (stand_in(&lowering->held, buffer))
+        return *stand_in(&lowering->held, buffer);
     Kernel *kernel = lowering->kernel;
     const Buffer *about = &lowering->graph->buffers.items[buffer];
     Value *pointer = cached(lowering->job, &lowering->arguments, FOR_BUFFER, buffer, DTYPES[dtype].size);
@@ -308,4 +318,12 @@ Value mask_at(Lowering *lowering, const Instance *instance, Value value, Value o
 Instance valid_if(Value flag)
 {
     return (Instance){.valid = flag, .low = NONE, .high = NONE, .within = NONE};
+}
+
+Instance valid_within(Lowering *lowering, Instance instance, Value flag)
+{
+    instance.valid = kernel_apply(lowering->kernel, AND, instance.valid, flag);
+    if (instance.high != NONE)
+        instance.high = kernel_select(lowering->kernel, flag, instance.high, index_constant(lowering, 0));
+    return instance;
 }

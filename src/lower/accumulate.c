@@ -120,6 +120,26 @@ static bool folds_at_once(const Lowering *lowering, const Accumulator *accumulat
     return accumulator->joins_lanes && !lowering->machine->has_vector_unit;
 }
 
+static bool is_same_in_lanes(const Lowering *lowering, int number)
+{
+    const Item *item = &lowering->items.items[number];
+    while (item->origin == FROM_OPERANDS && graph_node(lowering->graph, item->node)->kind == NODE_VIEW)
+        item = &lowering->items.items[item->operands[0]];
+    unsigned variables = affine_at(lowering->indices, item->offset)->variables;
+    int axis = schedule_lane_axis(lowering->schedule);
+    return item->origin == FROM_HOST || (item->origin == FROM_MEMORY && lowering->schedule->multiplies &&
+                                         !item->needs.count && axis != NONE && !(variables >> axis & 1));
+}
+
+/* A bit for each field that needs no lanes. */
+static unsigned shared_fields(const Lowering *lowering, const Accumulator *accumulator)
+{
+    unsigned apart = accumulator->joins_lanes ? 0 : combiner_fields_apart(accumulator->combiner);
+    for (int field = 0; field < MAX_FIELDS; field++)
+        apart = apart >> field & 1 && !is_same_in_lanes(lowering, accumulator->task->sources[field]) ? 0 : apart;
+    return folds_at_once(lowering, accumulator) ? ~0U : apart;
+}
+
 Accumulator accumulator_start(Lowering *lowering, const Task *task, bool joins_lanes, int64_t trips)
 {
     Kernel *kernel = lowering->kernel;
@@ -133,9 +153,7 @@ Accumulator accumulator_start(Lowering *lowering, const Task *task, bool joins_l
                                NONE};
     Tuple first = identity_of(lowering, &accumulator);
     for (int field = 0; trips && field < task->formula->fields; field++) {
-        bool shared =
-            folds_at_once(lowering, &accumulator) || (field == combiner_counter(accumulator.combiner) && !joins_lanes &&
-                                                      lowering->items.items[task->sources[field]].origin == FROM_HOST);
+        bool shared = shared_fields(lowering, &accumulator) >> field & 1;
         Value value = kernel_splat(kernel, first.fields[field], shared ? 1 : lowering->lanes);
         accumulator.variable.fields[field] = ORDERED(kernel, OP_VARIABLE, type_at(kernel, value), value);
         if (accumulator.combiner == ADD && is_floating((DType)type_at(kernel, value)) &&
@@ -170,8 +188,11 @@ static Value add_single(Lowering *lowering, const Accumulator *accumulator, cons
         value = kernel_splat(kernel, value, instance->lanes);
     if (partial)
         value = mask_at(lowering, instance, value, identity);
+    const Instruction *term = kernel_at(kernel, value);
     bool folds = folds_at_once(lowering, accumulator),
-         adds_lanes = folds && sum != NONE && lowering->schedule->multiplies;
+         is_product = primitive == ADD && term->flags & SUMMED && term->variant == MUL,
+         adds_lanes = folds && (is_product || (sum != NONE && lowering->schedule->multiplies));
+    sum = adds_lanes && sum == NONE ? identity : sum;
     if (folds && !adds_lanes)
         value = kernel_fold(kernel, primitive, value);
     if (sum == NONE)

@@ -74,8 +74,7 @@ static Item bare_item(Lowering *lowering, NodeId id, AffineId index)
         item.buffer = (int)node->detail;
     } else if (own_in_order(lowering, id)) {
         item.origin = home->order & SCANS ? FROM_SCAN : FROM_SORT;
-    } else if (node->kind == NODE_REDUCE ||
-               node->kind == NODE_FIELD) { /* fusion saw to it that the index is this row */
+    } else if (node->kind == NODE_REDUCE || node->kind == NODE_FIELD) {
         item.origin = FROM_TOTAL;
     }
     return item;
@@ -172,6 +171,7 @@ static Task task_for(Lowering *lowering, const Member *member, AffineId element,
 void list_body(Lowering *lowering, AffineId element, AffineId row)
 {
     lowering->element = element;
+    lowering->row = row;
     for (int i = 0; i < lowering->group->members.count; i++)
         PUSH(lowering->job, lowering->tasks,
              task_for(lowering, member_of(lowering->fusion, lowering->group, i), element, row));

@@ -184,7 +184,8 @@ void exchange_accumulators(Lowering *lowering, Accumulator *accumulators, int co
             more |= terms && (!fits || has_more_totals(&joinings[i]));
             if (!terms || !fits)
                 continue;
-            totals[taken++] = (Total){primitive, *terms, &joinings[i], axis == OUTER && !has_more_totals(&joinings[i])};
+            totals[taken++] = (Total){primitive, *terms, &joinings[i],
+                                      (axis == OUTER || schedule->multiplies) && !has_more_totals(&joinings[i])};
             bytes += (int64_t)DTYPES[type_at(kernel, *terms)].size * kernel->shape.threads * lanes_at(kernel, *terms);
         }
         kernel->scratch_bytes = start;

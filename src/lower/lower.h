@@ -11,5 +11,14 @@ typedef struct Caching {
     bool is_prelude; /* it is brief, and a thin product that follows can fetch its weights meanwhile */
 } Caching;
 
+typedef struct Part {
+    const Group *group;
+    const Schedule *schedule;
+    Caching caching;
+} Part;
+
 /* Fails with BZ_UNSUPPORTED if the kernel needs more than the machine has. */
-Kernel *lower_group(Fusion *fusion, const Group *group, const Schedule *schedule, Caching caching);
+Kernel *lower_group(Fusion *fusion, Part part);
+/* A kernel of several groups, which have equally many threads. The first few are prologues: every block runs each of
+ * them whole, and keeps its results in scratch memory. The rest are independent, and each has blocks of its own. */
+Kernel *lower_groups(Fusion *fusion, const Part *parts, int count, int prologues);

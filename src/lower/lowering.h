@@ -59,6 +59,8 @@ typedef struct Memory {
     bool streamed; /* what is stored will have left the caches before it is read */
 } Memory;
 
+typedef LIST(Memory) Memories;
+
 /* Where an item's value comes from. */
 typedef enum Origin { FROM_HOST, FROM_MEMORY, FROM_TOTAL, FROM_SCAN, FROM_SORT, FROM_OPERANDS } Origin;
 
@@ -113,13 +115,16 @@ typedef struct Lowering {
     LIST(Value *) values; /* by instance, then by item; NULL until it evaluates any */
     LIST(Address) address_list;
     Cache arguments, addresses, item_numbers, totals;
-    Cache scans_due;  /* by node and pass */
-    AffineId element; /* the space's index */
-    int neighbours;   /* the elements of the patch that have been listed */
-    Memory rows;      /* what is sorted, or the bins: the same room for each of the block's rows */
+    Cache scans_due;       /* by node and pass */
+    AffineId element, row; /* the indices of the space, and of its results */
+    int neighbours;        /* the elements of the patch that have been listed */
+    Memory rows;           /* what is sorted, or the bins: the same room for each of the block's rows */
     Value row_room;
     int64_t tile[2]; /* extents along OUTER and INNER */
     Value tile_width;
+    Memories held;   /* scratch memory that stands for buffers which the kernel's prologues have made */
+    Memories copies; /* of a prologue: the same for its own, which it stores in their buffers only if */
+    Value keeps;     /* this flag holds */
 } Lowering;
 
 /* ---- lowering.c: caches and arguments ---- */
@@ -191,6 +196,8 @@ Value select_by_bound(Lowering *lowering, const Instance *instance, Bound bound,
 
 /* Whether the kernel loads from this input's buffer. */
 bool is_read(const Lowering *lowering, int buffer);
+/* NULL if none stands for the buffer. */
+const Memory *stand_in(const Memories *memories, int buffer);
 Memory buffer_memory(Lowering *lowering, int buffer, DType dtype);
 Memory member_memory(Lowering *lowering, const Member *member);
 /* New scratch memory; the pointer is NONE if the block has no room and it is `optional`. */
@@ -207,6 +214,8 @@ void store_pair(Lowering *lowering, const Instance *instance, const Memory *memo
 Value mask_at(Lowering *lowering, const Instance *instance, Value value, Value other);
 /* An instance for store_at that is valid where the flag holds. */
 Instance valid_if(Value flag);
+/* This one, but only where the flag holds too. */
+Instance valid_within(Lowering *lowering, Instance instance, Value flag);
 
 /* ---- stage.c: what waits in scratch memory ---- */
 

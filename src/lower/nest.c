@@ -89,8 +89,8 @@ static Range range_of(Nest *nest, const Instance *outer, int axis)
 static Value trips_of(Nest *nest, const Cursor *cursor, const Instance *outer, const Loop *loop)
 {
     Lowering *lowering = &nest->lowering;
-    if (lowering->machine->has_threads &&
-        (loop->extent || loop->axis != INNER || !nest->reduces || lowering->group->space.order))
+    if (lowering->machine->has_threads && (loop->extent || loop->axis != INNER || !nest->reduces ||
+                                           lowering->group->space.order || uses_tensor_cores(lowering->schedule)))
         return loop->extent
                    ? index_constant(lowering, loop->extent)
                    : index_argument(lowering, FOR_TRIPS, loop->axis, 0, schedule_trips(lowering->schedule, loop));
@@ -319,12 +319,14 @@ void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
     const Schedule *schedule = lowering->schedule;
     int count = nest->row_count * nest->piece_count;
     bool threads = lowering->machine->has_threads;
-    int64_t trips = threads && (schedule->style == ROW || lowering->group->space.order) ? serial_trips(nest, INNER) : 0;
-    if (schedule->multiplies)
+    int64_t trips = threads && (schedule->style == ROW || schedule->multiplies || lowering->group->space.order)
+                        ? serial_trips(nest, INNER)
+                        : 0;
+    if (schedule->multiplies && !threads)
         prefetch_product(nest, instances);
     else if (trips || schedule->style == TILE)
         prefetch_loads(lowering, instances, count, loading, INNER, schedule_tile(schedule, INNER) / larger(trips, 1));
-    else if (lowering->group->space.passes > 1)
+    else if (lowering->group->space.passes > 1 || (threads && lowering->group->space.column_chunk))
         prefetch_loads(lowering, instances, count, loading, OUTER,
                        threads ? nest->row_count * schedule_product(schedule, OUTER, THREAD)
                                : larger(nest->row_count, LOADS_AHEAD / schedule->extents[INNER]));
@@ -332,17 +334,16 @@ void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
         prefetch_loads(lowering, instances, count, loading, INNER, LOADS_AHEAD);
 }
 
-Instance *instances_of_pass(Nest *nest, const Cursor *cursor, int pass)
+Instance *pieces_of_rows(Nest *nest, const Instance *rows, int row_count, const Cursor *cursor, int pass)
 {
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
-    int count = nest->row_count * nest->piece_count;
+    int count = row_count * nest->piece_count;
     Instance *instances = NEW(lowering->job, Instance, count);
     for (int i = 0; i < count; i++) {
         int row = i / nest->piece_count;
-        Instance outer = nest->reduces
-                             ? nest->rows[row]
-                             : instance_at(nest, instance_of_part(nest, nest->rows[0], cursor, 0), cursor, OUTER, row);
+        Instance outer =
+            nest->reduces ? rows[row] : instance_at(nest, instance_of_part(nest, *rows, cursor, 0), cursor, OUTER, row);
         if (lowering->schedule->multiplies) /* a row past the end repeats the first, and is not stored */
             outer.valid = kernel_integer(kernel, FLAG, 1);
         if (has_taps(nest))

@@ -90,9 +90,19 @@ Instance ends_of_row(Nest *nest, const Cursor *outer);
 Instance end_vector(Nest *nest, int row, int pass, bool leading);
 /* Requests what the pass `loading` will load next. */
 void prefetch_ahead(Nest *nest, const Instance *instances, int loading);
-Instance *instances_of_pass(Nest *nest, const Cursor *cursor, int pass);
+/* The instances along INNER, for each of these rows. */
+Instance *pieces_of_rows(Nest *nest, const Instance *rows, int row_count, const Cursor *cursor, int pass);
+
+static inline Instance *instances_of_pass(Nest *nest, const Cursor *cursor, int pass)
+{
+    return pieces_of_rows(nest, nest->rows, nest->row_count, cursor, pass);
+}
+
 /* Once `slots` is set: decides what waits in scratch memory, and fills the tiles. */
 void start_stages(Nest *nest, const Cursor *cursor, const Instance *whole);
+
+/* matrices.c: a product's whole loop along INNER, on tensor cores. It gives each accumulator its value. */
+void multiply_matrices(Nest *nest, const Cursor *outer, const Instance *whole, Accumulator *due, int count);
 
 /* ---- elements.c and reductions.c fill a block's loops ---- */
 

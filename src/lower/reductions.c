@@ -6,6 +6,7 @@ typedef LIST(Accumulator) Accumulators;
 typedef struct Walk {
     Nest *nest;
     Lowering *lowering;
+    const Instance *whole;
     Cursor rows;          /* within the loops over them */
     Accumulators columns; /* for each reduction down the columns, one for each instance along INNER */
     Instance ends;        /* of a peeled row, where there are threads */
@@ -86,12 +87,12 @@ static Accumulators start_rows(const Walk *walk, int pass)
 {
     Lowering *lowering = walk->lowering;
     Accumulators due = {0};
+    int64_t trips = uses_tensor_cores(lowering->schedule) ? 0 : serial_trips(walk->nest, INNER);
     for (const Task *task = lowering->tasks.items; task < END_OF(lowering->tasks); task++)
         for (int k = 0; task->formula && task->member->pass == pass &&
                         !member_is_by_column(lowering->fusion, task->member) && k < walk->nest->row_count;
              k++)
-            PUSH(lowering->job, due,
-                 accumulator_start(lowering, task, walk->nest->lane_axis == INNER, serial_trips(walk->nest, INNER)));
+            PUSH(lowering->job, due, accumulator_start(lowering, task, walk->nest->lane_axis == INNER, trips));
     return due;
 }
 
@@ -191,7 +192,10 @@ static void lower_pass(Walk *walk, int pass)
     Nest *nest = walk->nest;
     bool threads = lowering->machine->has_threads;
     Accumulators due = start_rows(walk, pass);
-    walk_row(walk, pass, due);
+    if (uses_tensor_cores(lowering->schedule))
+        multiply_matrices(nest, &walk->rows, walk->whole, due.items, due.count);
+    else
+        walk_row(walk, pass, due);
     if (nest->peeled && !threads)
         walk_end_vectors(walk, pass, due);
     for (int i = 0; i < due.count; i++)
@@ -241,12 +245,26 @@ static void store_rows(const Walk *walk)
     Lowering *lowering = walk->lowering;
     Nest *nest = walk->nest;
     for (Instance *row = nest->rows; lowering->machine->has_threads && row < nest->rows + nest->row_count; row++) {
-        Value leads = apply_constant(nest, EQUAL, walk->rows.local[INNER], 0);
+        int64_t quad = schedule_product(lowering->schedule, INNER, QUAD);
+        Value leads = quad == 1 ? apply_constant(nest, EQUAL, walk->rows.local[INNER], 0)
+                                : apply_constant(nest, LESS, walk->rows.local[INNER],
+                                                 quad * schedule_product(lowering->schedule, INNER, VECTOR));
         row->valid = apply(nest, AND, row->valid, leads);
         if (row->high != NONE)
             row->high = kernel_select(lowering->kernel, leads, row->high, index_constant(lowering, 0));
     }
     store_members(lowering, nest->rows, nest->row_count, NO_PASS);
+}
+
+/* Each two neighbouring instances take a result and its twin. */
+static void place_twins(Nest *nest, Instance *row)
+{
+    Lowering *lowering = &nest->lowering;
+    int64_t pair = lowering->group->space.pair;
+    Value position = row->axes[OUTER].base, run, within, distance = index_argument(lowering, FOR_TILE, 2, 0, pair);
+    divide_index(lowering, apply_constant(nest, DIV, position, 2), pair, NONE - MAX_LOOPS, &run, &within);
+    run = apply_constant(nest, ADD, apply_constant(nest, MUL, run, 2), row->row % 2);
+    row->axes[OUTER].base = apply(nest, ADD, apply(nest, MUL, run, distance), within);
 }
 
 static void place_rows(Nest *nest, const Instance *whole, Instance part, const Cursor *parts, const Cursor *rows)
@@ -258,6 +276,8 @@ static void place_rows(Nest *nest, const Instance *whole, Instance part, const C
         Instance further = i < across ? part : instance_of_part(nest, *whole, parts, i / across);
         nest->rows[i] = instance_at(nest, further, rows, OUTER, i % across);
         nest->rows[i].row = i;
+        if (lowering->group->space.pair)
+            place_twins(nest, &nest->rows[i]);
         renumber(lowering, &nest->rows[i]);
     }
 }
@@ -274,7 +294,7 @@ void lower_reductions(Nest *nest, const Cursor *start, const Instance *whole)
 {
     Lowering *lowering = &nest->lowering;
     Kernel *kernel = lowering->kernel;
-    Walk walk = {nest, lowering};
+    Walk walk = {nest, lowering, whole};
     nest->peeled = ends_can_peel(nest);
     nest->slots = lowering->schedule->staged && serial_trips(nest, INNER) ? instances_along_row(nest) : 0;
     start_sort(lowering);

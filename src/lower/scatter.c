@@ -64,15 +64,6 @@ void store_bins(Lowering *lowering, const Instance *row)
     kernel_close(kernel);
 }
 
-/* Where all the lanes share an index, they can be moved as a vector. */
-static Instance valid_within(Lowering *lowering, Instance instance, Value flag)
-{
-    instance.valid = kernel_apply(lowering->kernel, AND, instance.valid, flag);
-    if (instance.high != NONE)
-        instance.high = kernel_select(lowering->kernel, flag, instance.high, index_constant(lowering, 0));
-    return instance;
-}
-
 static AffineId destination_of(Lowering *lowering, const Task *task)
 {
     return affine_through(lowering->indices, task->index, graph_map(lowering->graph, task->member->map));
@@ -109,7 +100,7 @@ void scatter_value(Lowering *lowering, const Instance *instance, const Task *tas
                                lowering->items.items[task->place].index, scatter_of(lowering->graph, node).places);
     bool atomic = !(node->flags & UNIQUE) &&
                   (lowering->machine->has_threads || (node->primitive == ADD && lanes_meet(lowering, task))),
-         together = !atomic && lanes_at(kernel, inside) == 1;
+         together = !atomic && lanes_at(kernel, inside) == 1; /* lanes that share an index move as a vector */
     Instance own = together ? valid_within(lowering, *instance, kernel_convert(kernel, inside, FLAG)) : *instance;
     if (!atomic && node->primitive != REPLACE) {
         address.needed = own.valid;

@@ -70,8 +70,14 @@ static void store_values(Lowering *lowering, const Instance *instance, Value *va
             Memory memory = member_memory(lowering, task->member);
             Address address =
                 evaluate_address(lowering, instance, &lowering->items.items[task->item], stored_at(lowering, task));
+            const Memory *copy = stand_in(&lowering->copies, memory.buffer);
             int partner = pairs ? partner_of(lowering, task, &address, values) : NONE;
-            if (partner != NONE) {
+            if (copy) {
+                Instance keeping = valid_within(lowering, *instance, lowering->keeps);
+                store_at(lowering, instance, copy, &address, values[i]);
+                store_at(lowering, &keeping, &memory, &address, values[i]);
+                values[i] = NONE;
+            } else if (partner != NONE) {
                 Address run = address_run(address.base, address.align, address.lanes);
                 run.constant = address.constant;
                 memory.streamed = is_streamed(lowering, task, &run);

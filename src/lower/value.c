@@ -81,13 +81,27 @@ static Value computed_value(Lowering *lowering, const Instance *instance, const 
     return operands[0];
 }
 
+/* Fusion saw to it that the index is that of this row, or of its twin. */
+static Value total_value(Lowering *lowering, const Instance *instance, const Item *item)
+{
+    Value own = *cached(lowering->job, &lowering->totals, item->node, instance->row, item->neighbour);
+    if (!lowering->group->space.pair || item->index == lowering->row)
+        return own;
+    Address away = address_of(lowering, instance, affine_add(lowering->indices, item->index, -1, lowering->row));
+    Value distance = address_lanes(lowering, &away);
+    Kernel *kernel = lowering->kernel;
+    return kernel_select(
+        kernel, kernel_apply(kernel, EQUAL, distance, kernel_integer(kernel, type_at(kernel, distance), 0)), own,
+        *cached(lowering->job, &lowering->totals, item->node, instance->row ^ 1, item->neighbour));
+}
+
 /* Once the instance has all that it needs. */
 static Value item_value(Lowering *lowering, const Instance *instance, const Item *item)
 {
     if (item->origin == FROM_HOST)
         return host_value(lowering, item->node);
     if (item->origin == FROM_TOTAL)
-        return *cached(lowering->job, &lowering->totals, item->node, instance->row, item->neighbour);
+        return total_value(lowering, instance, item);
     if (item->origin == FROM_SORT) {
         Address address = sorted_address(lowering, instance);
         return load_at(lowering, NULL, &lowering->rows, &address);

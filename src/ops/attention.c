@@ -1,4 +1,5 @@
 /* Attention as two products and a softmax. The scores are stored, which for a few queries is little beside the keys.
+ * On a GPU, the softmax of very few runs along with the second product, which can then be split along the keys.
  * On a CPU, many queries go in blocks, one after another, so that their scores never leave the cache. */
 #include <math.h>
 
@@ -8,7 +9,8 @@
 enum { QUERY, KEY, VALUE };
 
 enum {
-    FEW_QUERIES = 16, /* for more, the keys are transposed first: a sum along a head is too short for lanes */
+    FEW_QUERIES = 16, /* for more, a CPU transposes the keys first: a sum along a head is too short for lanes */
+    ONLINE_ROWS = 4,  /* that share their values: for more, the arithmetic needs tensor cores */
     MANY_QUERIES = 256,
     CACHED_SCORES = 1 << 20,
     BLOCK_GRAIN = 48, /* queries: whole tiles of a product, and whole lines of the keys that they see */
@@ -57,13 +59,12 @@ static Expr masked(const Call *call, const Settings *settings, const Queries *bl
 static Tensor transposed_keys(const Call *call, bool grouped)
 {
     const Shape *queries = &tensor_at(call, QUERY)->shape;
-    bool few = queries->sizes[queries->rank - 2] <= FEW_QUERIES;
+    bool few = call->on_gpu || queries->sizes[queries->rank - 2] <= FEW_QUERIES;
     Tensor keys = few ? for_each_head(call, tensor_at(call, KEY), grouped) : *tensor_at(call, KEY);
     keys = tensor_transpose(&keys, keys.shape.rank - 2, keys.shape.rank - 1);
     if (few)
         return keys;
-    Frame frame = frame_contiguous(call->graph, &keys.shape);
-    keys = call->on_gpu ? frame_laid_out(&frame, &keys) : tensor_in_panels(call, keys);
+    keys = tensor_in_panels(call, keys);
     return for_each_head(call, &keys, grouped);
 }
 
@@ -103,13 +104,46 @@ static Tensor scores_of(const Call *call, const Settings *settings, const Querie
     return frame_holding(&frame, masked(call, settings, block, &frame, mul(frame_read(&frame, &raw, wide), factor)));
 }
 
+/* A query that sees no key gets zeros. */
+static Tensor attended_online(const Call *call, Tensor scores, Tensor values)
+{
+    scores = tensor_unsqueeze(&scores, scores.shape.rank);
+    values = tensor_unsqueeze(&values, values.shape.rank - 2);
+    Shape shape = shape_broadcast(call->job, &scores.shape, &values.shape);
+    Frame frame = frame_contiguous(call->graph, &shape);
+    AxisSet keys = 1U << (shape.rank - 2);
+    Expr x = frame_read(&frame, &scores, scores.dtype), found[3];
+    Expr sources[] = {x, number(x, 1), frame_read(&frame, &values, scores.dtype)};
+    call->graph->flags = CONTRACTS;
+    frame_combine(&frame, keys, ATTENDED, sources, found);
+    call->graph->flags = 0;
+    scores.shape = shape;
+    scores = tensor_drop(&scores, keys);
+    frame = frame_contiguous(call->graph, &scores.shape);
+    return frame_holding(&frame,
+                         only_if(binary(NOT_EQUAL, found[0], number(x, -INFINITY)), divide(found[2], found[1])));
+}
+
+static bool goes_online(const Call *call, const Tensor *scores, const Tensor *values)
+{
+    const Shape *own = &scores->shape, *given = &tensor_at(call, VALUE)->shape;
+    int64_t rows = own->sizes[own->rank - 2], keys = own->sizes[own->rank - 1];
+    if (own->rank > 2 && given->rank > 2)
+        rows *= own->sizes[own->rank - 3] / larger(given->sizes[given->rank - 3], 1);
+    return call->on_gpu && rows <= ONLINE_ROWS && keys > 1 && keys == given->sizes[given->rank - 2] &&
+           values->strides[values->shape.rank - 1] == 1;
+}
+
+/* Tensor cores take the shares as narrow as the values, as PyTorch's kernels do. */
 static Tensor attended(const Call *call, const Settings *settings, const Queries *block)
 {
     Tensor scores = scores_of(call, settings, block);
+    if (goes_online(call, &scores, &block->values))
+        return attended_online(call, scores, block->values);
     Frame frame = frame_like(&scores);
-    Tensor shares = frame_holding(
-        &frame, softmax_over(&frame, 1U << (frame.shape.rank - 1), frame_read(&frame, &scores, scores.dtype), true));
-    return wide_product(call, shares, block->values, scores.dtype);
+    Expr shares = softmax_over(&frame, 1U << (frame.shape.rank - 1), frame_read(&frame, &scores, scores.dtype), true);
+    return wide_product(call, frame_result(&frame, shares, call->on_gpu ? block->values.dtype : scores.dtype),
+                        block->values, scores.dtype);
 }
 
 /* Of tensors with four dimensions. A causal block leaves out the keys that it cannot see. */

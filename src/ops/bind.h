@@ -45,6 +45,7 @@ typedef struct Request {
     RandomSetting random;
     bool on_gpu;
     Semantics semantics;
+    Libraries *libraries;
 } Request;
 
 typedef struct BoundProgram {

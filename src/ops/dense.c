@@ -1,6 +1,8 @@
 /* A dense convolution is a matrix product for each group: a row for each window, with its taps and channels, times a
- * column of weights for each result. The rows are a view of one padded image, whose channels are neighbours. */
+ * column of weights for each result. The rows are a view of one padded image, whose channels are neighbours.
+ * A GPU's library takes those along one or two axes whole. */
 #include "base/integer.h"
+#include "ops/extern.h"
 #include "ops/window.h"
 
 /* Splits an axis into groups, which go first. */
@@ -78,9 +80,66 @@ static Tensor columns_of(const Tensor *weights, int64_t depth)
     return tensor_transpose(&columns, 1, 2);
 }
 
+/* In channels-last order and aligned, with a height of 1 if it has none. */
+static Tensor as_images(const Tensor *tensor)
+{
+    Tensor images = tensor->shape.rank == 3 ? tensor_unsqueeze(tensor, 2) : *tensor;
+    Frame frame = channels_innermost(&images);
+    int buffer = images.storage->buffer;
+    bool aligned = (buffer == NONE || frame.graph->buffers.items[buffer].aligned) &&
+                   images.offset * DTYPES[images.dtype].size % 16 == 0;
+    return aligned && tensor_fills(&images, &frame) ? images : frame_clone(&frame, &images, images.dtype);
+}
+
+/* With a few terms it would take longer to start than Braze takes for them. */
+static bool suits_library(const Call *call, const Tensor *input, const Tensor *weights, const Window *window)
+{
+    double results = (double)input->shape.sizes[0] * (double)weights->shape.sizes[0];
+    bool suits = window->rank <= 2 && input->dtype != F64 && DTYPES[input->dtype].size > 1 && tensor_count(input);
+    for (int i = 0; suits && i < window->rank; i++) {
+        int64_t reach = (window->size[i] - 1) * window->dilation[i], padded = window->in[i] + 2 * window->padding[i];
+        suits = padded > reach && (padded - reach - 1) / window->stride[i] + 1 == window->out[i] && /* on both sides */
+                window->padding[i] <= reach &&
+                larger(padded, larger(window->stride[i], window->dilation[i])) < INT32_MAX;
+        results *= (double)window->out[i];
+    }
+    return suits && results < INT32_MAX && larger(tensor_count(input), tensor_count(weights)) < INT32_MAX &&
+           results * (double)tensor_count(weights) / (double)weights->shape.sizes[0] > call->libraries->launch_time;
+}
+
+static Tensor by_library(const Call *call, const Tensor *input, const Tensor *weights, const Tensor *bias,
+                         const Window *window, int64_t groups)
+{
+    Filtering filtering = {{0, 0}, {1, 1}, {1, 1}, (int)groups, call->graph->semantics.tf32_convolutions};
+    Tensor images = as_images(input), filters = as_images(weights), like = images;
+    like.shape.sizes[1] = weights->shape.sizes[0];
+    for (int i = 0, axis = 2 - window->rank; i < window->rank; i++, axis++) {
+        filtering.padding[axis] = (int)window->padding[i];
+        filtering.stride[axis] = (int)window->stride[i];
+        filtering.dilation[axis] = (int)window->dilation[i];
+        like.shape.sizes[2 + axis] = window->out[i];
+    }
+    ExternCall own = extern_start(call->graph, LIBRARY_CONVOLUTION, 2, 1);
+    own.routine->filtering = filtering;
+    extern_operand(&own, &images);
+    extern_operand(&own, &filters);
+    extern_place(&own);
+    Frame frame = channels_innermost(&like);
+    like = frame_undefined(&frame, like.dtype);
+    Tensor result = extern_result(&own, &like);
+    if (bias) {
+        Tensor raised = tensor_raised(bias, 3);
+        result =
+            frame_result(&frame, add(frame_read(&frame, &result, F32), frame_read(&frame, &raised, F32)), result.dtype);
+    }
+    return window->rank == 1 ? tensor_drop(&result, 1U << 2) : result;
+}
+
 Tensor dense_convolution(const Call *call, Tensor input, const Tensor *weights, const Tensor *bias, Window window,
                          int64_t groups, bool transposed)
 {
+    if (!transposed && suits_library(call, &input, weights, &window) && takes_library(call, LIBRARY_CONVOLUTION))
+        return by_library(call, &input, weights, bias, &window, groups);
     Tensor grouped = by_groups(weights, 0, groups);
     if (transposed)
         turn_around(&input, &grouped, &window);

@@ -2,7 +2,7 @@
  * left to right, and a label is summed away as soon as no later operand has it. */
 #include <string.h>
 
-#include "ops/op.h"
+#include "ops/extern.h"
 
 /* A label is a letter, or for an axis under the ellipsis its distance from the last of those. */
 enum { LABEL_COUNT = 128 };
@@ -114,8 +114,40 @@ static void sum_innermost(Frame *frame, AxisSet summed)
     }
 }
 
+/* The axes of each set become one, and the others, whose size is 1, go. */
+static Tensor by_sets(const Tensor *tensor, const AxisSet *sets)
+{
+    Tensor ordered = *tensor;
+    Shape shape = {3, {1, 1, 1}};
+    ordered.shape.rank = 0;
+    for (int set = 0; set < shape.rank; set++)
+        for (int axis = 0; axis < tensor->shape.rank; axis++)
+            if (sets[set] >> axis & 1) {
+                ordered.strides[ordered.shape.rank] = tensor->strides[axis];
+                shape.sizes[set] *= ordered.shape.sizes[ordered.shape.rank++] = tensor->shape.sizes[axis];
+            }
+    return tensor_reshape(&ordered, &shape);
+}
+
+/* A large product of two, in the order of `kept`. It has no storage unless a library makes it. */
+static Tensor by_library(const Call *call, const Tensor *const *operands, AxisSet summed, const Frame *kept)
+{
+    AxisSet left = long_axes(operands[0]), right = long_axes(operands[1]), batch = left & right & ~summed;
+    if (!call->libraries->allowed || (left ^ right) & summed)
+        return (Tensor){0};
+    Tensor product = library_product(call, by_sets(operands[0], (AxisSet[]){batch, left & ~right, left & summed}),
+                                     by_sets(operands[1], (AxisSet[]){batch, left & summed, right & ~left}), NULL, NULL,
+                                     operands[0]->dtype);
+    if (!product.storage)
+        return product;
+    Tensor result = frame_undefined(kept, product.dtype);
+    result.storage = product.storage;
+    result.offset = product.offset;
+    return result;
+}
+
 /* The product of `count` operands, summed over these axes. It lies in memory as a batched matrix product's would. */
-static Tensor contracted(int count, const Tensor *const *operands, AxisSet summed, DType dtype)
+static Tensor contracted(const Call *call, int count, const Tensor *const *operands, AxisSet summed, DType dtype)
 {
     Frame frame = frame_of(count, operands);
     sum_innermost(&frame, count == 2 ? summed : 0);
@@ -135,7 +167,8 @@ static Tensor contracted(int count, const Tensor *const *operands, AxisSet summe
         for (int axis = 0; axis < kept.shape.rank; axis++)
             if (kinds[kind] >> axis & 1)
                 kept.order[place++] = axis;
-    return frame_clone(&kept, &result, dtype);
+    Tensor large = count == 2 && operands[0]->dtype == dtype ? by_library(call, operands, summed, &kept) : (Tensor){0};
+    return large.storage ? large : frame_clone(&kept, &result, dtype);
 }
 
 static Value bind_einsum(const Call *call)
@@ -173,10 +206,11 @@ static Value bind_einsum(const Call *call)
     }
     Tensor total = views[0];
     if (list->count == 1 && summed & ~(~0U << all.count))
-        total = contracted(1, (const Tensor *[]){&total}, summed, DTYPES[dtype].category < FLOATING ? I64 : dtype);
+        total =
+            contracted(call, 1, (const Tensor *[]){&total}, summed, DTYPES[dtype].category < FLOATING ? I64 : dtype);
     for (int i = 1; i < list->count; i++) {
         AxisSet done = summed & ~later[i + 1] & (long_axes(&total) | long_axes(&views[i]));
-        total = contracted(2, (const Tensor *[]){&total, &views[i]}, done, dtype);
+        total = contracted(call, 2, (const Tensor *[]){&total, &views[i]}, done, dtype);
     }
     return tensor_value(tensor_drop(&total, summed));
 }

@@ -27,11 +27,21 @@ BoundValue bound_tensor(const Tensor *tensor, int buffer)
     return value;
 }
 
-ExternCall extern_start(Graph *graph, int operands, int results)
+bool takes_library(const Call *call, RoutineKind kind)
+{
+    Libraries *libraries = call->libraries;
+    if (!(libraries->allowed >> kind & 1))
+        return false;
+    bool found = !libraries->is_found[kind] || libraries->is_found[kind]();
+    *(found ? &libraries->used : &libraries->lacked) |= 1U << kind;
+    return found;
+}
+
+ExternCall extern_start(Graph *graph, RoutineKind kind, int operands, int results)
 {
     Routine *routine = NEW(graph->job, Routine, 1);
-    *routine = (Routine){NEW(graph->job, BoundValue, operands + results), .statement = graph->statement};
-    return (ExternCall){graph, {.routine = routine}, routine};
+    *routine = (Routine){NEW(graph->job, BoundValue, operands + results), .statement = graph->statement, kind};
+    return (ExternCall){graph, {.routine = routine, .is_callback = kind == CALLBACK}, routine};
 }
 
 static int add_temporary(Graph *graph, int64_t bytes, const char *role)
@@ -135,9 +145,8 @@ Value bind_callback(const Call *call, int slot_count, int64_t **tally)
         !is_list_of_tensors(&given[2]) || given[3].kind != VALUE_SCALAR)
         refuse(call, "expected a number, a list of operands, a list of tensors like the results, and whether it draws");
     const Values *operands = given[1].list, *likes = given[2].list;
-    ExternCall own = extern_start(call->graph, operands->count, likes->count);
+    ExternCall own = extern_start(call->graph, CALLBACK, operands->count, likes->count);
     own.routine->number = integer_at(call, 0);
-    own.own.is_callback = true;
     own.own.draws = flag_at(call, 3) && call->stream->setting->state_slot == NONE;
     for (int i = 0; i < operands->count; i++)
         extern_operand(&own, operands->items[i].tensor);

@@ -10,7 +10,10 @@ typedef struct ExternCall {
     LIST(Storage *) renewed; /* the inputs whose writes it waits for */
 } ExternCall;
 
-ExternCall extern_start(Graph *graph, int operands, int results);
+/* Whether the call may give work of this kind to a library. That opens it, so this is asked last. */
+bool takes_library(const Call *call, RoutineKind kind);
+
+ExternCall extern_start(Graph *graph, RoutineKind kind, int operands, int results);
 /* Has the tensor's storage put in memory, unless it is there. */
 const BoundValue *extern_operand(ExternCall *call, const Tensor *tensor);
 void extern_place(ExternCall *call);
@@ -26,7 +29,7 @@ Value bind_callback(const Call *call, int slot_count, int64_t **tally);
 
 /* ---- product.c ---- */
 
-/* Whether a library computes the product of these matrices, or batches of them. */
-bool library_multiplies(const Call *call, const Tensor *left, const Tensor *right);
-/* `addend` may be NULL. */
-Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor *addend, double alpha, double beta);
+/* The product of matrices, or of batches that broadcast. It has no storage unless a library makes it. `addend` may be
+ * NULL, and so may `factors`, which are addmm's beta and alpha. */
+Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor *addend, const Value *factors,
+                       DType dtype);

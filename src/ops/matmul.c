@@ -103,6 +103,9 @@ static Sums product_of(const Call *call, Tensor a, Tensor b)
 
 Tensor wide_product(const Call *call, Tensor left, Tensor right, DType wide)
 {
+    Tensor result = library_product(call, left, right, NULL, NULL, wide);
+    if (result.storage)
+        return result;
     Sums product = sums_of(call, left, right, wide);
     return frame_holding(&product.frame, product.value.re);
 }
@@ -122,9 +125,9 @@ static Complex read_addend(const Call *call, const Sums *product, int index)
 
 Tensor matrix_product(const Call *call, const Tensor *left, const Tensor *right, const Tensor *addend)
 {
-    if (library_multiplies(call, left, right) &&
-        (!addend || (addend->dtype == left->dtype && addend->shape.rank <= left->shape.rank)))
-        return library_product(call, *left, *right, addend, 1, 1);
+    Tensor result = library_product(call, *left, *right, addend, NULL, left->dtype);
+    if (result.storage)
+        return result;
     Sums product = product_of(call, *left, *right);
     Complex value = product.value;
     if (addend)
@@ -153,10 +156,8 @@ static Value bind_linear(const Call *call)
     const Tensor *weight = tensor_at(call, 1);
     if (weight->shape.rank > 2)
         refuse(call, "the weight has two dimensions at most");
-    Sums product =
-        product_of(call, *tensor_at(call, 0), weight->shape.rank == 2 ? tensor_transpose(weight, 0, 1) : *weight);
-    return finish(&product,
-                  given(call, 2) ? complex_add(product.value, read_addend(call, &product, 2)) : product.value);
+    Tensor right = weight->shape.rank == 2 ? tensor_transpose(weight, 0, 1) : *weight;
+    return tensor_value(matrix_product(call, tensor_at(call, 0), &right, tensor_at(call, 2)));
 }
 
 static Complex scaled(const Call *call, const Sums *product, Complex value, int factor)
@@ -170,10 +171,11 @@ static Value bind_add_product(const Call *call)
 {
     const Tensor *addend = tensor_at(call, 0), *left = tensor_at(call, 1), *right = tensor_at(call, 2);
     const Value *factors = &call->arguments[3];
-    if (library_multiplies(call, left, right) && addend->dtype == left->dtype &&
-        addend->shape.rank <= left->shape.rank && !is_complex(factors[0].dtype) && !is_complex(factors[1].dtype))
-        return tensor_value(
-            library_product(call, *left, *right, addend, pinned_real(&factors[1]), pinned_real(&factors[0])));
+    if (!is_complex(factors[0].dtype) && !is_complex(factors[1].dtype)) {
+        Tensor result = library_product(call, *left, *right, addend, factors, left->dtype);
+        if (result.storage)
+            return tensor_value(result);
+    }
     Sums product = product_of(call, *tensor_at(call, 1), *tensor_at(call, 2));
     Complex value = scaled(call, &product, product.value, 4), beta = read_addend(call, &product, 3);
     Complex sum = complex_add(value, scaled(call, &product, read_addend(call, &product, 0), 3));

@@ -49,6 +49,7 @@ typedef struct Call {
     int count;
     bool in_place;
     bool on_gpu; /* where PyTorch's devices differ in types or layouts */
+    struct Libraries *libraries;
 } Call;
 
 /* The categories that an op computes in. */
@@ -237,7 +238,7 @@ Complex contraction(const Frame *frame, AxisSet axes, Complex a, Complex b, bool
 Tensor wide_product(const Call *call, Tensor left, Tensor right, DType wide);
 /* The same matrices, from a copy in which each few columns lie together. */
 Tensor tensor_in_panels(const Call *call, Tensor b);
-/* Of matrices, or batches of them. `addend` may be NULL. */
+/* As matmul. `addend` may be NULL. */
 Tensor matrix_product(const Call *call, const Tensor *left, const Tensor *right, const Tensor *addend);
 /* A contiguous tensor from a value of the frame without the axes. */
 Tensor reduction_result(const Frame *frame, AxisSet axes, bool keep, Complex value, DType dtype);

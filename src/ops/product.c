@@ -6,36 +6,50 @@
 
 enum {
     GRAIN = 8,
-    ROWS_FOR_A_BYTE = 4, /* of a weight: that many products take the time of its load */
-    SHORTEST_PADDED = 64 /* a product with a shorter side gains too little */
+    SHORTEST_PADDED = 64, /* a product with a shorter side gains too little */
+    OWN_TERMS = 2,        /* that Braze's own kernels multiply in the time of moving one byte */
+    LIBRARY_LAUNCHES = 3  /* what a library's step costs: it cannot start early, and what follows it does not fuse */
 };
 
 enum { BATCH, ROWS, COLUMNS };
 
-/* With a few rows the weights' bytes outlast the arithmetic, even without tensor cores. Weights that are computed would
- * have to be stored for a library first. */
-static bool is_bound_by_memory(const Tensor *left, const Tensor *right)
+/* With a few rows the weights' bytes outlast the arithmetic, and so do those of small matrices. */
+static bool is_bound_by_memory(const Call *call, const Tensor *left, const Tensor *right)
 {
-    int rank = left->shape.rank;
-    int64_t rows = left->shape.sizes[rank - 2], columns = right->shape.sizes[rank - 1];
-    const Storage *weights = right->storage;
-    bool computed = weights->contents != NONE && graph_node(weights->graph, weights->contents)->kind != NODE_LOAD;
-    return columns == 1 ||
-           rows <= (computed ? THIN_ROWS : smaller((int64_t)ROWS_FOR_A_BYTE * DTYPES[right->dtype].size, THIN_ROWS));
+    const int64_t *sizes = left->shape.sizes, columns = right->shape.sizes[COLUMNS], size = DTYPES[left->dtype].size;
+    double results = (double)sizes[BATCH] * (double)sizes[ROWS] * (double)columns;
+    double bytes = ((double)tensor_count(left) + (double)tensor_count(right) + results) * (double)size;
+    return columns == 1 || sizes[ROWS] <= THIN_ROWS ||
+           results * (double)sizes[COLUMNS] / OWN_TERMS <= bytes + LIBRARY_LAUNCHES * call->libraries->launch_time;
 }
 
-bool library_multiplies(const Call *call, const Tensor *left, const Tensor *right)
+/* Gives both the rank 3, and the product's sizes. False if they cannot be multiplied. Where one matrix serves a whole
+ * batch, the batch only adds rows. */
+static bool as_batches(Tensor *left, Tensor *right, Shape *whole)
 {
-    int rank = left->shape.rank;
-    bool suits = call->on_gpu && call->graph->semantics.cublas && (rank == 2 || rank == 3) &&
-                 rank == right->shape.rank && left->dtype == right->dtype && is_floating(left->dtype) &&
-                 DTYPES[left->dtype].size > 1 && left->shape.sizes[rank - 1] == right->shape.sizes[rank - 2] &&
-                 (rank == 2 || left->shape.sizes[BATCH] == right->shape.sizes[BATCH]);
-    for (int i = 0; suits && i < 2 * rank; i++) {
-        int64_t size = (i < rank ? left : right)->shape.sizes[i % rank];
-        suits = size > 0 && size < INT32_MAX - GRAIN;
+    Shape *a = &left->shape, *b = &right->shape;
+    if (a->rank < 2 || b->rank < 2 || a->sizes[a->rank - 1] != b->sizes[b->rank - 2] || !tensor_count(left) ||
+        !tensor_count(right))
+        return false;
+    while (a->rank != b->rank)
+        *(a->rank < b->rank ? left : right) = tensor_unsqueeze(a->rank < b->rank ? left : right, 0);
+    int last = a->rank - 1;
+    int64_t rows = a->sizes[last - 1], depth = a->sizes[last], columns = b->sizes[last], batches = 1;
+    bool shared = tensor_count(right) == depth * columns;
+    *whole = *a;
+    for (int i = 0; i + 1 < last; i++) {
+        if (a->sizes[i] != b->sizes[i] && a->sizes[i] != 1 && b->sizes[i] != 1)
+            return false;
+        batches *= whole->sizes[i] = larger(a->sizes[i], b->sizes[i]);
     }
-    return suits && !is_bound_by_memory(left, right);
+    *left = tensor_expand(left, whole);
+    *left = tensor_reshape(left, &(Shape){3, {shared ? 1 : batches, shared ? batches * rows : rows, depth}});
+    whole->sizes[last - 1] = depth;
+    whole->sizes[last] = columns;
+    *right = shared ? *right : tensor_expand(right, whole);
+    *right = tensor_reshape(right, &(Shape){3, {shared ? 1 : batches, depth, columns}});
+    whole->sizes[last - 1] = rows;
+    return larger(larger(batches * rows, depth), columns) < INT32_MAX - GRAIN;
 }
 
 /* Whether the elements along this axis are neighbours, and the lines that they form do not overlap. */
@@ -118,11 +132,9 @@ static Tensor laid_out_addend(const Tensor *addend, const Shape *shape, const in
     return laid_out(&chosen, product->adds == ADDS_ROW ? 0 : more[ROWS], more[COLUMNS]);
 }
 
-Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor *addend, double alpha, double beta)
+static Tensor multiplied(const Call *call, Tensor left, Tensor right, const Tensor *addend, const Value *factors,
+                         DType dtype)
 {
-    bool single = left.shape.rank == 2;
-    left = single ? tensor_unsqueeze(&left, 0) : left;
-    right = single ? tensor_unsqueeze(&right, 0) : right;
     Shape shape = {3, {left.shape.sizes[BATCH], left.shape.sizes[ROWS], right.shape.sizes[COLUMNS]}};
     int64_t depth = left.shape.sizes[COLUMNS], more[3] = {0}, deeper = 0;
     if (DTYPES[left.dtype].size == 2 &&
@@ -131,21 +143,44 @@ Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor
         more[COLUMNS] = -shape.sizes[COLUMNS] & (GRAIN - 1);
         deeper = !is_by_columns(&left) || is_by_columns(&right) ? -depth & (GRAIN - 1) : 0;
     }
-    Product product = {
-        left.dtype,     shape.sizes[BATCH], shape.sizes[ROWS] + more[ROWS], shape.sizes[COLUMNS] + more[COLUMNS],
-        depth + deeper, .alpha = alpha,     .beta = addend ? beta : 0,      .tf32 = call->graph->semantics.tf32};
+    Product product = {left.dtype,
+                       dtype,
+                       shape.sizes[BATCH],
+                       shape.sizes[ROWS] + more[ROWS],
+                       shape.sizes[COLUMNS] + more[COLUMNS],
+                       depth + deeper,
+                       .alpha = factors ? pinned_real(&factors[1]) : 1,
+                       .beta = factors ? pinned_real(&factors[0]) : addend->storage != NULL,
+                       .tf32 = call->graph->semantics.tf32_products};
     Tensor operands[3] = {laid_out(&left, more[ROWS], deeper), laid_out(&right, deeper, more[COLUMNS])};
-    if (addend && beta != 0)
+    if (product.beta != 0)
         operands[ADDEND] = laid_out_addend(addend, &shape, more, &product);
-    ExternCall own = extern_start(call->graph, LENGTH(operands), 1);
+    ExternCall own = extern_start(call->graph, LIBRARY_PRODUCT, LENGTH(operands), 1);
     for (int i = 0; i < LENGTH(operands) && operands[i].storage; i++)
         product.operands[i] = add_matrices(&own, &operands[i]);
-    own.routine->is_product = true;
     own.routine->product = product;
     extern_place(&own);
     Frame frame = frame_contiguous(call->graph, &(Shape){3, {product.batches, product.rows, product.columns}});
-    Tensor like = frame_undefined(&frame, product.dtype), result = extern_result(&own, &like);
+    Tensor like = frame_undefined(&frame, dtype), result = extern_result(&own, &like);
     result.shape = shape;
-    result = tensor_contiguous(&result);
-    return single ? tensor_drop(&result, 1) : result;
+    return tensor_contiguous(&result);
+}
+
+Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor *addend, const Value *factors,
+                       DType dtype)
+{
+    Shape shape;
+    Tensor added = addend ? *addend : (Tensor){.dtype = dtype};
+    if (!call->libraries->allowed || left.dtype != right.dtype || !is_floating(left.dtype) ||
+        DTYPES[left.dtype].size < 2 || !as_batches(&left, &right, &shape) || added.dtype != dtype ||
+        added.shape.rank > shape.rank || is_bound_by_memory(call, &left, &right) ||
+        !takes_library(call, LIBRARY_PRODUCT))
+        return (Tensor){0};
+    if (addend) {
+        added = tensor_expand(&added, &shape);
+        added = tensor_reshape(
+            &added, &(Shape){3, {left.shape.sizes[BATCH], left.shape.sizes[ROWS], right.shape.sizes[COLUMNS]}});
+    }
+    Tensor result = multiplied(call, left, right, &added, factors, dtype);
+    return tensor_reshape(&result, &shape);
 }

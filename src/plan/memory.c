@@ -2,7 +2,8 @@
  * temporary for the last time, later ones reuse its place.
  *
  * A plan with extern calls is a model's whole step, whose memory at its peak is what counts. Its results and its large
- * temporaries lie apart: each is allocated for its first step, and temporaries and inputs are let go after their last.
+ * temporaries may lie apart: each is allocated for its first step, and temporaries and inputs are let go after their
+ * last.
  */
 #include "plan/plan.h"
 
@@ -124,7 +125,7 @@ static void set_apart(Plan *plan, const Life *lives)
             continue;
         bool large =
             buffer->kind == BUFFER_OUTPUT || buffer->bytes >= LARGE_HOLDING / larger(life.last - life.first + 1, 8);
-        buffer->apart = buffer->kind != BUFFER_INPUT && (life.exposed || (large && !plan->fusion.options.fixed_memory));
+        buffer->apart = buffer->kind != BUFFER_INPUT && (life.exposed || (large && plan->fusion.options.piecemeal));
         if (buffer->apart)
             PUSH(job, plan->steps.items[life.first].takes, i);
         if (buffer->kind == BUFFER_INPUT || (buffer->apart && buffer->kind == BUFFER_TEMPORARY))

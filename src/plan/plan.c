@@ -10,11 +10,8 @@ void plan_graph(Plan *plan)
     add_temporaries(plan);
     find_crowds(plan);
     schedule_groups(plan);
-    for (int i = 0; i < fusion->groups.count; i++) {
-        Scheduled *scheduled = &plan->scheduled[i];
-        if (!fusion->groups.items[i].call)
-            scheduled->kernel = lower_group(fusion, &fusion->groups.items[i], &scheduled->schedule, scheduled->caching);
-    }
     list_steps(plan);
+    take_prologues(plan);
+    lower_steps(plan);
     place_temporaries(plan);
 }

@@ -8,16 +8,17 @@
 typedef struct Scheduled {
     Schedule schedule;
     Caching caching;
-    bool in_crowd; /* it is one of many small groups, alike and independent */
-    Kernel *kernel;
+    bool in_crowd;  /* it is one of many small groups, alike and independent */
+    Kernel *kernel; /* of one in a crowd */
     int step;
 } Scheduled;
 
-/* An extern call; or one launch: of a group, or of several whose kernels differ in their arguments alone. */
+/* An extern call; or one launch: of a crowd, whose kernels differ in their arguments alone, or of a few groups. */
 typedef struct Step {
     const Kernel *kernel; /* NULL for a call */
     IntList groups;
-    double time; /* of its work, in that of moving one byte */
+    int prologues; /* the first so many groups, which each block of the others runs for itself */
+    double time;   /* of its work, in that of moving one byte */
     const Extern *call;
     IntList takes,
         drops; /* the buffers that are apart and that it uses first; those, and the inputs, that it uses last */
@@ -37,13 +38,15 @@ typedef struct Plan {
 /* Fills in a plan that has its target, and a fusion that is ready for fuse(). */
 void plan_graph(Plan *plan);
 
-/* ---- Its stages, in order. Fusion comes after the first, and lowering before list_steps. ---- */
+/* ---- Its stages, in order. Fusion comes after the first. ---- */
 
 void read_wishes(Plan *plan);
 void add_temporaries(Plan *plan);
 void find_crowds(Plan *plan);
 void schedule_groups(Plan *plan);
 void list_steps(Plan *plan);
+void take_prologues(Plan *plan);
+void lower_steps(Plan *plan);
 void place_temporaries(Plan *plan);
 
 /* For a step of one group: a slow kernel that serves it at nearly any size. NULL if it has none. */

@@ -134,10 +134,8 @@ static bool is_brief(const Plan *plan, int number)
            group_cost(&plan->fusion, group).bytes <= plan->fusion.machine->launch_time;
 }
 
-/* A brief product is marked whatever follows it, so that the last of a chain has the kernel of the rest. */
 static void mark_preludes(Plan *plan, int product)
 {
-    plan->scheduled[product].caching.is_prelude = is_brief(plan, product);
     for (int number = product - 1; number >= 0 && !plan->scheduled[number].caching.is_prelude && is_brief(plan, number);
          number--)
         plan->scheduled[number].caching.is_prelude = true;
@@ -178,12 +176,12 @@ const Kernel *general_kernel(Plan *plan, const Step *step)
     Fusion *fusion = &plan->fusion;
     const Group *group = &fusion->groups.items[step->groups.items[0]];
     if (step->call || step->groups.count > 1 || group->space.chunk || group->space.column_chunk || group->space.order ||
-        fusion->options.general)
+        group->space.pair || fusion->options.general)
         return NULL;
     fusion->options.general = true;
     Schedule schedule;
     schedule_group(plan, &(Chooser){plan->target->heuristics, profile_group(fusion, group)}, &schedule);
-    const Kernel *kernel = lower_group(fusion, group, &schedule, (Caching){0});
+    const Kernel *kernel = lower_group(fusion, (Part){group, &schedule});
     fusion->options.general = false;
     return kernel;
 }

@@ -1,10 +1,19 @@
 /* Puts the groups' kernels in order. Small groups that are alike and independent share a launch, whose arguments are
- * then a table: for each group its first block, and its own arguments. */
+ * then a table: for each group its first block, and its own arguments. On a GPU a few that differ can share one too,
+ * each in a branch of its own. */
 #include <stdlib.h>
 
 #include "plan/plan.h"
 
-enum { SMALL_LAUNCHES = 32 }; /* the most elements of a group in a crowd, in the time of a launch */
+enum {
+    SMALL_LAUNCHES = 32, /* the most elements of a group in a crowd, in the time of a launch */
+    MOST_BRANCHES = 4
+};
+
+static Part part_of(const Plan *plan, int group)
+{
+    return (Part){&plan->fusion.groups.items[group], &plan->scheduled[group].schedule, plan->scheduled[group].caching};
+}
 
 void find_crowds(Plan *plan)
 {
@@ -51,13 +60,27 @@ static const Kernel *shared_kernel(const Plan *plan, const IntList *groups)
     return shared;
 }
 
-/* If there is a crowd or an extern call, the groups run level by level. */
+/* Each way of sharing is one more kernel to compile. That pays for thin products, and within a model. */
+static bool can_branch(const Plan *plan, int number)
+{
+    const Fusion *fusion = &plan->fusion;
+    const Group *group = &fusion->groups.items[number];
+    const Schedule *schedule = &plan->scheduled[number].schedule;
+    if (!fusion->machine->has_threads || fusion->options.general || fusion->options.unfused || group->call ||
+        fusion->options.thrift || fusion->graph->directions.count || plan->scheduled[number].in_crowd ||
+        schedule_product(schedule, NONE, CLUSTER) > 1 || group->space.order)
+        return false;
+    return is_thin_product(schedule) ||
+           (fusion->graph->externs.count && group_cost(fusion, group).bytes <= fusion->machine->launch_time);
+}
+
+/* If there is a launch to share or an extern call, the groups run level by level. */
 static IntList group_order(const Plan *plan)
 {
     const Fusion *fusion = &plan->fusion;
     bool crowded = fusion->graph->externs.count;
     for (int i = 0; i < fusion->groups.count; i++)
-        crowded |= plan->scheduled[i].in_crowd;
+        crowded = crowded || plan->scheduled[i].in_crowd || can_branch(plan, i);
     IntList order = {0}, *levels = NEW(fusion->job, IntList, fusion->groups.count + 1);
     for (int i = 0; i < fusion->groups.count; i++)
         PUSH(fusion->job, levels[crowded ? fusion->groups.items[i].level : 0], i);
@@ -67,35 +90,64 @@ static IntList group_order(const Plan *plan)
     return order;
 }
 
+/* Equal for groups that can share a launch, of which there is room for `capacity`; NULL for one that cannot. */
+static const void *sharing_key(Plan *plan, int number, size_t *size, int *capacity)
+{
+    Scheduled *scheduled = &plan->scheduled[number];
+    int level = plan->fusion.groups.items[number].level;
+    if (scheduled->in_crowd) {
+        scheduled->kernel = lower_group(&plan->fusion, part_of(plan, number));
+        *capacity = capacity_for(scheduled->kernel);
+        return kernel_key(scheduled->kernel, level, size);
+    }
+    int64_t key[] = {level, schedule_product(&scheduled->schedule, NONE, THREAD),
+                     is_thin_product(&scheduled->schedule)};
+    *size = sizeof key;
+    *capacity = MOST_BRANCHES;
+    return can_branch(plan, number) ? COPY(plan->fusion.job, key, LENGTH(key)) : NULL;
+}
+
 void list_steps(Plan *plan)
 {
     const Fusion *fusion = &plan->fusion;
-    IntList order = group_order(plan), open = {0}; /* by kernel and level: the step that is being filled */
-    Interner kernels = {0};
+    IntList order = group_order(plan), open = {0}; /* by key: the step that is being filled */
+    Interner keys = {0};
     for (const int *number = order.items; number < END_OF(order); number++) {
         const Group *group = &fusion->groups.items[*number];
         Scheduled *scheduled = &plan->scheduled[*number];
         scheduled->step = plan->steps.count;
-        if (scheduled->in_crowd) {
-            size_t size;
-            const void *key = kernel_key(scheduled->kernel, group->level, &size);
-            int kind = intern(fusion->job, &kernels, key, size);
+        size_t size;
+        int capacity;
+        const void *key = sharing_key(plan, *number, &size, &capacity);
+        if (key) {
+            int kind = intern(fusion->job, &keys, key, size);
             if (kind == open.count)
                 PUSH(fusion->job, open, scheduled->step);
-            else if (plan->steps.items[open.items[kind]].groups.count >= capacity_for(scheduled->kernel))
+            else if (plan->steps.items[open.items[kind]].groups.count >= capacity)
                 open.items[kind] = scheduled->step;
             scheduled->step = open.items[kind];
         }
         if (scheduled->step == plan->steps.count)
-            PUSH(fusion->job, plan->steps, (Step){scheduled->kernel, .call = group->call});
+            PUSH(fusion->job, plan->steps, (Step){.call = group->call});
         Step *step = &plan->steps.items[scheduled->step];
         Cost work = group_cost(fusion, group);
         step->time += cost_time(fusion->machine, (Cost){work.bytes, work.instructions, 0, 1});
         PUSH(fusion->job, step->groups, *number);
     }
-    for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++)
-        if (step->groups.count > 1)
-            step->kernel = shared_kernel(plan, &step->groups);
+}
+
+void lower_steps(Plan *plan)
+{
+    for (Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
+        const Kernel *of_crowd = plan->scheduled[step->groups.items[step->prologues]].kernel;
+        Part *parts = NEW(plan->fusion.job, Part, step->groups.count);
+        for (int i = 0; i < step->groups.count; i++)
+            parts[i] = part_of(plan, step->groups.items[i]);
+        step->kernel = step->call  ? NULL
+                       : !of_crowd ? lower_groups(&plan->fusion, parts, step->groups.count, step->prologues)
+                       : step->groups.count > 1 ? shared_kernel(plan, &step->groups)
+                                                : of_crowd;
+    }
 }
 
 IntList step_statements(const Plan *plan, const Step *step)

@@ -40,19 +40,21 @@ typedef struct Queue {
     bool entered; /* the target's own */
 } Queue;
 
-/* How a library will compute a product. */
+/* How a library will compute a routine. */
 typedef struct Algorithm {
     uint64_t choice[8];
     size_t workspace_bytes;
 } Algorithm;
 
-/* A library of matrix products. Its functions are called between a target's `enter` and `leave`. */
-typedef struct Multiplier {
-    bz_status (*choose)(const Queue *queue, const Product *product, Algorithm *algorithm, bz_error *error);
+/* A library that is opened at run time. The last two functions are called between a target's `enter` and `leave`. */
+typedef struct Provider {
+    const char *absence; /* says that it was not found, and how to mend that */
+    bool (*is_found)(void);
+    bz_status (*choose)(const Queue *queue, const Routine *routine, Algorithm *algorithm, bz_error *error);
     /* `operands` has three addresses. */
-    bz_status (*multiply)(const Queue *queue, const Product *product, const Algorithm *algorithm, void *const *operands,
-                          void *result, void *workspace, bz_error *error);
-} Multiplier;
+    bz_status (*run)(const Queue *queue, const Routine *routine, const Algorithm *algorithm, void *const *operands,
+                     void *result, void *workspace, bz_error *error);
+} Provider;
 
 /* Keeps a list of launches, to queue them again as one. Likewise. */
 typedef struct Recorder {
@@ -93,6 +95,6 @@ typedef struct Target {
     /* An empty report that kernels can write and the host can read, for the life of the process. NULL if a launch has
      * finished when it returns: any memory will do then. */
     FaultReport *(*shared_report)(bz_error *error);
-    const Multiplier *multiplier; /* these may be NULL */
+    const Provider *libraries[LIBRARY_KINDS]; /* these may be NULL */
     const Recorder *recorder;
 } Target;

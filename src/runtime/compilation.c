@@ -34,7 +34,7 @@ static void check_held(Job *job, const bz_executable *executable, const BoundPro
 }
 
 Compilation *compilation_start(Job *job, const bz_executable *executable, const Signature *signature,
-                               const Machine *chosen)
+                               const Machine *chosen, unsigned libraries)
 {
     const Target *target = signature->target;
     Machine machine = chosen ? *chosen : carried_machine(executable, target, target->describe(signature->device.index));
@@ -43,8 +43,18 @@ Compilation *compilation_start(Job *job, const bz_executable *executable, const 
     if (request.random.torch_threads == BZ_THIS_GPU)
         request.random.torch_threads = (target->type == BZ_CUDA ? machine : CUDA_TARGET.describe(0)).resident_threads;
     Compilation *compilation = NEW(job, Compilation, 1);
-    *compilation = (Compilation){request, bind_program(job, &executable->resolved, &request), machine, target,
-                                 .exported = chosen || executable->cargo->imported};
+    *compilation =
+        (Compilation){request, .machine = machine, target, .exported = chosen || executable->cargo->imported};
+    Libraries *own = compilation->request.libraries = &compilation->libraries;
+    own->launch_time = machine.launch_time;
+    for (int kind = 0; kind < LIBRARY_KINDS && target->libraries[kind] && !executable->options.no_libraries; kind++) {
+        own->allowed |= libraries & 1U << kind;
+        own->is_found[kind] =
+            chosen || signature->device.index >= cuda_device_count() ? NULL : target->libraries[kind]->is_found;
+    }
+    compilation->bound = bind_program(job, &executable->resolved, &compilation->request);
+    if (own->used && compilation->bound.graph->directions.count) /* which only Braze's own kernels can follow */
+        return compilation_start(job, executable, signature, chosen, 0);
     check_held(job, executable, &compilation->bound);
     return compilation;
 }

@@ -18,9 +18,11 @@ static void read_options(Job *job, Options *options, const char *text)
     } known[] = {{"relaxed", &options->semantics.relaxed},
                  {"default_float64", &options->semantics.default_float64},
                  {"float8_nan", &options->semantics.float8_nan},
-                 {"cublas", &options->semantics.cublas},
-                 {"tf32", &options->semantics.tf32},
-                 {"cudagraphs", &options->fusion.fixed_memory},
+                 {"no_libraries", &options->no_libraries},
+                 {"tf32_products", &options->semantics.tf32_products},
+                 {"tf32_convolutions", &options->semantics.tf32_convolutions},
+                 {"cudagraphs", &options->cudagraphs},
+                 {"piecemeal", &options->fusion.piecemeal},
                  {"batch_invariant", &options->fusion.batch_invariant},
                  {"unfused", &options->fusion.unfused},
                  {"interpret", &options->interpret},
@@ -33,13 +35,14 @@ static void read_options(Job *job, Options *options, const char *text)
             i++;
         if (i == LENGTH(known))
             fail(job, BZ_INVALID,
-                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret, tune, cublas, "
-                 "tf32, "
-                 "cudagraphs, default_float64 and float8_nan",
+                 "there is no option '%.*s'; there are relaxed, batch_invariant, unfused, interpret, tune, "
+                 "no_libraries, "
+                 "tf32_products, tf32_convolutions, cudagraphs, piecemeal, default_float64 and float8_nan",
                  (int)length, text);
         *known[i].flag = true;
     }
-    options->semantics.cublas &= !options->fusion.batch_invariant; /* its order of summing depends on the rows */
+    options->no_libraries |=
+        options->fusion.batch_invariant || options->interpret; /* their order of summing depends on the rows */
 }
 
 static void make(Job *job, void *context)
@@ -51,6 +54,8 @@ static void make(Job *job, void *context)
     executable->source.kinds = making->source->kinds;
     executable->source.kinds.items = COPY(job, making->source->kinds.items, making->source->kinds.count);
     executable->resolved = resolve_program(job, &executable->source.program);
+    FusionOptions *fusion = &executable->options.fusion;
+    fusion->piecemeal = executable->resolved.calls_back || (fusion->piecemeal && !executable->options.cudagraphs);
 }
 
 /* Takes a use of the cargo. */

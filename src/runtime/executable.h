@@ -21,7 +21,7 @@ typedef struct Prepared Prepared;
 typedef struct Options {
     FusionOptions fusion;
     Semantics semantics;
-    bool interpret, tune;
+    bool interpret, tune, no_libraries, cudagraphs;
     const char *text;
 } Options;
 
@@ -75,6 +75,7 @@ void note_pinned(bz_executable *executable, const bool *pinned, int slot_count);
 /* What a call should do, before anything is compiled. */
 typedef struct Compilation {
     Request request;
+    Libraries libraries;
     BoundProgram bound;
     Machine machine;
     const Target *target;
@@ -82,9 +83,9 @@ typedef struct Compilation {
     bool exported; /* its kernels are found by their source, which then has no names of values */
 } Compilation;
 
-/* `chosen` is NULL for the call's own device. */
+/* `chosen` is NULL for the call's own device; any other is taken to have every library. It uses `libraries` at most. */
 Compilation *compilation_start(Job *job, const bz_executable *executable, const Signature *signature,
-                               const Machine *chosen);
+                               const Machine *chosen, unsigned libraries);
 /* `general`: as in FusionOptions. */
 void compilation_plan(Job *job, const bz_executable *executable, Compilation *compilation, bool general);
 Source compilation_source(const Compilation *compilation, const Kernel *kernel);

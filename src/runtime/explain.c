@@ -38,7 +38,8 @@ static void add_buffers(const Plan *plan, const Member *member, Interner *seen, 
     for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++) {
         const Member *producer = access->producer == NONE ? NULL : &fusion->members.items[access->producer];
         int buffer = producer ? producer->buffer : (int)graph_node(fusion->graph, access->node)->detail;
-        if (!access_loads(fusion, member, access) || !is_new(job, seen, buffer, false))
+        bool is_held = producer && plan->scheduled[producer->group].step == plan->scheduled[member->group].step;
+        if (is_held || !access_loads(fusion, member, access) || !is_new(job, seen, buffer, false))
             continue;
         PUSH(job, summary->reads, buffer_name(fusion->graph, buffer));
         if (producer)
@@ -51,12 +52,18 @@ static void add_buffers(const Plan *plan, const Member *member, Interner *seen, 
 static Summary summarise_call(const Graph *graph, const Extern *call)
 {
     Job *job = graph->job;
-    const Product *product = &call->routine->product;
-    Summary summary = {.family = call->is_callback ? "callback" : "product", .groups = 1};
-    summary.schedule = call->is_callback
-                           ? format(job, "callback %" PRId64, call->routine->number)
-                           : format(job, "product: %" PRId64 " of %" PRId64 "x%" PRId64 " by %" PRId64 "x%" PRId64,
-                                    product->batches, product->rows, product->depth, product->depth, product->columns);
+    static const char *const FAMILIES[] = {
+        [LIBRARY_PRODUCT] = "product", [LIBRARY_CONVOLUTION] = "convolution", [CALLBACK] = "callback"};
+    const Routine *routine = call->routine;
+    const Product *product = &routine->product;
+    Summary summary = {.family = FAMILIES[routine->kind], .groups = 1};
+    summary.schedule =
+        routine->kind == CALLBACK ? format(job, "callback %" PRId64, routine->number)
+        : routine->kind == LIBRARY_CONVOLUTION
+            ? format(job, "convolution: %" PRId64 " filters of %" PRId64 "x%" PRId64, routine->values[1].sizes[0],
+                     routine->values[1].sizes[2], routine->values[1].sizes[3])
+            : format(job, "product: %" PRId64 " of %" PRId64 "x%" PRId64 " by %" PRId64 "x%" PRId64, product->batches,
+                     product->rows, product->depth, product->depth, product->columns);
     for (int i = 0; i < call->reads.count + call->makes.count; i++) {
         bool reads = i < call->reads.count;
         int buffer = reads ? call->reads.items[i] : call->makes.items[i - call->reads.count];
@@ -70,7 +77,7 @@ static Summary summarise_call(const Graph *graph, const Extern *call)
 static Summary summarise_kernel(const Plan *plan, const Step *step)
 {
     const Fusion *fusion = &plan->fusion;
-    const Schedule *schedule = &plan->scheduled[step->groups.items[0]].schedule;
+    const Schedule *schedule = &plan->scheduled[step->groups.items[step->prologues]].schedule;
     Summary summary = {.schedule = schedule_text(fusion->job, schedule),
                        STYLE_NAMES[schedule->style],
                        step->groups.count,
@@ -175,7 +182,7 @@ static void describe(Text *text, const void *context)
     if ((unsigned)report > BZ_PASSES)
         fail(text->job, BZ_INVALID, "there is no report %d", report);
     Signature signature = sign_call(text->job, question->executable, question->call, true);
-    Compilation *compilation = compilation_start(text->job, question->executable, &signature, NULL);
+    Compilation *compilation = compilation_start(text->job, question->executable, &signature, NULL, ALL_LIBRARIES);
     compilation_plan(text->job, question->executable, compilation, false);
     tune_plan(text->job, question->executable, compilation, NULL);
     const Plan *plan = compilation->plan;

@@ -148,22 +148,33 @@ static bool add_kernel(Job *job, Export *export, const Compilation *compilation,
     return true;
 }
 
-static void plan_variation(Job *job, void *context)
+static void add_kernels(Job *job, Export *export, const Compilation *compilation)
 {
-    Variation *variation = context;
-    Export *export = variation->export;
-    bz_call call = varied_call(job, variation);
-    Signature signature = sign_call(job, export->executable, &call, true);
-    Compilation *compilation = compilation_start(job, export->executable, &signature, export->machine);
-    if (variation->bind_only)
-        return;
-    compilation_plan(job, export->executable, compilation, variation->general);
     Plan *plan = compilation->plan;
     for (const Step *step = plan->steps.items; step < END_OF(plan->steps); step++) {
         bool is_new = !step->call && add_kernel(job, export, compilation, step->kernel);
         const Kernel *general = is_new && is_model(export) ? general_kernel(plan, step) : NULL;
         if (general)
             add_kernel(job, export, compilation, general);
+    }
+}
+
+/* The machine that runs it may lack the last library that it uses, or more. */
+static void plan_variation(Job *job, void *context)
+{
+    Variation *variation = context;
+    Export *export = variation->export;
+    bz_call call = varied_call(job, variation);
+    Signature signature = sign_call(job, export->executable, &call, true);
+    for (unsigned libraries = ALL_LIBRARIES;;) {
+        Compilation *compilation = compilation_start(job, export->executable, &signature, export->machine, libraries);
+        if (variation->bind_only)
+            return;
+        compilation_plan(job, export->executable, compilation, variation->general);
+        add_kernels(job, export, compilation);
+        if (!compilation->libraries.used)
+            return;
+        libraries = (unsigned)ceil_power_of_two(compilation->libraries.used + 1) / 2 - 1;
     }
 }
 

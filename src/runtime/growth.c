@@ -140,6 +140,7 @@ static void plan_later_call(Job *job, void *context)
     Compilation *later = growth->later;
     later->plan = NULL;
     later->request = visit_request(job, &(Walk){.steps = growth->steps, growth->times}, growth->present);
+    later->request.libraries = &later->libraries;
     later->bound = bind_program(job, &growth->executable->resolved, &later->request);
     /* A program that unrolls over the size has no end of kernels. */
     growth->is_over = graph_size(later->bound.graph) > 4 * graph_size(growth->present->bound.graph) + 64;
@@ -172,7 +173,7 @@ static void try_length(Job *job, Growth *growth, int64_t length)
  * for as long as that finds kernels. */
 static void try_octave(Job *job, Growth *growth, int64_t low)
 {
-    static const int OFFSETS[] = {-1, 0, 4};
+    static const int OFFSETS[] = {-1, 0, 2, 4};
     int known = NONE;
     for (int64_t step = low; step >= larger(low / FINEST, 1) && (growth->kernels > known || 2 * step == low);
          step /= 2) {

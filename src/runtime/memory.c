@@ -68,13 +68,14 @@ bz_result tensor_as_given(const Run *run, const BoundValue *value)
 /* NULL, or a notice that the executable has not given yet. */
 static const char *warning_of(Job *job, const Run *run)
 {
-    const char *uncompiled = run->prepared->uncompiled;
+    const char *uncompiled = run->prepared->uncompiled, *lacked = run->prepared->lacked;
     bool slow = uncompiled && *uncompiled,
-         unrecorded = run->executable->options.fusion.fixed_memory && run->executable->resolved.calls_back;
-    if (run->aim != LAUNCH || !(slow || unrecorded) || atomic_exchange(&run->executable->warned, true))
+         unrecorded = run->executable->options.cudagraphs && run->executable->resolved.calls_back;
+    if (run->aim != LAUNCH || !(slow || lacked || unrecorded) || atomic_exchange(&run->executable->warned, true))
         return NULL;
-    return slow ? format(job, "using the interpreter, which is slow: %s", uncompiled)
-                : "the option cudagraphs has no effect: a CUDA graph cannot hold the program's callbacks";
+    return slow     ? format(job, "using the interpreter, which is slow: %s", uncompiled)
+           : lacked ? lacked
+                    : "the option cudagraphs has no effect: a CUDA graph cannot hold the program's callbacks";
 }
 
 void start_results(Job *job, Run *run)

@@ -91,8 +91,8 @@ static const Routine *copy_routine(Job *job, const Routine *from)
 static PreparedStep call_step(Job *job, const Writer *writer, const Routine *routine)
 {
     PreparedStep step = {.routine = copy_routine(job, routine)};
-    if (routine->is_product &&
-        writer->compilation->target->multiplier->choose(writer->queue, &routine->product, &step.algorithm, &job->error))
+    if (routine->kind != CALLBACK && writer->compilation->target->libraries[routine->kind]->choose(
+                                         writer->queue, routine, &step.algorithm, &job->error))
         fail_again(job);
     int64_t *bytes = &writer->prepared->library_workspace;
     *bytes = larger(*bytes,
@@ -206,6 +206,9 @@ static void write_prepared(Job *job, void *context)
     else
         prepared->uncompiled = format(job, "%s", writer->uncompiled);
     write_host_ops(job, writer);
+    for (int kind = LIBRARY_KINDS - 1; kind >= 0; kind--)
+        if (writer->compilation->libraries.lacked >> kind & 1)
+            prepared->lacked = writer->compilation->target->libraries[kind]->absence;
     prepared->recorder = writer->replays && writer->codes ? writer->compilation->target->recorder : NULL;
     for (int i = 0; prepared->recorder && i < REPLAYS; i++)
         prepared->replays[i].words = NEW(job, uint64_t, replay_word_count(prepared));
@@ -275,7 +278,7 @@ Prepared *bare_prepared(Job *job, const bz_executable *executable, const Signatu
 {
     return make_prepared(
         job,
-        &(Writer){.compilation = compilation_start(job, executable, signature, NULL), signature, .uncompiled = ""});
+        &(Writer){.compilation = compilation_start(job, executable, signature, NULL, 0), signature, .uncompiled = ""});
 }
 
 /* A model that lacks a few kernels, and a compiler, takes general ones for those steps alone. */
@@ -300,13 +303,13 @@ Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call
     Prepared *prepared = promote(executable, signature, NULL);
     if (prepared)
         return prepared;
-    Compilation *compilation = compilation_start(job, executable, signature, NULL);
+    Compilation *compilation = compilation_start(job, executable, signature, NULL, ALL_LIBRARIES);
     note_pinned(executable, compilation->bound.pinned, signature->request.slot_count);
     Signature complete = sign_call(job, executable, call, true);
     Writer writer = {.compilation = compilation,
                      .signature = &complete,
                      .queue = queue,
-                     .replays = executable->options.fusion.fixed_memory && !executable->resolved.calls_back,
+                     .replays = executable->options.cudagraphs && !executable->resolved.calls_back,
                      .uncompiled = ""};
     /* An exported program that lacks a kernel, and a compiler, tries the choices for larger and for smaller sizes. It
      * then turns to its general kernels. */
@@ -319,8 +322,10 @@ Prepared *take_prepared(Job *job, bz_executable *executable, const bz_call *call
         writer.codes = codes_for(job, executable, compilation, queue);
         writer.uncompiled = job->error.message;
     }
+    if (!writer.codes && compilation->libraries.used) /* the interpreter has none */
+        writer.compilation = compilation_start(job, executable, signature, NULL, 0);
     if (!writer.codes && signature->target->type != BZ_CPU &&
-        (!executable->cargo->imported || executable->options.interpret || compilation->bound.graph->externs.count))
+        (!executable->cargo->imported || executable->options.interpret || executable->resolved.calls_back))
         fail(job, BZ_COMPILER, "%s",
              executable->options.interpret ? "the option interpret needs CPU tensors" : writer.uncompiled);
     if (writer.codes && !executable->options.tune && !executable->cargo->imported)

@@ -25,7 +25,7 @@ typedef struct PreparedStep {
     uint64_t *arguments;
     LIST(Patch) patches;
     const Routine *routine; /* in place of those */
-    Algorithm algorithm;    /* of a product */
+    Algorithm algorithm;    /* of a library's routine */
     IntList statements;
     IntList takes, drops; /* buffers that lie apart */
     IntList spent;        /* inputs that no later step reads */
@@ -61,6 +61,7 @@ struct Prepared {
     atomic_bool replaying;  /* the lock of those two */
     bool checks, faults;    /* on the host; in kernels */
     const char *uncompiled; /* NULL if it has kernels. Else why not: empty if the caller chose the interpreter */
+    const char *lacked;     /* NULL, or the absence of a library that it would have used */
 };
 
 /* From the cache, or newly made. The caller must release it. */

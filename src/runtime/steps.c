@@ -1,4 +1,5 @@
-/* Takes a prepared plan's steps: launches, products and callbacks, with the memory and the draws that each needs. */
+/* Takes a prepared plan's steps: launches, libraries' routines and callbacks, with the memory and the draws that each
+ * needs. */
 #include <string.h>
 
 #include "graph/interpret.h"
@@ -81,7 +82,7 @@ static void launch(Job *job, const Run *run, const Queue *queue, const PreparedS
     refuse_fault(job, run->executable, own, "");
 }
 
-static void multiply(Job *job, const Run *run, const Queue *queue, const PreparedStep *step)
+static void call_library(Job *job, const Run *run, const Queue *queue, const PreparedStep *step)
 {
     const Routine *routine = step->routine;
     void *operands[ADDEND + 1] = {0}, *result = run->addresses[routine->values[routine->operand_count].buffer];
@@ -89,8 +90,8 @@ static void multiply(Job *job, const Run *run, const Queue *queue, const Prepare
         operands[i] = (char *)run->addresses[routine->values[i].buffer] + routine->values[i].byte_offset;
     char *workspace = step->algorithm.workspace_bytes ? (char *)run->workspace + run->prepared->workspace : NULL;
     workspace = workspace ? workspace + -(uintptr_t)workspace % LIBRARY_ALIGNMENT : NULL;
-    if (run->signature.target->multiplier->multiply(queue, &routine->product, &step->algorithm, operands, result,
-                                                    workspace, &job->error))
+    if (run->signature.target->libraries[routine->kind]->run(queue, routine, &step->algorithm, operands, result,
+                                                             workspace, &job->error))
         fail_again(job);
 }
 
@@ -144,13 +145,13 @@ void take_steps(Job *job, Run *run, const Queue *queue)
     for (const PreparedStep *step = prepared->steps.items; step < END_OF(prepared->steps); step++) {
         for (int i = 0; i < step->takes.count; i++)
             take_buffer(job, run, step->takes.items[i]);
-        bool own = !step->routine || step->routine->is_product;
+        bool own = !step->routine || step->routine->kind != CALLBACK;
         if (own && host->announce)
             host->announce(host->context, ops_of(job, run, step));
         if (!own)
             call_back(job, run, step->routine);
         else if (step->routine)
-            multiply(job, run, queue, step);
+            call_library(job, run, queue, step);
         else
             launch(job, run, queue, step, arguments);
         if (own && host->announce)
@@ -185,7 +186,7 @@ static void move_buffers(Job *job, const Run *run, const Graph *graph, void *con
 
 void interpret(Job *job, Run *run)
 {
-    const Graph *graph = compilation_start(job, run->executable, &run->signature, NULL)->bound.graph;
+    const Graph *graph = compilation_start(job, run->executable, &run->signature, NULL, 0)->bound.graph;
     bool away = run->signature.device.type != BZ_CPU;
     void **buffers = away ? NEW(job, void *, graph->buffers.count) : run->addresses;
     for (int i = 0; i < graph->buffers.count; i++) {

@@ -40,8 +40,8 @@ static void lower_last(Job *job, void *context)
     Fusion *fusion = &trial->plan->fusion;
     trial->steps[trial->count] = trial->steps[0];
     trial->steps[trial->count].kernel =
-        lower_group(fusion, &fusion->groups.items[trial->group], &trial->schedules[trial->count],
-                    trial->plan->scheduled[trial->group].caching);
+        lower_group(fusion, (Part){&fusion->groups.items[trial->group], &trial->schedules[trial->count],
+                                   trial->plan->scheduled[trial->group].caching});
     trial->count++;
 }
 

@@ -76,7 +76,7 @@ static int read_loop(Reader *reader, const Schedule *schedule)
 
 static Binding read_binding(Reader *reader)
 {
-    int binding = accept_one(reader, BINDING_NAMES, BINDING_COUNT);
+    int binding = accept_one(reader, BINDING_NAMES, QUAD);
     if (binding == NONE)
         expected(reader, "serial, block, cluster, thread, unroll or vector");
     return (Binding)binding;

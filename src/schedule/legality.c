@@ -66,7 +66,7 @@ static int64_t reach(const Schedule *schedule, int axis)
 
 static const char *check_totals(Job *job, const Machine *machine, const Schedule *schedule)
 {
-    double products[BINDING_COUNT] = {1, 1, 1, 1, 1, 1};
+    double products[BINDING_COUNT] = {1, 1, 1, 1, 1, 1, 1};
     int counts[BINDING_COUNT] = {0};
     for (const Loop *loop = schedule->loops; loop < schedule->loops + schedule->loop_count; loop++) {
         products[loop->binding] *= (double)schedule_trips(schedule, loop);

@@ -52,7 +52,8 @@ bool schedule_neighbour(Job *job, const Machine *machine, const Space *space, co
                         Schedule *neighbour)
 {
     Move move = MOVES[number];
-    if (!can_make(machine, from, &move) || (from->overhangs && move.axis == OUTER))
+    if (!can_make(machine, from, &move) || uses_tensor_cores(from) ||
+        ((from->overhangs || space->pair) && move.axis == OUTER))
         return false;
     *neighbour = *from;
     neighbour->loop_count = 0;

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 const char *const STYLE_NAMES[STYLE_COUNT] = {"pointwise", "tile", "row", "column", "row_and_column"};
-const char *const BINDING_NAMES[BINDING_COUNT] = {"serial", "block", "cluster", "thread", "unroll", "vector"};
+const char *const BINDING_NAMES[BINDING_COUNT] = {"serial", "block", "cluster", "thread", "unroll", "vector", "quad"};
 const char *const AXIS_NAMES[MAX_LOOP_AXES] = {"outer",  "inner",  "part",   "outer2",
                                                "outer3", "outer4", "outer5", "outer6"};
 const char *const FLAG_NAMES[FLAG_COUNT] = {"phased", "staged", "prefetched", "requested", "tiled", "reversed"};

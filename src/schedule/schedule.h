@@ -16,7 +16,9 @@ typedef struct Space {
     int64_t column_chunk; /* rows in each part, for reductions down the columns */
     int passes;           /* over each row: one more than the longest chain of reductions that elements wait for */
     unsigned order;       /* why the rows must be walked in order; 0 if they need not be */
-    bool by_parts;        /* the results of `chunk` lie part by part, not row by row */
+    int64_t pair;  /* if not 0, a product's results come in runs of so many, and each needs its twin in the next or the
+                      last */
+    bool by_parts; /* the results of `chunk` lie part by part, not row by row */
 } Space;
 
 enum { SCANS = 1, SORTS = 2, UPDATES = 4, BINS = 8 };
@@ -36,7 +38,9 @@ typedef enum Style { POINTWISE, TILE, ROW, COLUMN, ROW_AND_COLUMN, STYLE_COUNT }
  * batches, and then TAPS, which lies outside INNER and is summed over too. */
 enum { OUTER, INNER, PART, FURTHER, BATCHES, TAPS, MAX_LOOP_AXES = 8 };
 
-typedef enum Binding { SERIAL, BLOCK, CLUSTER, THREAD, UNROLLED, VECTOR, BINDING_COUNT } Binding;
+/* QUAD is for tensor cores, and no direction can give it: each four neighbouring threads share out a sum's terms,
+ * though the other loops give them different results. */
+typedef enum Binding { SERIAL, BLOCK, CLUSTER, THREAD, UNROLLED, VECTOR, QUAD, BINDING_COUNT } Binding;
 
 enum { MAX_LOOPS = 16, MAX_THREADS = 1024, MAX_UNROLL = 32, WARP = 32 };
 
@@ -91,6 +95,11 @@ int64_t schedule_product(const Schedule *schedule, int axis, Binding binding);
 int64_t schedule_tile(const Schedule *schedule, int axis);
 /* The axis that has lanes, or NONE. */
 int schedule_lane_axis(const Schedule *schedule);
+static inline bool uses_tensor_cores(const Schedule *schedule)
+{
+    return schedule_product(schedule, INNER, QUAD) > 1;
+}
+
 /* Whether its rows are contiguous and evenly spaced. */
 bool can_be_phased(const Schedule *schedule);
 /* "row: outer block 512, inner unroll 4, inner thread 128, inner vector 8" */

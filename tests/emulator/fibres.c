@@ -88,6 +88,13 @@ unsigned long long emulator_exchange(unsigned long long bits, int distance)
     return offers[(emulator_thread() ^ (unsigned)distance) % WARP];
 }
 
+void emulator_collect(unsigned long long bits, unsigned long long *of_warp)
+{
+    const unsigned long long *offers;
+    for (unsigned count = offer(bits, &offers), i = 0; i < count; i++)
+        of_warp[i] = offers[i];
+}
+
 unsigned emulator_match(unsigned bits)
 {
     const unsigned long long *offers;

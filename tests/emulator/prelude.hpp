@@ -15,6 +15,7 @@ unsigned emulator_thread();
 char *emulator_shared(int block_of_cluster); /* -1: this block's */
 void emulator_barrier(int cluster);
 unsigned long long emulator_exchange(unsigned long long bits, int distance);
+void emulator_collect(unsigned long long bits, unsigned long long *of_warp);
 unsigned emulator_match(unsigned bits);
 }
 
@@ -144,6 +145,33 @@ inline unsigned fma_pair_f16(int x, int y, int z)
     return pair_f16(fmaf(decode_f16(x), decode_f16(y), decode_f16(z)),
                     fmaf(decode_f16(x >> 16), decode_f16(y >> 16), decode_f16(z >> 16)));
 }
+
+inline float half_bf16(unsigned long long bits)
+{
+    return __int_as_float((unsigned)bits << 16);
+}
+
+inline float half_f16(unsigned long long bits)
+{
+    return decode_f16((int)(bits & 0xffff));
+}
+
+/* mma.m16n8k16, from the words that the warp's threads hold of its two columns and of its row. */
+inline void warp_product(float (*half)(unsigned long long), const unsigned *const (&words)[3], float *sums)
+{
+    unsigned long long all[3][32];
+    for (int i = 0; i < 3; i++)
+        emulator_collect(words[i][0] | (unsigned long long)words[i][1] << 32, all[i]);
+    unsigned thread = emulator_thread() % 32;
+    for (unsigned i = 0; i < 4; i++)
+        for (unsigned k = 0; k < 16; k++)
+            sums[i] += half(all[i / 2][thread / 4 * 4 + k / 4] >> k % 4 * 16) *
+                       half(all[2][(thread % 4 * 2 + i % 2) * 4 + k / 4] >> k % 4 * 16);
+}
+
+#define matrix_words(type, first, second, row, sums) \
+    for (int i = 0; i < (row).WORDS; i += 2)         \
+    warp_product(half_##type, {(first).word + i, (second).word + i, (row).word + i}, (sums).at)
 
 template <typename Arguments> void call_kernel(void (*kernel)(Arguments), const void *arguments)
 {

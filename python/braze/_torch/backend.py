@@ -12,9 +12,10 @@ from torch.fx import GraphModule
 
 from .._function import DEFAULT_FLOAT64
 from . import private
+from .attention import pack_masks
 from .compiler import Options, Passes, compile_graph
 from .convolutions import CONVOLUTIONS
-from .refusals import CUBLAS
+from .refusals import NO_LIBRARIES
 from .saving import decompositions, partition
 
 MODES: dict[str, dict[str, Any]] = {
@@ -38,10 +39,10 @@ def dialect() -> str:
         overflowed = torch.tensor(1e4, dtype=torch.float32, device="cpu").to(torch.float8_e4m3fn)
         words = {"float8_nan": overflowed.float().isnan(), DEFAULT_FLOAT64: torch.get_default_dtype() == torch.float64}
     matmul = torch.backends.cuda.matmul
-    words[CUBLAS] = (
+    words[NO_LIBRARIES] = not (
         matmul.allow_fp16_reduced_precision_reduction_split_k and matmul.allow_bf16_reduced_precision_reduction_split_k
     )
-    words["tf32"] = matmul.fp32_precision == "tf32"
+    words["tf32_products"] = matmul.fp32_precision == "tf32"
     return " ".join(word for word, holds in words.items() if holds)
 
 
@@ -60,6 +61,7 @@ def backend(
     chosen = _options(options or {}, mode or "default")
     words, passes = dialect(), Passes()
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
+    pack_masks(module)
     return private.through_autograd(
         module,
         examples,

@@ -8,7 +8,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .._errors import UNSUPPORTED, Error
 from .._report import Report
-from .attention import restore_thin_attention
+from .attention import restore_brief_attention
 from .handover import boxed, hand_over, unboxed, unpacked
 from .nodes import (
     FOREIGN,
@@ -184,7 +184,7 @@ class _Compiler:
         source, flat = Graph(), Graph()
         source.output(source.graph_copy(module.graph, {}))
         unwrap_scans(source, module)
-        restore_thin_attention(source)
+        restore_brief_attention(source)
         write_in_place(source, lambda node: not refusal(node, self.dialect))
         taken = self.choose(source)
         self.movable = {node.name for node in numbers_for_gpu(source, taken)}
@@ -203,7 +203,7 @@ def compile_graph(
     options: Options, kind: str, module: GraphModule, dialect: str = "", passes: Passes | None = None
 ) -> Step:
     words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(options, word)]
-    compiler, passes = _Compiler(options, " ".join([*words, dialect]), kind), passes or Passes()
+    compiler, passes = _Compiler(options, " ".join(["piecemeal", *words, dialect]), kind), passes or Passes()
     step = Step(compiler.script_for(module), compiler.dialect, compiler.report)
     if options.cudagraphs:
         follows = kind != "backward" or passes.captured_on is not None

@@ -17,8 +17,8 @@ from .assumptions import Assumptions
 from .backend import dialect
 from .listing import PYTHON_OPS, listing_of
 from .nodes import SIZED_BY_DATA, Scan, aten, insert, memory_of, source_of, tensors_of, unwrap_scans, value_of
-from .refusals import CUBLAS, binding_refusal, has_cublas
-from .weights import Weights, fold, lay_out
+from .refusals import NO_LIBRARIES, binding_refusal
+from .weights import Weights, fold, join_products, lay_out
 from .writes import write_in_place
 
 NEEDLESS = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default}
@@ -152,6 +152,7 @@ class _Converter:
             if not any("as_strided" in str(node.target) for node in self.graph.nodes):
                 for node in self.graph.nodes:
                     node.target = aten.reshape.default if node.target in RESHAPES else node.target
+                join_products(self.graph, self.weights)
                 lay_out(self.graph, self.weights)
         self.graph.eliminate_dead_code()
         write_in_place(self.graph, lambda _node: True)
@@ -208,8 +209,10 @@ def convert(program: Any, options: str) -> tuple[_core.Handle, list[str]]:
     """Gives the user's source for each line too."""
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"from_export takes what torch.export.export gives, not a {type(program).__name__}")
-    gpus = {tensor.device for node in program.graph.nodes for tensor in tensors_of(node) if tensor.is_cuda}
-    words = [word for word in dialect().split() if word != CUBLAS or (gpus and all(map(has_cublas, gpus)))]
+    words = ["cudagraphs", *(word for word in dialect().split() if word != NO_LIBRARIES)]
+    on_gpu = any(tensor.is_cuda for node in program.graph.nodes for tensor in tensors_of(node))
+    if on_gpu and torch.backends.cudnn.conv.fp32_precision == "tf32":  # type: ignore[attr-defined]
+        words.append("tf32_convolutions")
     try:
         functional = program.run_decompositions(_decompositions())
     except (AssertionError, RuntimeError) as error:

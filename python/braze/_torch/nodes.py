@@ -78,6 +78,8 @@ def is_item(node: Node) -> bool:
 
 
 def is_random(node: Node) -> bool:
+    if node.target is aten.scaled_dot_product_attention.default:
+        return bool(operands_of(node)[4])
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) or "rng_state" in str(node.target)
 
 

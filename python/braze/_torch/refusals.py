@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from .. import _core
 from .._arrays import Spec, dtype_code
 from .._errors import Error
-from .._function import INFER, PREPARE, parse
+from .._function import INFER, parse
 from .._listing import Listing, build_program
 from .._tracing import SCALAR_KINDS
 from .listing import listing_of
@@ -39,7 +39,7 @@ MISTYPED = {
     aten.native_group_norm.default,
 }
 DOUBTED = "Braze would give another dtype or shape"
-CUBLAS, BATCH_INVARIANT = "cublas", "batch_invariant"
+NO_LIBRARIES, BATCH_INVARIANT = "no_libraries", "batch_invariant"
 LIBRARY_PRODUCTS = {aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
 FUSED_ATTENTION = {aten._scaled_dot_product_flash_attention_for_cpu.default, aten.scaled_dot_product_attention.default}
 FUSED_PRODUCTS = {
@@ -47,7 +47,7 @@ FUSED_PRODUCTS = {
     *FUSED_ATTENTION,
     *(op.default for op in (aten.mv, aten.addmv, aten.dot, aten._weight_int8pack_mm)),
 }
-THIN_ROWS = 16
+THIN_ROWS, BRIEF_TERMS = 16, 1 << 24
 FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 
@@ -80,21 +80,24 @@ def _is_sized_by_data(node: Node) -> bool:
 
 @functools.cache
 def has_cublas(device: torch.device) -> bool:
-    multiply = parse("graph(%a : Tensor):\n %b : Tensor = aten::mm(%a, %a)\n return (%b)", options=CUBLAS)
-    try:
-        multiply._asker((Spec("float32", (8, 8), device),), {})(PREPARE)
-    except Error:
-        return False
-    return True
+    multiply = parse("graph(%a : Tensor):\n %b : Tensor = aten::mm(%a, %a)\n return (%b)")
+    return "product: " in str(multiply.explain(Spec("float32", (1024, 1024), device)))
 
 
 def is_thin(size: int | torch.SymInt) -> bool:
     return statically_known_true(size <= THIN_ROWS)
 
 
+def is_brief_attention(node: Node) -> bool:
+    """It has a few queries, or a GPU is done with it sooner than Python could call PyTorch."""
+    query, key = map(value_of, operands_of(node)[:2])
+    brief = query.is_cuda and statically_known_true(query.numel() * key.shape[-2] <= BRIEF_TERMS)
+    return brief or is_thin(query.shape[-2])
+
+
 def is_library_product(node: Node, options: str) -> bool:
     """Whether the library may make it a step of cuBLASLt's. It decides for each call's sizes."""
-    if node.target not in LIBRARY_PRODUCTS or CUBLAS not in options.split() or BATCH_INVARIANT in options.split():
+    if node.target not in LIBRARY_PRODUCTS or {NO_LIBRARIES, BATCH_INVARIANT} & {*options.split()}:
         return False
     dtypes = {tensor.dtype for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)}
     device = device_of(node)
@@ -102,12 +105,13 @@ def is_library_product(node: Node, options: str) -> bool:
 
 
 def _is_fused_product(node: Node, options: str) -> bool:
-    """Memory bounds one with a few rows or columns, and attention with a few queries."""
+    """Memory bounds one with a few rows or columns."""
     if node.target not in FUSED_PRODUCTS or tensors_of(node)[0].dtype not in FLOATS:
         return False
-    sizes, attends = tensors_of(node)[0].shape, node.target in FUSED_ATTENTION
-    sides = sizes[-2:-1] if attends else sizes[-2:] if len(sizes) > 1 else [1]
-    return any(map(is_thin, sides)) or (BATCH_INVARIANT in options.split() and not attends)
+    if node.target in FUSED_ATTENTION:
+        return is_brief_attention(node)
+    sizes = tensors_of(node)[0].shape
+    return len(sizes) < 2 or any(map(is_thin, sizes[-2:])) or BATCH_INVARIANT in options.split()
 
 
 def _is_depthwise(node: Node) -> bool:

@@ -79,6 +79,28 @@ def _can_move(node: Node, weights: Weights) -> bool:
     return len(node.users) == 1 and node in weights
 
 
+def join_products(graph: Graph, weights: Weights) -> None:
+    """A GPU's layers that read one input, as attention's three do, become one wider layer."""
+    layers: dict[Any, list[Node]] = {}
+    for node in graph.find_nodes(op="call_function", target=aten.linear.default):
+        x, *held = node.all_input_nodes
+        if value_of(x).is_cuda and held and all(each in weights and len(each.users) == 1 for each in held):
+            layers.setdefault((x, *(value_of(each).dim() for each in held)), []).append(node)
+    for (x, *ranks), nodes in layers.items():
+        if len(nodes) < 2 or ranks not in ([2], [2, 1]):
+            continue
+        parts = [*zip(*(node.all_input_nodes[1:] for node in nodes), strict=True)]
+        if any(len({len(weights[each]) for each in node.all_input_nodes[1:]}) > 1 for node in nodes):
+            continue
+        joined = [_add_weight(graph, weights, each[0], torch.cat([weights[part] for part in each])) for each in parts]
+        with graph.inserting_before(nodes[0]):
+            whole, start = graph.call_function(aten.linear.default, (x, *joined)), 0
+            whole.meta["val"] = value_of(nodes[0]).new_empty([*value_of(x).shape[:-1], len(weights[joined[0]])])
+            for node, weight in zip(nodes, parts[0], strict=True):
+                part = insert(graph, aten.slice.Tensor, whole, -1, start, start := start + len(weights[weight]))
+                node.replace_all_uses_with(insert(graph, aten.clone.default, part))
+
+
 def _in_panels(graph: Graph, weights: Weights, node: Node, order: list[int]) -> Node:
     """The same values, from memory where a few results' weights lie together. `order` puts the results' axis last."""
     tensor = _evaluate(node, {**weights}).permute(order)
@@ -99,7 +121,7 @@ def _panel_order(node: Node, factor: torch.Tensor) -> list[int] | None:
 
 
 def lay_out(graph: Graph, weights: Weights) -> None:
-    """Images go to channels-last order, and a CPU's weights into panels. No op may depend on strides."""
+    """Images and a GPU's filters become channels-last, and a CPU's weights panels. No op may depend on strides."""
     for node in list(graph.nodes):
         if _packet_of(node) not in RIGHT_FACTORS:
             continue
@@ -114,6 +136,10 @@ def lay_out(graph: Graph, weights: Weights) -> None:
             ):
                 order = CHANNELS_LAST[value.dim()]
                 node.update_arg(0, insert(graph, aten.contiguous.default, first, memory_format=order))
+        if value.is_cuda and _packet_of(node) in CONVOLUTIONS and factor in weights and len(factor.users) == 1:
+            moved = _add_weight(graph, weights, factor, weights[factor].movedim(1, -1).contiguous())
+            with graph.inserting_before(node):
+                node.update_arg(position, insert(graph, aten.movedim.int, moved, -1, 1))
         axes = _panel_order(node, value) if value.device.type == "cpu" and value.is_floating_point() else None
         if axes and value.shape[axes[-1]] >= PANEL and value.numel() and _can_move(factor, weights):
             with graph.inserting_before(min(factor.users)):
