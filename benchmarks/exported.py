@@ -1,5 +1,9 @@
-"""Exported models on the CPU, against ONNX Runtime and AOTInductor: latency, and a process's first answer."""
+"""Exported models against AOTInductor, and on the CPU against ONNX Runtime too: latency, and a process's first answer.
 
+The weights are random, so that no network is needed.
+"""
+
+import functools
 import statistics
 import subprocess
 import sys
@@ -9,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from timing import after_rest, race
+from timing import after_rest, on_host, race
 from torch.export import Dim
 
 import braze
 
-BATCHES = (1, 8)
-TOLERANCE = 1e-4  # of the largest result
+BATCHES, CAPTURED = (1, 8), "captured aotinductor"
+TOLERANCES = {"cpu": 1e-4, "cuda": 2e-3}  # of the largest result; a GPU's convolutions round to TensorFloat-32
 
 
 class FirstResult(torch.nn.Module):
@@ -28,9 +32,9 @@ class FirstResult(torch.nn.Module):
 
 
 def minilm():
-    from transformers import AutoModel
+    from transformers import BertConfig, BertModel
 
-    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model = BertModel(BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536))
     return FirstResult(model, "input_ids", "attention_mask"), lambda batch: (
         torch.randint(30000, (batch, 64)),
         torch.ones(batch, 64, dtype=torch.int64),
@@ -38,24 +42,22 @@ def minilm():
 
 
 def distilgpt2():
-    from transformers import AutoModelForCausalLM
+    from transformers import GPT2Config, GPT2LMHeadModel
 
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    model = GPT2LMHeadModel(GPT2Config(n_layer=6))
     return FirstResult(model, "input_ids", use_cache=False), lambda batch: (torch.randint(30000, (batch, 32)),)
 
 
 def resnet18():
     import timm
 
-    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), lambda batch: (
-        torch.randn(batch, 3, 224, 224),
-    )
+    return timm.create_model("resnet18").eval(), lambda batch: (torch.randn(batch, 3, 224, 224),)
 
 
 def whisper():
-    from transformers import WhisperForConditionalGeneration
+    from transformers import WhisperConfig, WhisperForConditionalGeneration
 
-    model = WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    model = WhisperForConditionalGeneration(WhisperConfig())  # whisper-tiny
     return FirstResult(model, "input_features", "decoder_input_ids", use_cache=False), lambda batch: (
         torch.randn(batch, 80, 3000),
         torch.randint(30000, (batch, 8)),
@@ -105,35 +107,65 @@ def first_answer(runtime, path, arrays):
     return statistics.median(times)
 
 
+def opened_on_gpu(runtime, path):
+    return braze.load(path) if runtime == "braze" else torch._inductor.aoti_load_package(path, run_single_threaded=True)
+
+
+def captured(run, tensors):
+    """A user can put AOTInductor's launches in a CUDA graph, for one set of addresses."""
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        run(*tensors)
+    return graph.replay
+
+
+def gpu_clocks(runs, tensors):
+    """From a call until its answer is there."""
+    calls = {runtime: functools.partial(run, *tensors) for runtime, run in runs.items()}
+    if "aotinductor" in runs:
+        calls[CAPTURED] = captured(runs["aotinductor"], tensors)
+    return {
+        name: on_host(lambda call=call: (call(), torch.cuda.synchronize())[1], calls=5) for name, call in calls.items()
+    }
+
+
 @torch.no_grad()
-def measure(name, folder, runtimes):
-    model, make = MODELS[name]()
-    example = make(2)
+def measure(name, folder, runtimes, device):
+    gpu = device == "cuda"
+    torch.manual_seed(0)
+    with torch.device(device):
+        model, make = MODELS[name]()
+        example, *batches = map(make, (2, *BATCHES))
     program = torch.export.export(model, example, dynamic_shapes=[{0: Dim.DYNAMIC} for _ in example])
     paths, runs = {runtime: str(Path(folder, f"{name}.{SUFFIXES[runtime]}")) for runtime in runtimes}, {}
     for runtime, path in paths.items():
         write_file(runtime, program, example, path)
-        exec(opening(runtime, path), scope := {})
-        runs[runtime] = scope["run"]
-    for batch in BATCHES:
-        tensors = make(batch)
-        arrays, expected = [tensor.numpy() for tensor in tensors], model(*tensors).numpy()
+        if not gpu:
+            exec(opening(runtime, path), scope := {})
+        runs[runtime] = opened_on_gpu(runtime, path) if gpu else scope["run"]
+    for batch, tensors in zip(BATCHES, batches, strict=True):
+        arrays, expected = tensors if gpu else [tensor.numpy() for tensor in tensors], model(*tensors)
         for run in runs.values():
-            np.testing.assert_allclose(run(*arrays), expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
-        times = race(
-            {runtime: after_rest(lambda run=run, arrays=arrays: run(*arrays)) for runtime, run in runs.items()}, 3
-        )
+            tolerance = TOLERANCES[device] * expected.abs().max().item()
+            torch.testing.assert_close(torch.as_tensor(run(*arrays)), expected, rtol=0, atol=tolerance)
+        if gpu:
+            times = race(gpu_clocks(runs, tensors), 7)
+        else:
+            times = race({runtime: after_rest(functools.partial(run, *arrays)) for runtime, run in runs.items()}, 3)
         row = {"model": name, "batch": batch} | {f"{runtime} ms": taken / 1e3 for runtime, taken in times.items()}
-        if peers := [taken for runtime, taken in times.items() if runtime != "braze"]:
+        if peers := [times[runtime] for runtime in runtimes if runtime != "braze"]:
             row["x best peer"] = min(peers) / times["braze"]
-        if batch == 1:
+        if CAPTURED in times:
+            row["x captured"] = times[CAPTURED] / times["braze"]
+        if batch == 1 and not gpu:
             row |= {f"{runtime} start ms": first_answer(runtime, path, arrays) for runtime, path in paths.items()}
         yield row
 
 
-def exported(with_peers, only):
-    runtimes = [*OPENERS] if with_peers else ["braze"]
+def exported(device, with_peers, only):
+    runtimes = ["braze"] if not with_peers else ["braze", "aotinductor"] if device == "cuda" else [*OPENERS]
     with tempfile.TemporaryDirectory() as folder:
-        rows = [row for name in only or MODELS for row in measure(name, folder, runtimes)]
-    ratios = [row["x best peer"] for row in rows if "x best peer" in row]
-    return rows, [f"{statistics.geometric_mean(ratios):.2f}x the best peer, least {min(ratios):.2f}x"] if ratios else []
+        rows = [row for name in only or MODELS for row in measure(name, folder, runtimes, device)]
+    ratios = {column: [row[column] for row in rows] for column in rows[0] if column.startswith("x ")}
+    return rows, [
+        f"{statistics.geometric_mean(each):.2f}{column}, least {min(each):.2f}" for column, each in ratios.items()
+    ]

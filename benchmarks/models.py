@@ -5,6 +5,7 @@ Each model and contestant has a process of its own, with empty caches, so that i
 
 import functools
 import gc
+import itertools
 import json
 import math
 import os
@@ -126,13 +127,15 @@ def summary(rows):
 
 
 def models(device, contestants, only):
-    """A GPU's heats are by contestant, so that first steps can be compared. Those are timed again in second
-    processes, which find the caches full. A CPU's speed drifts, so its heats are by model."""
+    """A GPU's heats are by mode, and their first steps are timed again in second processes, which find the caches full.
+    A CPU's are by model."""
     from networks import NETWORKS
 
     names, contestants, rows = only or list(NETWORKS[device]), contestants or CONTESTANTS[device], []
-    heats = [[(name, contestant) for name in names] for contestant in contestants]
-    for heat in heats if device == "cuda" else zip(*heats, strict=True):
+    heats = {}
+    for name, contestant in itertools.product(names, contestants):
+        heats.setdefault(contestant.partition(":")[2] if device == "cuda" else name, []).append((name, contestant))
+    for heat in heats.values():
         with tempfile.TemporaryDirectory() as folder:
             tasks = ["measure", *["again"] * (device == "cuda")]
             answers = [side_by_side(task, heat, device, folder) for task in tasks]

@@ -5,7 +5,6 @@ import math
 import jax
 import jax.numpy as jnp
 import numba
-import numexpr
 import numpy as np
 from numba import prange
 
@@ -35,6 +34,8 @@ def _(lat1, lon1, lat2, lon2):
 
 @port("numexpr", "haversine")
 def _(a, b, c, d, r=math.pi / 180):
+    import numexpr  # a GPU's machine need not have it
+
     return numexpr.evaluate(
         "12742 * arcsin(sqrt(sin((c - a) * r / 2)**2 + cos(a * r) * cos(c * r) * sin((d - b) * r / 2)**2))"
     )

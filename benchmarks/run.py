@@ -39,9 +39,7 @@ def options():
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
-    given.parts = given.parts or [
-        part for part in PARTS if part not in ("threads", "exported", "numpy") or given.device == "cpu"
-    ]
+    given.parts = given.parts or [part for part in PARTS if part != "threads" or given.device == "cpu"]
     if "layouts" in given.parts and not all(name.isdigit() for name in given.only or ()):
         parser.error("for the layouts, --only takes seeds; name the parts that are meant")
     return given
@@ -70,8 +68,8 @@ def main():
         "sweep": lambda: fusions.sweep(given.device, scale),
         "threads": lambda: fusions.threads(scale, given.only),
         "models": lambda: models.models(given.device, given.backends, given.only),
-        "exported": lambda: exported.exported(given.peers != [], given.only),
-        "numpy": lambda: numpy_code.numpy_code(given.peers != [], given.only),
+        "exported": lambda: exported.exported(given.device, given.peers != [], given.only),
+        "numpy": lambda: numpy_code.numpy_code(given.device, given.peers != [], given.only),
         "latency": lambda: latency.latency(given.device, scale),
         "planning": lambda: planning.planning(given.device),
     }
