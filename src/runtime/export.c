@@ -43,6 +43,7 @@ typedef struct Variation {
     const bz_call *call;
     Sizes sizes; /* where it ends, the call's own are added */
     bool misaligned, general, bind_only;
+    bool must; /* a refusal fails the export */
     int taken;
 } Variation;
 
@@ -159,7 +160,7 @@ static void add_kernels(Job *job, Export *export, const Compilation *compilation
     }
 }
 
-/* The machine that runs it may lack the last library that it uses, or more. */
+/* The machine that runs it may lack the last library that it uses, or more. Other sizes then take general kernels. */
 static void plan_variation(Job *job, void *context)
 {
     Variation *variation = context;
@@ -172,19 +173,20 @@ static void plan_variation(Job *job, void *context)
             return;
         compilation_plan(job, export->executable, compilation, variation->general);
         add_kernels(job, export, compilation);
-        if (!compilation->libraries.used)
+        if (!compilation->libraries.used || !(variation->must || variation->general))
             return;
         libraries = (unsigned)ceil_power_of_two(compilation->libraries.used + 1) / 2 - 1;
     }
 }
 
-/* Whether the program takes these sizes. If it `must`, a refusal fails the export. */
+/* Whether the program takes these sizes. */
 static bool try_variation(Variation variation, bool must)
 {
+    variation.must = must;
     Job job = {0};
     job_run(&job, plan_variation, &variation);
     job_free(&job);
-    if (job.error.status == BZ_NO_MEMORY || (job.error.status && must)) {
+    if (job.error.status == BZ_NO_MEMORY || (job.error.status && variation.must)) {
         variation.export->job->error = job.error;
         fail_again(variation.export->job);
     }
