@@ -258,3 +258,9 @@ def test_long_attention_never_holds_all_its_scores():
     q = torch.empty(1, 4096, 12, 64).transpose(1, 2)
     function = braze.jit(lambda q, k: braze.scaled_dot_product_attention(q, k, k, None, 0.0, True, None, True))
     assert function.explain(q, q[:, :4]).temporary_bytes < 12 * 4096 * 4096 * 4 / 8
+
+
+def test_a_factor_that_is_all_padding(device):
+    x, w = torch.randn(3, 64, device=device), torch.randn(64, 40, device=device)
+    got = braze.jit(lambda x, w: braze.pad(x, (0, 64), "constant", 2.0)[:, 64:] @ w)(x, w)
+    assert_near(got, torch.full_like(x, 2).double() @ w.double())

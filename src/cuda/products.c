@@ -11,6 +11,7 @@ enum {
     MOST_PIECES = 8,    /* of those */
     SHARE = 2,          /* vectors of a sum for each thread, which repay the exchange */
     BUSY_THREADS = 384, /* on each processor, with so many bytes in flight */
+    MANY_ROWS = 2048,
     LINE = 128,
     SECTOR = 32
 };
@@ -24,17 +25,23 @@ static int64_t lanes_along(const Profile *profile, const Schedule *schedule, int
     return common_divisor(lanes, common_divisor(schedule->extents[axis], profile->grain));
 }
 
-static int64_t tile_height(const Schedule *schedule, int64_t room)
+/* The rows of one matrix change from call to call, and each class of them is more kernels. So up to a great many, they
+ * decide a tile's height and no more. */
+static bool has_some_rows(const Schedule *schedule)
 {
-    int64_t rows = schedule->extents[FURTHER];
-    return clamped(rows <= 3 ? rows : ceil_power_of_two(rows), 1, smaller(room, MOST_ROWS));
+    return schedule->extents[BATCHES] == 1 && schedule->extents[FURTHER] > 1 && schedule->extents[FURTHER] <= MANY_ROWS;
 }
 
-/* How many tiles cover the results. */
+static int64_t tile_height(const Schedule *schedule, int64_t accumulators)
+{
+    int64_t rows = larger(schedule->extents[FURTHER], has_some_rows(schedule) ? MOST_ROWS / 2 : 1);
+    return smaller(ceil_power_of_two(rows), smaller(MOST_ROWS, ceil_power_of_two(accumulators + 1) / 2));
+}
+
 static int64_t tiles(const Schedule *schedule, int64_t height, int64_t width)
 {
-    return ceil_divide(schedule->extents[FURTHER], height) * ceil_divide(schedule->extents[OUTER], width) *
-           schedule->extents[BATCHES] * schedule->extents[PART];
+    return (has_some_rows(schedule) ? 1 : ceil_divide(schedule->extents[FURTHER], height)) *
+           ceil_divide(schedule->extents[OUTER], width) * schedule->extents[BATCHES] * schedule->extents[PART];
 }
 
 static void along_sums(const Profile *profile, Schedule *schedule)
@@ -77,7 +84,7 @@ static void across_results(const Profile *profile, Schedule *schedule)
     while (!invariant && across > larger(fewest, 1) &&
            tiles(schedule, height, across * lanes) < (across * bytes > LINE ? 2 : 1) * blocks)
         across /= 2;
-    while (height > 1 && 2 * tiles(schedule, height, across * lanes) < blocks)
+    while (height > 1 && !has_some_rows(schedule) && 2 * tiles(schedule, height, across * lanes) < blocks)
         height /= 2;
     int64_t down =
         clamped(ceil_power_of_two(ceil_divide(schedule->extents[INNER], 2L * SHARE)), 1, WIDE_BLOCK / across);
@@ -134,7 +141,7 @@ static void add_threads(const Profile *profile, Schedule *schedule)
     bool shares_rows = schedule_tile(schedule, FURTHER) > 1 && schedule->style == ROW && !uses_tensor_cores(schedule);
     int64_t wanted = shares_rows ? WIDE_BLOCK : BLOCK_THREADS;
     for (int i = schedule->style == COLUMN; i < LENGTH(AXES); i++) {
-        int64_t left = profile->in_crowd && AXES[i] == OUTER
+        int64_t left = (AXES[i] == OUTER ? profile->in_crowd : AXES[i] == FURTHER && has_some_rows(schedule))
                            ? wanted
                            : ceil_divide(schedule->extents[AXES[i]], schedule_tile(schedule, AXES[i]));
         int64_t threads = schedule_product(schedule, NONE, THREAD);

@@ -56,6 +56,8 @@ AffineId main_operand(const Fusion *fusion, Indices *indices, const Price *price
         Reads reads;
         node_reads(indices, graph, id, index, &reads);
         int operand = heaviest_operand(graph, prices, node, &reads, &share);
+        if (reads.at[operand] == NONE)
+            break;
         id = node->operands[operand];
         index = reads.at[operand];
     }

@@ -41,7 +41,7 @@ static KernelShape shape_of(const Fusion *fusion, const Part *part)
                          fusion->graph->semantics.relaxed,
                          threads && is_streaming(fusion, group, caching),
                          .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
-                         .yields = caching.is_prelude || (threads && is_thin_product(schedule)),
+                         .yields = caching.is_prelude || (threads && schedule->multiplies),
                          .crowded = schedule->multiplies && !threads,
                          .takes_lines = uses_tensor_cores(schedule) && schedule->style == ROW,
                          .roomy = threads && schedule->multiplies};
@@ -212,7 +212,7 @@ static void request_early(Nest *nests, const int64_t *starts, int count)
     enum { EARLY_SHARE = 16 }; /* of the threads that the machine holds */
     for (Nest *nest = nests; nest < nests + count; nest++, starts++) {
         Lowering *lowering = &nest->lowering;
-        if (!is_thin_product(lowering->schedule))
+        if (!lowering->schedule->multiplies)
             continue;
         int64_t early = lowering->machine->resident_threads / EARLY_SHARE / lowering->kernel->shape.threads;
         Instance whole = whole_space(lowering);

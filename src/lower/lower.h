@@ -8,7 +8,7 @@
 typedef struct Caching {
     bool outgrows;   /* the kernel's first results have left the last cache when it ends */
     bool is_reread;  /* a later kernel loads one of its large operands too */
-    bool is_prelude; /* it is brief, and a thin product that follows can fetch its weights meanwhile */
+    bool is_prelude; /* it is brief, and a product that follows can fetch its weights meanwhile */
 } Caching;
 
 typedef struct Part {

@@ -7,6 +7,7 @@ enum {
     MOST_WAVES = 2,   /* of blocks, since each waits for its prologue */
     HELD_SHARE = 6,   /* what a block holds takes one in so many bytes of scratch memory */
     MOST_VECTORS = 4, /* that a thread keeps between passes */
+    MOST_ROWS = 4,
     MOST_PROLOGUES = 3
 };
 
@@ -14,13 +15,14 @@ typedef struct Launched {
     int64_t threads, blocks, terms;
 } Launched;
 
-/* With no blocks unless the step is of thin products alone. */
+/* With no blocks unless the step is of products with a few rows alone. */
 static Launched products_of(const Plan *plan, const Step *step)
 {
     Launched launched = {0};
     for (const int *number = step->groups.items + step->prologues; number < END_OF(step->groups); number++) {
         const Scheduled *scheduled = &plan->scheduled[*number];
-        if (step->call || scheduled->in_crowd || !is_thin_product(&scheduled->schedule))
+        if (step->call || scheduled->in_crowd || !scheduled->schedule.multiplies ||
+            scheduled->schedule.extents[FURTHER] > MOST_ROWS)
             return (Launched){0};
         launched.threads = schedule_product(&scheduled->schedule, NONE, THREAD);
         launched.blocks += schedule_product(&scheduled->schedule, NONE, BLOCK);

@@ -166,7 +166,7 @@ void schedule_groups(Plan *plan)
         scheduled->caching.outgrows = chooser.profile.outgrows_cache;
         last_large = chooser.profile.outgrows_cache ? number : last_large;
         schedule_group(plan, &chooser, &scheduled->schedule);
-        if (is_thin_product(&scheduled->schedule) && fusion->machine->chains_kernels)
+        if (scheduled->schedule.multiplies && fusion->machine->chains_kernels)
             mark_preludes(plan, number);
     }
 }

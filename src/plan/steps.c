@@ -70,8 +70,9 @@ static bool can_branch(const Plan *plan, int number)
         fusion->options.thrift || fusion->graph->directions.count || plan->scheduled[number].in_crowd ||
         schedule_product(schedule, NONE, CLUSTER) > 1 || group->space.order)
         return false;
-    return is_thin_product(schedule) ||
-           (fusion->graph->externs.count && group_cost(fusion, group).bytes <= fusion->machine->launch_time);
+    return schedule->multiplies
+               ? is_thin_product(schedule)
+               : fusion->graph->externs.count && group_cost(fusion, group).bytes <= fusion->machine->launch_time;
 }
 
 /* If there is a launch to share or an extern call, the groups run level by level. */
