@@ -151,11 +151,18 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
     schedule_wrap(schedule, PART, BLOCK, 0);
 }
 
+/* A gather pays for each line that a warp touches, and a tile for its empty places and its bounds. */
+static bool is_narrow(const Profile *profile, int64_t width)
+{
+    bool plain = profile->load_bytes <= 2;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        plain &= !transfer->piece;
+    return width % 4 && width <= (plain ? NARROW_TILE * 3 / 4 : NARROW_TILE);
+}
+
 void schedule_elements(const Profile *profile, const Family *family, Schedule *schedule)
 {
-    bool narrow = schedule->style == TILE && family->style != TILE && schedule->extents[INNER] <= NARROW_TILE &&
-                  schedule->extents[INNER] % 4;
-    if (narrow)
+    if (schedule->style == TILE && family->style != TILE && is_narrow(profile, schedule->extents[INNER]))
         *schedule = schedule_start(POINTWISE);
     int64_t period = family->plain ? 0 : draw_period(profile);
     if (period) {
