@@ -220,6 +220,19 @@ def test_attention_to_few_keys_or_none(on_gpu, heads, shrink):
     assert not got[2].any()
 
 
+@pytest.mark.parametrize(("keys", "dtype"), [(4096, torch.float32), (5003, torch.float16)], ids=str)
+def test_attention_to_many_keys_goes_in_parts(on_gpu, keys, dtype):
+    q, (k, v) = 3 * torch.randn(1, 4, 1, 16).to(dtype), torch.randn(2, 1, 2, keys, 16).to(dtype)
+    places = torch.arange(keys)
+    mask = torch.stack([places >= 0, places > keys - 9, (places < 5) | (places > 3000), places < 0]).view(4, 1, keys)
+    (got,), plan = on_gpu(
+        lambda *inputs: braze.scaled_dot_product_attention(*inputs, enable_gqa=True), q, k, v, mask, shrink=16
+    )
+    expected = F.scaled_dot_product_attention(*map(wide, (q, k, v, mask)), enable_gqa=True)
+    torch.testing.assert_close(got.double(), expected, rtol=0, atol=max(2 * torch.finfo(dtype).eps, 1e-5))
+    assert plan.startswith("4 kernels ")
+
+
 @pytest.mark.parametrize("channels", [3, 16])
 def test_a_convolution_a_product_and_attention(on_gpu, channels):
     def block(x, filters, weights, ops=braze):

@@ -138,7 +138,10 @@ static bool on_tensor_cores(const Profile *profile, Schedule *schedule)
 static void add_threads(const Profile *profile, Schedule *schedule)
 {
     static const int AXES[] = {OUTER, FURTHER, BATCHES};
-    bool shares_rows = schedule_tile(schedule, FURTHER) > 1 && schedule->style == ROW && !uses_tensor_cores(schedule);
+    enum { PLENTY = 64 }; /* warps for each processor */
+    int64_t own = tiles(schedule, schedule_tile(schedule, FURTHER), schedule_tile(schedule, OUTER));
+    bool shares_rows = schedule_tile(schedule, FURTHER) > 1 && schedule->style == ROW &&
+                       (!uses_tensor_cores(schedule) || own >= (int64_t)PLENTY * profile->machine->processors);
     int64_t wanted = shares_rows ? WIDE_BLOCK : BLOCK_THREADS;
     for (int i = schedule->style == COLUMN; i < LENGTH(AXES); i++) {
         int64_t left = (AXES[i] == OUTER ? profile->in_crowd : AXES[i] == FURTHER && has_some_rows(schedule))

@@ -1,5 +1,6 @@
 /* Attention as two products and a softmax. The scores are stored, which for a few queries is little beside the keys.
- * On a GPU, the softmax of very few runs along with the second product, which can then be split along the keys.
+ * On a GPU, the softmax of very few runs along with the second product, which can then be split along the keys. Very
+ * many keys go in parts, each with a softmax of its own.
  * On a CPU, many queries go in blocks, one after another, so that their scores never leave the cache. */
 #include <math.h>
 
@@ -11,6 +12,9 @@ enum { QUERY, KEY, VALUE };
 enum {
     FEW_QUERIES = 16, /* for more, a CPU transposes the keys first: a sum along a head is too short for lanes */
     ONLINE_ROWS = 4,  /* that share their values: for more, the arithmetic needs tensor cores */
+    PART_KEYS = 1024,
+    FEWEST_PARTS = 4,
+    PARTS_LAUNCHES = 8, /* bytes of values that repay the kernel of those softmaxes, in the time of a launch */
     MANY_QUERIES = 256,
     CACHED_SCORES = 1 << 20,
     BLOCK_GRAIN = 48, /* queries: whole tiles of a product, and whole lines of the keys that they see */
@@ -104,24 +108,76 @@ static Tensor scores_of(const Call *call, const Settings *settings, const Querie
     return frame_holding(&frame, masked(call, settings, block, &frame, mul(frame_read(&frame, &raw, wide), factor)));
 }
 
-/* A query that sees no key gets zeros. */
+/* Joins each (greatest score, sum of shares, sum of values) along an axis. A query that sees no key gets zeros. */
+static Tensor weighted_mean(const Frame *frame, int axis, const Expr *sources)
+{
+    Expr found[3];
+    frame_combine(frame, 1U << axis, ATTENDED, sources, found);
+    Tensor sized = tensor_drop(&(Tensor){.shape = frame->shape}, 1U << axis);
+    Frame kept = frame_contiguous(frame->graph, &sized.shape);
+    return frame_holding(&kept,
+                         only_if(binary(NOT_EQUAL, found[0], number(found[0], -INFINITY)), divide(found[2], found[1])));
+}
+
 static Tensor attended_online(const Call *call, Tensor scores, Tensor values)
 {
     scores = tensor_unsqueeze(&scores, scores.shape.rank);
     values = tensor_unsqueeze(&values, values.shape.rank - 2);
     Shape shape = shape_broadcast(call->job, &scores.shape, &values.shape);
     Frame frame = frame_contiguous(call->graph, &shape);
-    AxisSet keys = 1U << (shape.rank - 2);
-    Expr x = frame_read(&frame, &scores, scores.dtype), found[3];
+    Expr x = frame_read(&frame, &scores, scores.dtype);
     Expr sources[] = {x, number(x, 1), frame_read(&frame, &values, scores.dtype)};
     call->graph->flags = CONTRACTS;
-    frame_combine(&frame, keys, ATTENDED, sources, found);
+    Tensor mean = weighted_mean(&frame, shape.rank - 2, sources);
     call->graph->flags = 0;
-    scores.shape = shape;
-    scores = tensor_drop(&scores, keys);
-    frame = frame_contiguous(call->graph, &scores.shape);
-    return frame_holding(&frame,
-                         only_if(binary(NOT_EQUAL, found[0], number(x, -INFINITY)), divide(found[2], found[1])));
+    return mean;
+}
+
+/* Pads the keys' axis to whole parts, whose number becomes the first axis. */
+static Tensor in_parts(const Tensor *tensor, int axis, double fill)
+{
+    Graph *graph = tensor_graph(tensor);
+    int64_t before[MAX_AXES] = {0}, after[MAX_AXES] = {0};
+    after[axis] = -tensor->shape.sizes[axis] & (PART_KEYS - 1);
+    Tensor parts = after[axis] ? tensor_padded(tensor, frame_contiguous(graph, &tensor->shape), before, after,
+                                               literal_real(graph, F32, fill))
+                               : *tensor;
+    parts = tensor_unsqueeze(&parts, 0);
+    parts.shape.sizes[0] = parts.shape.sizes[axis + 1] / PART_KEYS;
+    parts.shape.sizes[axis + 1] = PART_KEYS;
+    parts.strides[0] = PART_KEYS * parts.strides[axis + 1];
+    return parts;
+}
+
+static Tensor attended_in_parts(const Call *call, const Settings *settings, Tensor scores)
+{
+    int last = scores.shape.rank;
+    Tensor values = in_parts(tensor_at(call, VALUE), last - 2, 0);
+    values = for_each_head(call, &values, settings->grouped);
+    scores = in_parts(&scores, last - 1, -INFINITY);
+    Frame frame = frame_contiguous(call->graph, &scores.shape), rows = frame_without(&frame, 1U << last);
+    Expr x = frame_read(&frame, &scores, scores.dtype), found[2];
+    frame_combine(&frame, 1U << last, EXPONENTIALS, (Expr[]){x, number(x, 1)}, found);
+    Tensor greatest = frame_holding(&rows, found[0]),
+           total = frame_holding(&rows, only_if(binary(NOT_EQUAL, found[0], number(x, -INFINITY)), found[1]));
+    Tensor means = wide_product(call, frame_result(&frame, softmax_over(&frame, 1U << last, x, true), values.dtype),
+                                values, scores.dtype);
+    frame = frame_contiguous(call->graph, &means.shape);
+    Expr weight = frame_read(&frame, &total, scores.dtype);
+    return weighted_mean(&frame, 0,
+                         (Expr[]){frame_read(&frame, &greatest, scores.dtype), weight,
+                                  mul(weight, frame_read(&frame, &means, scores.dtype))});
+}
+
+static bool goes_in_parts(const Call *call, const Tensor *scores)
+{
+    const Tensor *values = tensor_at(call, VALUE);
+    int rank = scores->shape.rank;
+    int64_t keys = scores->shape.sizes[rank - 1];
+    return call->on_gpu && rank == values->shape.rank && rank + 3 <= BZ_MAX_RANK &&
+           scores->shape.sizes[rank - 2] <= FEW_QUERIES && keys >= (int64_t)FEWEST_PARTS * PART_KEYS &&
+           keys == values->shape.sizes[rank - 2] &&
+           (double)tensor_count(values) * DTYPES[values->dtype].size >= PARTS_LAUNCHES * call->launch_time;
 }
 
 static bool goes_online(const Call *call, const Tensor *scores, const Tensor *values)
@@ -130,14 +186,16 @@ static bool goes_online(const Call *call, const Tensor *scores, const Tensor *va
     int64_t rows = own->sizes[own->rank - 2], keys = own->sizes[own->rank - 1];
     if (own->rank > 2 && given->rank > 2)
         rows *= own->sizes[own->rank - 3] / larger(given->sizes[given->rank - 3], 1);
-    return call->on_gpu && rows <= ONLINE_ROWS && keys > 1 && keys == given->sizes[given->rank - 2] &&
-           values->strides[values->shape.rank - 1] == 1;
+    return call->on_gpu && isfinite(call->launch_time) && rows <= ONLINE_ROWS && keys > 1 &&
+           keys == given->sizes[given->rank - 2] && values->strides[values->shape.rank - 1] == 1;
 }
 
 /* Tensor cores take the shares as narrow as the values, as PyTorch's kernels do. */
 static Tensor attended(const Call *call, const Settings *settings, const Queries *block)
 {
     Tensor scores = scores_of(call, settings, block);
+    if (goes_in_parts(call, &scores))
+        return attended_in_parts(call, settings, scores);
     if (goes_online(call, &scores, &block->values))
         return attended_online(call, scores, block->values);
     Frame frame = frame_like(&scores);

@@ -46,6 +46,7 @@ typedef struct Request {
     bool on_gpu;
     Semantics semantics;
     Libraries *libraries;
+    double launch_time;
 } Request;
 
 typedef struct BoundProgram {

@@ -104,7 +104,7 @@ static bool suits_library(const Call *call, const Tensor *input, const Tensor *w
         results *= (double)window->out[i];
     }
     return suits && results < INT32_MAX && larger(tensor_count(input), tensor_count(weights)) < INT32_MAX &&
-           results * (double)tensor_count(weights) / (double)weights->shape.sizes[0] > call->libraries->launch_time;
+           results * (double)tensor_count(weights) / (double)weights->shape.sizes[0] > call->launch_time;
 }
 
 static Tensor by_library(const Call *call, const Tensor *input, const Tensor *weights, const Tensor *bias,

@@ -50,6 +50,7 @@ typedef struct Call {
     bool in_place;
     bool on_gpu; /* where PyTorch's devices differ in types or layouts */
     struct Libraries *libraries;
+    double launch_time; /* as in Machine. Under batch_invariant no size may choose a method, and it is infinite */
 } Call;
 
 /* The categories that an op computes in. */

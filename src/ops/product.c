@@ -20,7 +20,7 @@ static bool is_bound_by_memory(const Call *call, const Tensor *left, const Tenso
     double results = (double)sizes[BATCH] * (double)sizes[ROWS] * (double)columns;
     double bytes = ((double)tensor_count(left) + (double)tensor_count(right) + results) * (double)size;
     return columns == 1 || sizes[ROWS] <= THIN_ROWS ||
-           results * (double)sizes[COLUMNS] / OWN_TERMS <= bytes + LIBRARY_LAUNCHES * call->libraries->launch_time;
+           results * (double)sizes[COLUMNS] / OWN_TERMS <= bytes + LIBRARY_LAUNCHES * call->launch_time;
 }
 
 /* Gives both the rank 3, and the product's sizes. False if they cannot be multiplied. Where one matrix serves a whole

@@ -47,7 +47,6 @@ typedef enum RoutineKind { LIBRARY_PRODUCT, LIBRARY_CONVOLUTION, LIBRARY_KINDS, 
 /* Sets of kinds, for one binding. */
 typedef struct Libraries {
     unsigned allowed, used, lacked;
-    double launch_time;                    /* the machine's */
     bool (*is_found[LIBRARY_KINDS])(void); /* NULL if it is taken to be */
 } Libraries;
 

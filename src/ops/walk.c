@@ -357,7 +357,8 @@ static Value apply(Binder *binder, int id)
                  statement->operands.count,
                  choice && choice->in_place,
                  binder->request->on_gpu,
-                 binder->request->libraries};
+                 binder->request->libraries,
+                 binder->request->launch_time};
     if (choice) {
         Value result = call_op(call, choice);
         return constants_were_tensors(binder, &call, arguments, &result) ? call_op(call, choice) : result;

@@ -1,5 +1,6 @@
 /* From a signature to a plan, and from its kernels to their source. */
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +47,7 @@ Compilation *compilation_start(Job *job, const bz_executable *executable, const 
     *compilation =
         (Compilation){request, .machine = machine, target, .exported = chosen || executable->cargo->imported};
     Libraries *own = compilation->request.libraries = &compilation->libraries;
-    own->launch_time = machine.launch_time;
+    compilation->request.launch_time = executable->options.fusion.batch_invariant ? INFINITY : machine.launch_time;
     for (int kind = 0; kind < LIBRARY_KINDS && target->libraries[kind] && !executable->options.no_libraries; kind++) {
         own->allowed |= libraries & 1U << kind;
         own->is_found[kind] =
