@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import sys
 import time
 import types
@@ -418,6 +419,7 @@ def test_graph_capture_on_a_side_stream():
         torch.cuda._sleep(10**8)
         assert fused(x.mul_(3))[1][0].item() == 3 * 4096
     graph = torch.cuda.CUDAGraph()
+    gc.collect()  # an earlier test's CUDAGraph would spoil the capture if it were collected during that
     with torch.cuda.graph(graph):
         dropped, total = fused(x)
     x.fill_(2)

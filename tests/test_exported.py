@@ -1,5 +1,6 @@
 """Models from torch.export, and the files that hold them."""
 
+import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -239,3 +240,18 @@ def test_a_gpu_s_model_takes_the_libraries(tmp_path):
         torch.testing.assert_close(loaded(x), model(x), rtol=1e-4, atol=1e-5)
     plan = str(loaded.explain(x))
     assert (plan.count("convolution: "), plan.count("product: ")) == (1, 4)
+
+
+@pytest.mark.gpu
+def test_a_model_can_be_freed_during_a_capture():
+    x, graph = torch.ones(32, 64, device="cuda"), torch.cuda.CUDAGraph()
+    model = braze.from_export(export(nn.Sequential(nn.Linear(64, 64), nn.Softmax(0), nn.Linear(64, 8)).cuda(), (x,)))
+    for _ in range(4):  # so that it has a recording
+        model(x)
+    gc.collect()
+    with torch.cuda.graph(graph):
+        del model
+        gc.collect()
+        doubled = 2 * x
+    graph.replay()
+    assert torch.equal(doubled, 2 * x)

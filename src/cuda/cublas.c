@@ -183,7 +183,9 @@ static bz_status choose_algorithm(const Queue *queue, const Routine *routine, Al
     void **handle = &cublas.handles[queue->device], *preference = NULL;
     Description description = describe(product, 0, NULL);
     lock_take(LOCK_LOADER, NULL);
+    int mode = set_capture_mode(RELAXED_CAPTURE);
     description.status = description.status || *handle ? description.status : cublas.cublasLtCreate(handle);
+    set_capture_mode(mode);
     lock_give(LOCK_LOADER, NULL);
     description.status = description.status ? description.status : cublas.cublasLtMatmulPreferenceCreate(&preference);
     prefer(&description, product, preference);

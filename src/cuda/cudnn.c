@@ -110,7 +110,8 @@ static Description describe(const Queue *queue, const Routine *routine)
     const Filtering *own = &routine->filtering;
     Description made = {.handle = &cudnn.handles[queue->device]};
     lock_take(LOCK_LOADER, (const void *)made.handle);
-    int status = *made.handle ? 0 : cudnn.cudnnCreate(made.handle);
+    int mode = set_capture_mode(RELAXED_CAPTURE), status = *made.handle ? 0 : cudnn.cudnnCreate(made.handle);
+    set_capture_mode(mode);
     for (int i = IMAGES; !status && i <= RESULT; i++)
         status = describe_value(&made.values[i], &routine->values[i], i == FILTERS);
     status = status ? status : cudnn.cudnnCreateConvolutionDescriptor(&made.operation);

@@ -68,6 +68,12 @@ bz_status cuda_status(int result, const char *doing, bz_error *error)
                      doing, text ? text : "unknown", result);
 }
 
+int set_capture_mode(int mode)
+{
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
 static void open_driver(void)
 {
     const char *chosen = secure_getenv("BRAZE_CUDA_DRIVER");

@@ -93,6 +93,10 @@ const Driver *cuda_driver(void);
 /* Describes a CUresult other than success, as the outcome of `doing`. */
 bz_status cuda_status(int result, const char *doing, bz_error *error);
 
+/* While a stream is being captured, the driver refuses some calls from every thread, and spoils the capture, unless it
+ * is told that they are no part of it. Returns the mode to restore. */
+int set_capture_mode(int mode);
+
 /* A function of a shared library, and the member of a struct that takes it. */
 typedef struct Symbol {
     const char *name;

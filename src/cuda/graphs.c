@@ -41,7 +41,9 @@ static bz_status replay(const Queue *queue, void *recording, bz_error *error)
 
 static void forget(void *recording)
 {
+    int mode = set_capture_mode(RELAXED_CAPTURE);
     cuda_driver()->cuGraphExecDestroy(recording);
+    set_capture_mode(mode);
 }
 
 const Recorder CUDA_GRAPHS = {start, finish, replay, forget};

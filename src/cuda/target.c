@@ -140,14 +140,6 @@ static void leave(Queue *queue)
     queue->entered = false;
 }
 
-/* While a stream is being captured, the driver refuses some calls from every thread unless it is told that they are
- * no part of the capture. Returns the mode to restore. */
-static int set_capture_mode(int mode)
-{
-    cuda_driver()->cuThreadExchangeStreamCaptureMode(&mode);
-    return mode;
-}
-
 static int load_kernel(int device, const Source *source, Bytes image, void **kernel)
 {
     const Driver *driver = cuda_driver();
@@ -240,7 +232,9 @@ static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
 
 static void release(const Queue *queue, void *memory)
 {
+    int mode = set_capture_mode(RELAXED_CAPTURE); /* a collector of garbage may free a model at any time */
     cuda_driver()->cuMemFreeAsync(memory, queue->stream);
+    set_capture_mode(mode);
 }
 
 static bz_status copy(const Queue *queue, void *to, const void *from, size_t bytes, bz_error *error)
