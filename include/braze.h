@@ -252,7 +252,7 @@ typedef struct bz_executable bz_executable;
  *   interpret         use the reference interpreter (CPU tensors only)
  *   default_float64   float64 wherever PyTorch takes its default dtype
  *   float8_nan        a cast to float8_e4m3fn that overflows gives NaN, as in PyTorch 2.11
- *   no_libraries      a GPU's large products and convolutions do not go to cuBLASLt and cuDNN
+ *   no_libraries      large products and convolutions do not go to cuBLASLt, cuDNN or oneDNN
  *   tf32_products     cuBLASLt may round float32 operands to TensorFloat-32
  *   tf32_convolutions so may cuDNN
  *   piecemeal         a plan that calls a library allocates its large temporaries one by one (see bz_host)

@@ -1,4 +1,6 @@
-"""Large products, convolutions and attention through a GPU's libraries, from the command, against PyTorch."""
+"""Large products, convolutions and attention through libraries, against PyTorch."""
+
+import platform
 
 import numpy as np
 import pytest
@@ -101,3 +103,32 @@ def test_a_file_has_the_kernels_for_whichever_libraries_are_found(tmp_path, miss
     done = command("run", "block.braze", *files, "--device=cuda", "--out=.", cwd=tmp_path, env=env)
     assert "interpreter" not in done.stderr
     assert np.array_equal(np.load(tmp_path / "out0.npy"), F.conv2d(*inputs[:2]).flatten(2).mT @ inputs[2])
+
+
+needs_onednn = pytest.mark.skipif(platform.machine() != "x86_64", reason="pip has no oneDNN for this CPU")
+
+
+@needs_onednn
+@pytest.mark.parametrize("turned", [(False, False), (True, False), (False, True)])
+def test_a_cpu_s_large_products(turned):
+    def products(a, b, c):
+        return braze.linear(a[0], b[0].T, c[0, 0]), c.baddbmm(a, b, beta=-2, alpha=3), a[..., 1:] @ b[:, 1:]
+
+    a, b, c = whole(2, 531, 131), whole(2, 131, 601), whole(2, 531, 601)
+    a, b = (x.mT.contiguous().mT if turn else x for x, turn in zip((a, b), turned, strict=True))
+    function, expected = braze.jit(products), (a[0] @ b[0] + c[0, 0], 3 * a @ b - 2 * c, a[..., 1:] @ b[:, 1:])
+    torch.testing.assert_close(function(a, b, c), expected, rtol=0, atol=0)
+    assert str(function.explain(a, b, c)).count("product: ") == 3
+
+
+@needs_onednn
+def test_a_cpu_s_product_has_the_same_bits_on_any_cores_and_says_if_the_library_is_missing(tmp_path):
+    (tmp_path / "mm.ir").write_text("graph(%a : Tensor):\n %b : Tensor = aten::mm(%a, %a)\n return (%b)")
+    np.save(tmp_path / "a.npy", a := torch.randn(700, 700).numpy())
+    results = []
+    for env in {"OMP_NUM_THREADS": "1"}, {"OMP_NUM_THREADS": "3"}, {"BRAZE_ONEDNN": "absent.so"}:
+        done = command("run", "mm.ir", "a.npy", "--device=cpu", "--out=.", cwd=tmp_path, env=env)
+        assert ("libdnnl was not found" in done.stderr) == ("BRAZE_ONEDNN" in env)
+        results.append(np.load(tmp_path / "out0.npy"))
+        np.testing.assert_allclose(results[-1], a.astype(float) @ a, atol=1e-3)
+    assert np.array_equal(*results[:2])

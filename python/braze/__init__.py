@@ -27,7 +27,7 @@ _core.setup(Error, _arrays.LIBRARIES, _random.DEFAULT._draws)
 
 def doctor() -> str:
     """Says what was found (driver, NVRTC, C compiler, cache) and how to mend what was not."""
-    _arrays.find_toolkit()
+    _arrays.load_nvrtc()
     return _core.doctor()
 
 
@@ -42,3 +42,6 @@ def __getattr__(name: str) -> _typing.Any:
 
 def __dir__() -> list[str]:
     return sorted([*__all__, *(name for name in _ops.forms() if name.isidentifier() and name[0] != "_")])
+
+
+_arrays.name_library_folders()

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from . import _core
-from ._arrays import nvrtc_files, toolkit_path
+from ._arrays import nvrtc_files
 from ._model import from_export
 
 
@@ -38,11 +38,7 @@ def main() -> None:
     folders = [os.environ.get("LD_LIBRARY_PATH"), *dict.fromkeys(str(path.parent) for path in nvrtc_files())]
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and the command would inherit that
         signal.signal(ignored, signal.SIG_DFL)
-    environment = {
-        "BRAZE_LIBRARY_PATH": toolkit_path(),
-        **os.environ,
-        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
-    }
+    environment = {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
     os.execve(Path(_core.__file__).with_name("braze"), ["braze", *sys.argv[1:]], environment)
 
 

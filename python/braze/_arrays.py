@@ -107,6 +107,12 @@ class Spec:
         return dtype, CPU if number < 0 else CUDA, max(number, 0), self.byte_offset, tuple(self.shape), tuple(strides)
 
 
+def name_library_folders() -> None:
+    """Those of pip's cuBLASLt, cuDNN and oneDNN. They are large, so the library opens one only when it needs it."""
+    folders = [path for folder in sys.path for path in Path(folder).absolute().glob("nvidia/cu*/lib")]
+    os.environ.setdefault("BRAZE_LIBRARY_PATH", os.pathsep.join(map(str, [*folders, Path(sys.prefix, "lib")])))
+
+
 def nvrtc_files() -> list[Path]:
     """NVRTC and its built-ins in pip's CUDA packages. Of two with one name, that which is first on the path counts."""
     found: dict[str, Path] = {}
@@ -117,16 +123,9 @@ def nvrtc_files() -> list[Path]:
     return [*found.values()]
 
 
-def toolkit_path() -> str:
-    """The folders of pip's cuBLASLt and cuDNN."""
-    return os.pathsep.join(str(path) for folder in sys.path for path in Path(folder).absolute().glob("nvidia/cu*/lib"))
-
-
 @functools.cache
-def find_toolkit() -> None:
-    """Each major version has a name of its own, and the library then opens the newest that the driver can use. cuBLASLt
-    and cuDNN are large, so it is only told where they lie."""
-    os.environ.setdefault("BRAZE_LIBRARY_PATH", toolkit_path())
+def load_nvrtc() -> None:
+    """Each major version has a name of its own, and the library then opens the newest that the driver can use."""
     for path in nvrtc_files():
         ctypes.CDLL(str(path))
 
@@ -134,7 +133,7 @@ def find_toolkit() -> None:
 def gpu_or_cpu(number: int) -> tuple[int, int]:
     if number < 0:
         return CPU, 0
-    find_toolkit()
+    load_nvrtc()
     return CUDA, number
 
 

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from . import _core
-from ._arrays import Place, find_toolkit, place_like
+from ._arrays import Place, load_nvrtc, place_like
 from ._errors import Error
 from ._random import DEFAULT, Generator, Random
 
@@ -143,7 +143,7 @@ class Function(_core.Caller):
         ]
         if len({compiled.executable for compiled, _ in chosen}) != 1:
             raise ValueError("export needs examples, and they must all be of one program")
-        find_toolkit()
+        load_nvrtc()
         names = targets if targets is None or isinstance(targets, str) else " ".join(targets)
         calls, file = tuple(inputs for _, inputs in chosen), os.fsencode(Path(path).resolve())
         _core.export(chosen[0][0].executable, calls, random._draws, names, file)

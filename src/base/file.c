@@ -1,10 +1,12 @@
 #include "base/file.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -91,4 +93,17 @@ bool replace_file_by(int folder, const char *name, const Bytes *pieces, int coun
     unlinkat(folder, draft, 0);
     errno = cause;
     return false;
+}
+
+void *open_library(const char *file, const char *last_folder)
+{
+    const char *given = secure_getenv("BRAZE_LIBRARY_PATH");
+    char list[4 * PATH_MAX], path[PATH_MAX];
+    snprintf(list, sizeof list, "%s:%s", given ? given : "", last_folder);
+    void *library = dlopen(file, RTLD_LAZY);
+    for (const char *folder = list; !library && *(folder += strspn(folder, ":")); folder += strcspn(folder, ":")) {
+        snprintf(path, sizeof path, "%.*s/%s", (int)strcspn(folder, ":"), folder, file);
+        library = dlopen(path, RTLD_LAZY);
+    }
+    return library;
 }

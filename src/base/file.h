@@ -18,3 +18,6 @@ bool replace_file(int folder, const char *name, const void *data, size_t size);
 bool replace_file_by(int folder, const char *name, const Bytes *pieces, int count, bool durable);
 /* Of a regular file, for reading. An empty one has no data. */
 bool map_file(const char *path, Bytes *contents);
+
+/* A shared library: where the loader finds it, else in a folder of BRAZE_LIBRARY_PATH or the last. NULL if in none. */
+void *open_library(const char *file, const char *last_folder);

@@ -30,3 +30,11 @@ bz_status cpu_compile(const Source *source, Bytes *image, bz_error *error);
 void *cpu_vector_math(void);
 /* BRAZE_CC, or else cc. */
 const char *cpu_compiler(void);
+
+/* What a kernel is, once it is loaded. */
+typedef void (*Blocks)(const uint64_t *arguments, char *scratch, int64_t first, int64_t end);
+/* Shares so many blocks among the cores, as a launch does. `time` is as in Launch. */
+void run_on_cores(Blocks run, const void *arguments, int64_t blocks, double time);
+
+extern const Provider ONEDNN;
+void diagnose_onednn(Text *report);

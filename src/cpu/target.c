@@ -106,6 +106,7 @@ static void diagnose(Text *report)
     bz_status status = cpu_compile(&(Source){"void probe(void) {}\n", "probe", &machine}, &image, &error);
     free(image.data);
     text_print(report, "C compiler: %s\n", status ? error.message : cpu_compiler());
+    diagnose_onednn(report);
 }
 
 static bz_status enter(Queue *queue, bz_error *error)
@@ -269,6 +270,11 @@ static bz_status launch_kernel(const Queue *queue, const Launch *launch, const u
     return BZ_OK;
 }
 
+void run_on_cores(Blocks run, const void *arguments, int64_t blocks, double time)
+{
+    launch_kernel(NULL, &(Launch){&(Code){.run = run}, .blocks = blocks, .time = time}, arguments, NULL);
+}
+
 /* Huge pages spare a large result nearly all of its page faults, which cost more than computing it. */
 static void *allocate(const Queue *queue, size_t bytes, bz_error *error)
 {
@@ -303,6 +309,7 @@ static bz_status synchronize(const Queue *queue, bz_error *error)
     return BZ_OK;
 }
 
-const Target CPU_TARGET = {BZ_CPU,        &CPU_HEURISTICS, describe, describe_named, cpu_print,  cpu_toolchain,
-                           cpu_compile,   diagnose,        enter,    leave,          load,       unload,
-                           launch_kernel, allocate,        release,  copy,           synchronize};
+const Target CPU_TARGET = {
+    BZ_CPU,        &CPU_HEURISTICS, describe, describe_named, cpu_print,   cpu_toolchain,
+    cpu_compile,   diagnose,        enter,    leave,          load,        unload,
+    launch_kernel, allocate,        release,  copy,           synchronize, .libraries = {&ONEDNN}};

@@ -83,6 +83,12 @@ static bool has_cublas(void)
     return cublas.found;
 }
 
+/* A GPU that is absent is described as a typical one. */
+static bool is_found(void)
+{
+    return !cuda_device_count() || has_cublas();
+}
+
 void diagnose_cublas(Text *report)
 {
     if (has_cublas())
@@ -238,4 +244,4 @@ static bz_status multiply(const Queue *queue, const Routine *routine, const Algo
 const Provider CUBLAS = {
     "libcublasLt was not found, so large products take Braze's own kernels, which are slower; install pip's "
     "braze-fuser[cuda-libraries] or Debian's libcublaslt12, or set BRAZE_CUBLAS to its path",
-    has_cublas, choose_algorithm, multiply};
+    is_found, choose_algorithm, multiply};

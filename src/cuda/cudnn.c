@@ -81,6 +81,12 @@ static bool has_cudnn(void)
     return cudnn.found;
 }
 
+/* A GPU that is absent is described as a typical one. */
+static bool is_found(void)
+{
+    return !cuda_device_count() || has_cudnn();
+}
+
 void diagnose_cudnn(Text *report)
 {
     if (has_cudnn())
@@ -169,4 +175,4 @@ static bz_status convolve(const Queue *queue, const Routine *routine, const Algo
 const Provider CUDNN = {
     "libcudnn_cnn was not found, so dense convolutions run as products, which is slower; install pip's "
     "braze-fuser[cuda-libraries] or Debian's nvidia-cudnn, or set BRAZE_CUDNN to its path",
-    has_cudnn, choose_algorithm, convolve};
+    is_found, choose_algorithm, convolve};

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
+
 static const Symbol SYMBOLS[] = {
     SYMBOL(Driver, cuInit),
     SYMBOL(Driver, cuDriverGetVersion),
@@ -98,34 +100,20 @@ const Driver *cuda_driver(void)
     return &driver;
 }
 
-/* Where the loader finds it, else in one of these folders. */
-static void *open_among(const char *folders, const char *file)
-{
-    void *library = dlopen(file, RTLD_LAZY);
-    for (size_t length; !library && *(folders += strspn(folders, ":")); folders += length) {
-        char path[PATH_MAX];
-        length = strcspn(folders, ":");
-        snprintf(path, sizeof path, "%.*s/%s", (int)length, folders, file);
-        library = dlopen(path, RTLD_LAZY);
-    }
-    return library;
-}
-
 /* A driver runs the code of its own major version and of older ones. One that the process has loaded comes first. */
 void *open_toolkit_library(const char *name, int version, const char *variable)
 {
-    const char *chosen = secure_getenv(variable), *home = secure_getenv("CUDA_HOME"),
-               *more = secure_getenv("BRAZE_LIBRARY_PATH");
+    const char *chosen = secure_getenv(variable), *home = secure_getenv("CUDA_HOME");
     if (chosen)
         return dlopen(chosen, RTLD_LAZY);
-    char folders[4 * PATH_MAX], file[NAME_MAX];
-    snprintf(folders, sizeof folders, "%s:%s/lib64", more ? more : "", home ? home : "/usr/local/cuda");
+    char folder[PATH_MAX], file[NAME_MAX];
+    snprintf(folder, sizeof folder, "%s/lib64", home ? home : "/usr/local/cuda");
     int newest = version ? version : cuda_driver()->version ? cuda_driver()->version / 1000 : NEWEST_MAJOR;
     void *library = NULL;
     for (int loaded = true; loaded >= 0; loaded--) {
         for (int major = newest; !library && major >= (version ? version : OLDEST_MAJOR); major--) {
             snprintf(file, sizeof file, "%s.so.%d", name, major);
-            library = loaded ? dlopen(file, RTLD_LAZY | RTLD_NOLOAD) : open_among(folders, file);
+            library = loaded ? dlopen(file, RTLD_LAZY | RTLD_NOLOAD) : open_library(file, folder);
         }
     }
     return library;

@@ -204,13 +204,18 @@ static const NodeId *find_makers(const Graph *graph)
 void store_reordered(Fusion *fusion)
 {
     Graph *graph = fusion->graph;
+    bool any = false;
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++)
+        any |= graph_node(graph, store->node)->kind == NODE_VIEW;
+    if (!any || graph->directions.count)
+        return;
     const NodeId *makers = find_makers(graph);
     const int *users = count_users(graph);
     const Price *prices = price_nodes(fusion);
     for (Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         const Node *node = graph_node(graph, store->node);
         NodeId source = node->operands[0];
-        if (node->kind != NODE_VIEW || graph->directions.count || graph_note(graph, store->node)->placement ||
+        if (node->kind != NODE_VIEW || graph_note(graph, store->node)->placement ||
             graph->buffers.items[store->buffer].kind == BUFFER_INPUT || makers[source] == NONE ||
             users[store->node] > 1 || users[source] > 1 || node->count != graph_node(graph, source)->count ||
             !map_is_identity(graph_map(graph, store->map)) || reduction_is_split(fusion, prices, makers[source]))

@@ -138,7 +138,8 @@ static Tensor by_library(const Call *call, const Tensor *input, const Tensor *we
 Tensor dense_convolution(const Call *call, Tensor input, const Tensor *weights, const Tensor *bias, Window window,
                          int64_t groups, bool transposed)
 {
-    if (!transposed && suits_library(call, &input, weights, &window) && takes_library(call, LIBRARY_CONVOLUTION))
+    if (call->on_gpu && !transposed && suits_library(call, &input, weights, &window) &&
+        takes_library(call, LIBRARY_CONVOLUTION))
         return by_library(call, &input, weights, bias, &window, groups);
     Tensor grouped = by_groups(weights, 0, groups);
     if (transposed)

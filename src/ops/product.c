@@ -1,4 +1,4 @@
-/* Matrix products as calls of a library. Its tensor cores need each row of 16-bit operands to be a multiple of 16
+/* Matrix products as calls of a library. A GPU's tensor cores need each row of 16-bit operands to be a multiple of 16
  * bytes, or are several times slower. So those are padded with zeros, which fuses into whatever makes them; and the cut
  * back to size fuses into whatever reads the result. */
 #include "base/integer.h"
@@ -6,6 +6,8 @@
 
 enum {
     GRAIN = 8,
+    CPU_SIDE = 128,
+    CPU_RESULTS = 1 << 18,
     SHORTEST_PADDED = 64, /* a product with a shorter side gains too little */
     OWN_TERMS = 2,        /* that Braze's own kernels multiply in the time of moving one byte */
     LIBRARY_LAUNCHES = 3  /* what a library's step costs: it cannot start early, and what follows it does not fuse */
@@ -21,6 +23,17 @@ static bool is_bound_by_memory(const Call *call, const Tensor *left, const Tenso
     double bytes = ((double)tensor_count(left) + (double)tensor_count(right) + results) * (double)size;
     return columns == 1 || sizes[ROWS] <= THIN_ROWS ||
            results * (double)sizes[COLUMNS] / OWN_TERMS <= bytes + LIBRARY_LAUNCHES * call->launch_time;
+}
+
+/* A CPU's own kernels are as quick as its library where a few tiles hold the result, and on weights that are computed
+ * or already lie in panels. */
+static bool suits_cpu_library(const Tensor *left, const Tensor *right, DType dtype)
+{
+    int64_t rows = left->shape.sizes[ROWS], columns = right->shape.sizes[COLUMNS], depth = left->shape.sizes[COLUMNS];
+    NodeId weights = right->storage->contents;
+    return left->dtype == F32 && dtype == F32 && weights != NONE &&
+           graph_node(tensor_graph(right), weights)->kind == NODE_LOAD &&
+           smaller(depth, smaller(rows, columns)) >= CPU_SIDE && rows * columns >= CPU_RESULTS;
 }
 
 /* Gives both the rank 3, and the product's sizes. False if they cannot be multiplied. Where one matrix serves a whole
@@ -132,6 +145,15 @@ static Tensor laid_out_addend(const Tensor *addend, const Shape *shape, const in
     return laid_out(&chosen, product->adds == ADDS_ROW ? 0 : more[ROWS], more[COLUMNS]);
 }
 
+/* oneDNN packs operands that lie along the sum. It reads others where they are, at as little as half the speed. */
+static Tensor along_depth(Tensor tensor, int axis)
+{
+    Frame frame = frame_contiguous(tensor_graph(&tensor), &tensor.shape);
+    frame.order[ROWS] = ROWS + COLUMNS - axis;
+    frame.order[COLUMNS] = axis;
+    return lies_along(&tensor, axis) ? tensor : frame_clone(&frame, &tensor, tensor.dtype);
+}
+
 static Tensor multiplied(const Call *call, Tensor left, Tensor right, const Tensor *addend, const Value *factors,
                          DType dtype)
 {
@@ -173,9 +195,14 @@ Tensor library_product(const Call *call, Tensor left, Tensor right, const Tensor
     Tensor added = addend ? *addend : (Tensor){.dtype = dtype};
     if (!call->libraries->allowed || left.dtype != right.dtype || !is_floating(left.dtype) ||
         DTYPES[left.dtype].size < 2 || !as_batches(&left, &right, &shape) || added.dtype != dtype ||
-        added.shape.rank > shape.rank || is_bound_by_memory(call, &left, &right) ||
+        added.shape.rank > shape.rank ||
+        (call->on_gpu ? is_bound_by_memory(call, &left, &right) : !suits_cpu_library(&left, &right, dtype)) ||
         !takes_library(call, LIBRARY_PRODUCT))
         return (Tensor){0};
+    if (!call->on_gpu) {
+        left = along_depth(left, COLUMNS);
+        right = along_depth(right, ROWS);
+    }
     if (addend) {
         added = tensor_expand(&added, &shape);
         added = tensor_reshape(

@@ -50,8 +50,7 @@ Compilation *compilation_start(Job *job, const bz_executable *executable, const 
     compilation->request.launch_time = executable->options.fusion.batch_invariant ? INFINITY : machine.launch_time;
     for (int kind = 0; kind < LIBRARY_KINDS && target->libraries[kind] && !executable->options.no_libraries; kind++) {
         own->allowed |= libraries & 1U << kind;
-        own->is_found[kind] =
-            chosen || signature->device.index >= cuda_device_count() ? NULL : target->libraries[kind]->is_found;
+        own->is_found[kind] = chosen ? NULL : target->libraries[kind]->is_found;
     }
     compilation->bound = bind_program(job, &executable->resolved, &compilation->request);
     if (own->used && compilation->bound.graph->directions.count) /* which only Braze's own kernels can follow */

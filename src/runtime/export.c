@@ -160,7 +160,8 @@ static void add_kernels(Job *job, Export *export, const Compilation *compilation
     }
 }
 
-/* The machine that runs it may lack the last library that it uses, or more. Other sizes then take general kernels. */
+/* The machine that runs it may lack the last library that it uses, or more. A GPU's model then takes general kernels at
+ * other sizes than its examples'. */
 static void plan_variation(Job *job, void *context)
 {
     Variation *variation = context;
@@ -173,7 +174,7 @@ static void plan_variation(Job *job, void *context)
             return;
         compilation_plan(job, export->executable, compilation, variation->general);
         add_kernels(job, export, compilation);
-        if (!compilation->libraries.used || !(variation->must || variation->general))
+        if (!compilation->libraries.used || (is_model(export) && export->target->type != BZ_CPU && !variation->must))
             return;
         libraries = (unsigned)ceil_power_of_two(compilation->libraries.used + 1) / 2 - 1;
     }
