@@ -33,6 +33,13 @@ const char *cpu_compiler(void);
 
 /* What a kernel is, once it is loaded. */
 typedef void (*Blocks)(const uint64_t *arguments, char *scratch, int64_t first, int64_t end);
+
+typedef struct CpuCode {
+    void *library;
+    Blocks run;
+} CpuCode;
+
+bz_status cpu_launch(const Queue *queue, const Launch *launch, const uint64_t *arguments, bz_error *error);
 /* Shares so many blocks among the cores, as a launch does. `time` is as in Launch. */
 void run_on_cores(Blocks run, const void *arguments, int64_t blocks, double time);
 

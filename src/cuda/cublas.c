@@ -86,7 +86,7 @@ static bool has_cublas(void)
 /* A GPU that is absent is described as a typical one. */
 static bool is_found(void)
 {
-    return !cuda_device_count() || has_cublas();
+    return !cuda_driver()->device_count || has_cublas();
 }
 
 void diagnose_cublas(Text *report)

@@ -84,7 +84,7 @@ static bool has_cudnn(void)
 /* A GPU that is absent is described as a typical one. */
 static bool is_found(void)
 {
-    return !cuda_device_count() || has_cudnn();
+    return !cuda_driver()->device_count || has_cudnn();
 }
 
 void diagnose_cudnn(Text *report)
