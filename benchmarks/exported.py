@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from report import ratio_notes
 from timing import after_rest, on_host, race
 from torch.export import Dim
 
@@ -165,7 +166,4 @@ def exported(device, with_peers, only):
     runtimes = ["braze"] if not with_peers else ["braze", "aotinductor"] if device == "cuda" else [*OPENERS]
     with tempfile.TemporaryDirectory() as folder:
         rows = [row for name in only or MODELS for row in measure(name, folder, runtimes, device)]
-    ratios = {column: [row[column] for row in rows] for column in rows[0] if column.startswith("x ")}
-    return rows, [
-        f"{statistics.geometric_mean(each):.2f}{column}, least {min(each):.2f}" for column, each in ratios.items()
-    ]
+    return rows, ratio_notes(rows)

@@ -3,7 +3,6 @@
 import copy
 import functools
 import os
-import statistics
 import tempfile
 import time
 import types
@@ -11,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 from numpy_programs import PROGRAMS
+from report import ratio_notes
 from timing import after_rest, on_host, race
 
 import braze.numpy
@@ -90,9 +90,7 @@ def numpy_code(device, with_peers, only):
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BRAZE_CACHE_DIR=folder):
         rows = [measure(name, gpu, with_peers) for name in only or PROGRAMS]
-    ratios = {column: [row[column] for row in rows] for column in rows[0] if column.startswith("x ")}
-    notes = [f"{statistics.geometric_mean(each):.2f}{column}, least {min(each):.2f}" for column, each in ratios.items()]
     place, wait = runtime_of("braze", gpu)
     tiny, x, y = braze.numpy.jit(lambda x, y: x * y + 1), place(np.ones(8)), place(np.ones(8))
     taken = race({"tiny": on_host(lambda: tiny(x, y), wait, 2000)}, 9)["tiny"]
-    return rows, [*notes, f"a repeated call on tiny arrays takes {taken:.1f} µs"]
+    return rows, [*ratio_notes(rows), f"a repeated call on tiny arrays takes {taken:.1f} µs"]

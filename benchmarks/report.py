@@ -1,5 +1,7 @@
 """Shows rows, which are dicts of cells by column, as text and as a chart."""
 
+import statistics
+
 FAILED = "failed"  # the column that says what went wrong, in a row that has no times
 
 
@@ -47,3 +49,9 @@ def chart(rows, names, title, path):
     axes.grid(axis="y", linewidth=0.3)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)
+
+
+def ratio_notes(rows):
+    """The geometric mean and the least of each column whose name starts with "x "."""
+    ratios = {column: [row[column] for row in rows] for column in rows[0] if column.startswith("x ")}
+    return [f"{statistics.geometric_mean(each):.2f}{column}, least {min(each):.2f}" for column, each in ratios.items()]

@@ -102,21 +102,21 @@ static void across_results(const Profile *profile, Schedule *schedule)
 /* False unless they suit it. One row has too little arithmetic for them to save. */
 static bool on_tensor_cores(const Profile *profile, Schedule *schedule)
 {
-    enum { QUAD_THREADS = 4, RUN = 4, SIDE = 8, MOST_WARPS = 16, BUSY_WARPS = 16, MOST_LOADS = 12 };
+    enum { MOST_WARPS = 16, BUSY_WARPS = 16, MOST_LOADS = 12 };
     bool by_rows = schedule->style == ROW;
     int64_t rows = schedule->extents[FURTHER], columns = schedule->extents[OUTER], length = schedule->extents[INNER];
     int64_t lanes = lanes_along(profile, schedule, by_rows ? INNER : OUTER, by_rows ? MOST_LANES : MOST_LANES / 2);
     int64_t grain = common_divisor(length, map_count(&schedule->maps[INNER]));
     lanes = !by_rows ? lanes : grain % QUAD_THREADS ? 1 : common_divisor(lanes, grain / QUAD_THREADS);
-    if (profile->fusion->options.batch_invariant || lanes < (by_rows ? RUN : 2) || columns < SIDE || rows == 1 ||
-        !suits_tensor_cores(profile, schedule))
+    if (profile->fusion->options.batch_invariant || lanes < (by_rows ? QUAD_TERMS : 2) || columns < QUADS ||
+        rows == 1 || !suits_tensor_cores(profile, schedule))
         return false;
     int64_t blocks = scaled(profile->machine, profile->machine->processors);
-    int64_t heights = smaller(ceil_power_of_two(ceil_divide(rows, SIDE)), profile->totals > 2 ? 1 : 4);
-    int64_t width = !by_rows ? lanes : heights > 1 && tiles(schedule, heights * SIDE, 4L * SIDE) >= blocks ? 4 : 2;
-    int64_t trips = ceil_divide(length, QUAD_THREADS * (by_rows ? lanes : RUN));
+    int64_t heights = smaller(ceil_power_of_two(ceil_divide(rows, QUADS)), profile->totals > 2 ? 1 : 4);
+    int64_t width = !by_rows ? lanes : heights > 1 && tiles(schedule, heights * QUADS, 4L * QUADS) >= blocks ? 4 : 2;
+    int64_t trips = ceil_divide(length, QUAD_THREADS * (by_rows ? lanes : QUAD_TERMS));
     int64_t warps = clamped(
-        ceil_power_of_two(BUSY_WARPS * blocks / tiles(schedule, heights * SIDE, width * SIDE)), 1,
+        ceil_power_of_two(BUSY_WARPS * blocks / tiles(schedule, heights * QUADS, width * QUADS)), 1,
         smaller(ceil_power_of_two(ceil_divide(trips, 2)), by_rows && heights == 1 ? MOST_WARPS : MOST_WARPS / 2));
     int64_t loads =
         by_rows ? (width + heights) * profile->totals * (profile->narrowest == 1 ? 2 : 1) : 3 * (1 + heights);
@@ -127,10 +127,10 @@ static bool on_tensor_cores(const Profile *profile, Schedule *schedule)
     schedule_wrap(schedule, FURTHER, UNROLLED, 2);
     schedule_wrap(schedule, FURTHER, THREAD, QUAD_THREADS);
     schedule_wrap(schedule, OUTER, UNROLLED, by_rows ? width : 1);
-    schedule_wrap(schedule, OUTER, THREAD, SIDE);
+    schedule_wrap(schedule, OUTER, THREAD, QUADS);
     schedule_wrap(schedule, FURTHER, UNROLLED, heights);
     schedule_wrap(schedule, INNER, THREAD, warps);
-    schedule_wrap(schedule, INNER, UNROLLED, larger(pieces, 1) * (by_rows ? 1 : RUN));
+    schedule_wrap(schedule, INNER, UNROLLED, larger(pieces, 1) * (by_rows ? 1 : QUAD_TERMS));
     return true;
 }
 

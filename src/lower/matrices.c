@@ -4,8 +4,6 @@
 #include "fusion/profile.h"
 #include "lower/nest.h"
 
-enum { QUAD_THREADS = 4, TILE_ROWS = 8, RUN = 4 }; /* the last: a thread's terms in one instruction */
-
 typedef struct Tiles {
     Lowering *lowering;
     const Instance *weights, *rows; /* by unrolled instance, then by piece */
@@ -41,8 +39,8 @@ static Value operand(const Tiles *tiles, const Instance *instances, Factor facto
     int item = item_number(lowering, factor.node, factor.index);
     if (tiles->along_sum)
         return packed(kernel, kernel_splat(kernel, evaluate(lowering, instances, item), lowering->lanes), dtype);
-    Value terms[RUN];
-    for (int i = 0; i < RUN; i++) {
+    Value terms[QUAD_TERMS];
+    for (int i = 0; i < QUAD_TERMS; i++) {
         Value term = evaluate(lowering, &instances[i], item), zero = kernel_constant(kernel, F32, (Number){0});
         Value bits = kernel_undone(kernel, term, OP_DECODE, dtype);
         term =
@@ -54,13 +52,13 @@ static Value operand(const Tiles *tiles, const Instance *instances, Factor facto
                 : kernel_select(kernel, instances[i].valid, term, zero);
         terms[i] = kernel_lane(kernel, term, lane);
     }
-    return packed(kernel, kernel_join(kernel, terms, RUN), dtype);
+    return packed(kernel, kernel_join(kernel, terms, QUAD_TERMS), dtype);
 }
 
 static Value add_tile(const Tiles *tiles, Terms terms, int height, int column, Value sums)
 {
     Kernel *kernel = tiles->lowering->kernel;
-    for (int piece = 0; piece < tiles->pieces; piece += tiles->along_sum ? 1 : RUN) {
+    for (int piece = 0; piece < tiles->pieces; piece += tiles->along_sum ? 1 : QUAD_TERMS) {
         const Instance *row = &tiles->rows[height * tiles->pieces + piece];
         Value more = sums;
         for (const MatrixTerm *term = terms.items; term < END_OF(terms); term++) {
@@ -81,9 +79,8 @@ static const Instance *rows_to_load(Nest *nest, const Instance *whole, Cursor cu
 {
     Instance *rows = NEW(nest->lowering.job, Instance, heights);
     Value thread = PURE(nest->lowering.kernel, OP_THREAD, INDEX, 0, 0, NONE);
-    cursor.local[FURTHER] =
-        apply(nest, ADD, apply_constant(nest, AND, cursor.local[FURTHER], -TILE_ROWS),
-              apply_constant(nest, MOD, apply_constant(nest, DIV, thread, QUAD_THREADS), TILE_ROWS));
+    cursor.local[FURTHER] = apply(nest, ADD, apply_constant(nest, AND, cursor.local[FURTHER], -QUADS),
+                                  apply_constant(nest, MOD, apply_constant(nest, DIV, thread, QUAD_THREADS), QUADS));
     for (int i = 0; i < heights; i++)
         rows[i] = instance_of_part(nest, *whole, &cursor, 2L * i);
     return rows;

@@ -249,9 +249,7 @@ static void store_rows(const Walk *walk)
         Value leads = quad == 1 ? apply_constant(nest, EQUAL, walk->rows.local[INNER], 0)
                                 : apply_constant(nest, LESS, walk->rows.local[INNER],
                                                  quad * schedule_product(lowering->schedule, INNER, VECTOR));
-        row->valid = apply(nest, AND, row->valid, leads);
-        if (row->high != NONE)
-            row->high = kernel_select(lowering->kernel, leads, row->high, index_constant(lowering, 0));
+        *row = valid_within(lowering, *row, leads);
     }
     store_members(lowering, nest->rows, nest->row_count, NO_PASS);
 }

@@ -181,9 +181,8 @@ static void plan_variation(Job *job, void *context)
 }
 
 /* Whether the program takes these sizes. */
-static bool try_variation(Variation variation, bool must)
+static bool try_variation(Variation variation)
 {
-    variation.must = must;
     Job job = {0};
     job_run(&job, plan_variation, &variation);
     job_free(&job);
@@ -217,7 +216,7 @@ static bool can_change_alone(Dimensions *dimensions, const IntList *members)
     Variation trial = dimensions->changed;
     trial.bind_only = true;
     set_size(dimensions, members, 3 * own_size(dimensions, members));
-    bool taken = try_variation(trial, false);
+    bool taken = try_variation(trial);
     set_size(dimensions, members, own_size(dimensions, members));
     return taken;
 }
@@ -267,7 +266,7 @@ static void try_nearby(Dimensions *dimensions, const IntList *members, int limit
         for (int64_t less = 0; less < 16 && export->sources.count < limit;
              less = size <= 32 || !less ? less + 1 : 2 * less) {
             set_size(dimensions, members, size - less);
-            try_variation(dimensions->changed, false);
+            try_variation(dimensions->changed);
         }
     }
     set_size(dimensions, members, own);
@@ -288,7 +287,7 @@ static void try_samples(Dimensions *dimensions, int limit)
                     grain = (int64_t)1 << (random >> 32) % 6;
             set_size(dimensions, &dimensions->members[i], size > grain ? size / grain * grain : size);
         }
-        try_variation(dimensions->changed, false);
+        try_variation(dimensions->changed);
     }
 }
 
@@ -307,16 +306,16 @@ static void try_general(Dimensions *dimensions)
             const int64_t sizes[] = {1, own, 4 * own * PRIMES[0][i], PRIMES[1][i], 2, 4, 2 * PRIMES[1][i]};
             set_size(dimensions, &dimensions->members[i], sizes[rest % kinds]);
         }
-        try_variation(dimensions->changed, false);
+        try_variation(dimensions->changed);
     }
 }
 
 static void plan_call(Export *export, const bz_call *call)
 {
     sign_call(export->job, export->executable, call, true);
-    try_variation((Variation){export, call}, true);
+    try_variation((Variation){export, call, .must = true});
     int limit = export->sources.count + MOST_KERNELS / (int)smaller((int64_t)export->call_count, MOST_KERNELS);
-    try_variation((Variation){export, call, .misaligned = true}, false);
+    try_variation((Variation){export, call, .misaligned = true});
     Dimensions dimensions = find_dimensions(export->job, (Variation){export, call});
     if (is_model(export))
         try_samples(&dimensions, limit + MOST_KERNELS);

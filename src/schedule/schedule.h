@@ -43,6 +43,8 @@ enum { OUTER, INNER, PART, FURTHER, BATCHES, TAPS, MAX_LOOP_AXES = 8 };
 typedef enum Binding { SERIAL, BLOCK, CLUSTER, THREAD, UNROLLED, VECTOR, QUAD, BINDING_COUNT } Binding;
 
 enum { MAX_LOOPS = 16, MAX_THREADS = 1024, MAX_UNROLL = 32, WARP = 32 };
+/* Of tensor cores: the threads of a QUAD loop, the quads of a warp, and a thread's terms in one instruction. */
+enum { QUAD_THREADS = 4, QUADS = WARP / QUAD_THREADS, QUAD_TERMS = 4 };
 
 typedef struct Loop {
     int axis;
