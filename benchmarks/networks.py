@@ -55,7 +55,22 @@ def vision(name, batch, compiled, trains=True):
     return inference(compiled(narrowed(model.eval())), lambda forward: forward(x))
 
 
-def decode(compiled):
+class Int4Linear(nn.Module):
+    """Two weights to a byte, and a scale for each 128."""
+
+    def __init__(self, linear):
+        super().__init__()
+        groups = linear.weight.detach().unflatten(1, (-1, 128))
+        self.scale = nn.Buffer(groups.abs().amax(-1, keepdim=True) / 7)
+        fields = (groups / self.scale + 8).round().to(torch.uint8).flatten(1)
+        self.packed = nn.Buffer(fields[:, ::2] | fields[:, 1::2] << 4)
+
+    def forward(self, x):
+        fields = torch.stack([self.packed & 15, self.packed >> 4], -1).view(len(self.packed), -1, 128)
+        return F.linear(x, ((fields.to(x.dtype) - 8) * self.scale).flatten(1))
+
+
+def decode(compiled, quantised=None):
     """One token at Llama 3.2 1B's sizes, with 512 tokens in a static cache of 1,024."""
     config = hf.LlamaConfig(
         vocab_size=128256,
@@ -67,6 +82,9 @@ def decode(compiled):
         tie_word_embeddings=True,
     )
     model, prompt = narrowed(hf.LlamaForCausalLM(config).eval()), torch.randint(30000, (1, 512))
+    for name, module in list(model.named_modules()):
+        if quantised and isinstance(module, nn.Linear):
+            model.set_submodule(name, quantised(module))
     cache, token = hf.StaticCache(config=config, max_cache_len=1024), prompt[:, :1].clone()
     with torch.no_grad():
         model(input_ids=prompt, past_key_values=cache)
@@ -162,6 +180,7 @@ NETWORKS = {
         "adamw": adamw,
         "bert_inference": encoder,
         "decode": decode,
+        "decode_int4": partial(decode, quantised=Int4Linear),
     },
     "cpu": {
         "bert": partial(language, "BertForMaskedLM", hf.BertConfig(num_hidden_layers=4), batch=4, length=128),

@@ -17,6 +17,7 @@ from .compiler import Options, Passes, compile_graph
 from .convolutions import CONVOLUTIONS
 from .refusals import NO_LIBRARIES
 from .saving import decompositions, partition
+from .tangents import may_lack_tangents
 
 MODES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -59,17 +60,18 @@ def backend(
     module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     chosen = _options(options or {}, mode or "default")
-    words, passes = dialect(), Passes()
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
+    words, passes = dialect(), Passes(lacks_tangents=trains and may_lack_tangents(module))
     pack_masks(module)
-    return private.through_autograd(
+    function = private.through_autograd(
         module,
         examples,
-        f"{_build()} {chosen} {words} {trains}",
+        f"{_build()} {chosen} {words} {trains} {passes}",
         lambda kind, graph: compile_graph(chosen, kind, graph, words, passes),
         partition_fn=functools.partial(partition, chosen.random != "eager"),
         decompositions=CONVOLUTIONS | (decompositions() if trains else {}),
     )
+    return private.with_absent_tangents(function) if passes.lacks_tangents else function
 
 
 backend.reset = private.forget_graph_trees  # type: ignore[attr-defined]

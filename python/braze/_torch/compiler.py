@@ -29,6 +29,7 @@ from .refusals import DOUBTED, is_library_product, refusal
 from .replay import obstacle_in, recipe_for
 from .script import Body, Loadable, Loader, Native, Op, Script, Step, loaded
 from .segments import Segment, cut_graph, numbers_for_gpu
+from .tangents import open_tangents
 from .writes import write_in_place
 
 LEFT_ON_REQUEST = 'the option random="eager"'
@@ -59,6 +60,7 @@ class Passes:
     """What a backward graph must know of its forward one."""
 
     captured_on: int | None = None  # which GPU
+    lacks_tangents: bool = False  # it may be given None for them
 
 
 @dataclass(eq=False)
@@ -204,7 +206,8 @@ def compile_graph(
 ) -> Step:
     words = [word for word in ("relaxed", "batch_invariant", "tune") if getattr(options, word)]
     compiler, passes = _Compiler(options, " ".join(["piecemeal", *words, dialect]), kind), passes or Passes()
-    step = Step(compiler.script_for(module), compiler.dialect, compiler.report)
+    opened, tangents = open_tangents(module) if kind == "backward" and passes.lacks_tangents else (module, [])
+    step = Step(compiler.script_for(opened), compiler.dialect, compiler.report, tangents)
     if options.cudagraphs:
         follows = kind != "backward" or passes.captured_on is not None
         step.report.uncaptured = (

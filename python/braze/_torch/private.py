@@ -6,6 +6,7 @@ Dynamo and Inductor take a second to import, which a user of `braze.jit` should 
 import contextlib
 import functools
 import logging
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -52,6 +53,17 @@ def as_python(expression: Any) -> str:
     from torch.utils._sympy.printers import PythonPrinter
 
     return str(PythonPrinter().doprint(expression))
+
+
+def function_from(source: str) -> Callable[..., Any]:
+    """Of a lambda whose sizes are from `as_python`."""
+    function: Callable[..., Any] = eval(source, {"math": math, "torch": torch})
+    return function
+
+
+def surely_has_format(tensor: torch.Tensor, layout: torch.memory_format) -> bool:
+    """It adds no guard."""
+    return torch._prims_common.is_contiguous_for_memory_format_or_false(tensor, memory_format=layout)
 
 
 def log_code(code: Callable[[], str]) -> None:
@@ -131,6 +143,36 @@ def through_autograd(
         settings.patch(cache_key_tag=f"{settings.cache_key_tag} {key}"),
     ):
         return aot_autograd(keep_inference_input_mutations=True, **more)(module, examples)
+
+
+def is_tangent(node: Node) -> bool:
+    return node.name.startswith("tangents_") and "token" not in node.name
+
+
+def _keep_absent(_gradients: Any) -> None:
+    # Compiled autograd traces this hook, and runs PyTorch's own backward graph, which needs the zeros.
+    if not torch.compiler.is_compiling():
+        node: Any = torch._C._current_autograd_node()
+        if node is not None and getattr(node, "_braze_fills_tangents", False):
+            node.set_materialize_grads(False)
+
+
+def with_absent_tangents(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Of what `through_autograd` gave. Its backward graph then gets None for a result that has no gradient."""
+
+    def run(*inputs: Any) -> Any:
+        first = torch._C._autograd._get_sequence_nr()
+        results = function(*inputs)
+        for result in results:
+            node: Any = getattr(result, "grad_fn", None)
+            is_own = type(node).__name__ == "CompiledFunctionBackward" and node._sequence_nr() >= first
+            if is_own and node._forward_cls.maybe_subclass_metadata is None:
+                node._braze_fills_tangents = True
+                node.register_prehook(_keep_absent)
+                break
+        return results
+
+    return run
 
 
 @contextlib.contextmanager

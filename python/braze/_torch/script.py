@@ -25,6 +25,7 @@ from . import private
 from .draws import draws_for
 from .private import Boxed
 from .replay import Recipe, after_replay, replayed
+from .tangents import Tangent, filling_tangents
 from .tensors import place_of
 
 PAUSE = "braze_pause"  # a call of this method in a graph yields its object, which FX has no node for
@@ -193,6 +194,7 @@ class Step:
     script: Script
     options: str  # the library's
     report: Report
+    tangents: list[Tangent]  # that may be absent
     recipe: Recipe | None = None  # if it is replayed
     follows_replay: int | None = None  # on this GPU
 
@@ -218,6 +220,9 @@ class Step:
             with torch.no_grad():
                 return function(inputs)
 
-        if self.recipe:
-            return replayed(run, self.recipe, kind, loader.check)
-        return run if self.follows_replay is None else after_replay(run, self.follows_replay)
+        def make() -> Boxed:
+            if self.recipe:
+                return replayed(run, self.recipe, kind, loader.check)
+            return run if self.follows_replay is None else after_replay(run, self.follows_replay)
+
+        return filling_tangents(self.tangents, make) if self.tangents else make()

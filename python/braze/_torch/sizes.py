@@ -1,6 +1,5 @@
 """Sizes that change from call to call, worked out from a graph's inputs and not from the tensors that have them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +17,7 @@ class Formula(Loadable):
     source: str
 
     def load(self, loader: Loader) -> Callable[..., int]:
-        function: Callable[..., int] = eval(self.source, {"math": math, "torch": torch})
-        return function
+        return private.function_from(self.source)
 
 
 class Sizes:
