@@ -1,5 +1,7 @@
 """Layouts that need more than a flat walk: their values, and the plans that keep them near memory speed."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -76,11 +78,12 @@ def test_odd_runs_of_results_have_lanes(device):
     assert "vector 8" in gpu_kernels(function, x)[0]["schedule"]
 
 
-def test_a_small_gathered_operand_is_stored_before_it_is_repeated(device):
+@pytest.mark.parametrize("heads", [3, 12])
+def test_a_small_gathered_operand_is_stored_before_it_is_repeated(heads, device):
     def function(x, table, places):
         return (x + table[places].permute(2, 0, 1)).softmax(-1)
 
-    tensors = torch.randn(64, 12, 49, 49), torch.randn(169, 12), torch.randint(169, (49, 49))
+    tensors = torch.randn(768 // heads, heads, 49, 49), torch.randn(169, heads), torch.randint(169, (49, 49))
     tensors, fused = [x.to(device) for x in tensors], braze.jit(function)
     torch.testing.assert_close(fused(*tensors), function(*tensors))
     assert [len(kernel["reads"]) for kernel in gpu_kernels(fused, *tensors)] == [2, 2]
@@ -140,6 +143,38 @@ def test_a_padding_is_one_kernel(mode, dtype, device):
     function = braze.jit(lambda x: braze.pad(x, [3, 2, 1, 4], mode))
     assert torch.equal(function(x), F.pad(x, [3, 2, 1, 4], mode))
     assert len(function.explain(x).kernels) == 1
+
+
+def joined(cat, a, b, c, scale):
+    inner = cat([a.clamp(min=0), b * scale], 1)
+    return cat([inner, c.clamp(max=1), inner[:, 3:]], 1), cat([b, a], 1)
+
+
+@pytest.mark.parametrize("widths", [(301, 77, 513), (9, 7, 2), (30, 1, 6), (5, 6, 8)])
+def test_vectors_cross_the_rows_and_pieces_of_a_join(widths, on_gpu):
+    tensors = [whole_numbers(211, width, device="cpu").half() for width in (*widths, 1)]
+    tensors[0][::3, ::2] = tensors[2][::5] = torch.nan
+    function, expected = functools.partial(joined, braze.cat), joined(torch.cat, *tensors)
+    got, plan = on_gpu(lambda a, b, c, scale: function(a, b, c, scale), *tensors, shrink=1024)
+    assert "vector" in plan
+    for results in got, braze.jit(function)(*tensors):
+        torch.testing.assert_close(tuple(results), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("flags", ["", "reversed", "reversed prefetched"])
+@pytest.mark.parametrize("loops", ["inner block, outer serial, outer thread 8", "outer serial, inner serial"])
+def test_parts_of_columns_take_every_row_once(flags, loops, on_gpu):
+    x = whole_numbers(2999, 72, device="cpu")
+    schedule = f"column {flags}: part block, {loops}, outer unroll 2, inner thread 8, inner vector 4"
+    (got,), plan = on_gpu(lambda x: (x * 2).schedule(schedule).sum(0), x, shrink=64)
+    assert "part block" in plan
+    assert torch.equal(got, 2 * x.sum(0))
+
+
+def test_a_transposed_result_keeps_its_tile_beside_a_reduction():
+    x = torch.empty(4096, 4096)
+    kernels = gpu_kernels(braze.jit(lambda x: (x.t().contiguous(), x.sum(0))), x)
+    assert "tile" in [kernel["family"] for kernel in kernels]
 
 
 def test_a_piece_that_is_not_chosen_cannot_be_at_fault(device):

@@ -35,7 +35,7 @@ def test_values_and_gradients(name, order, device, small_machine):
     torch.testing.assert_close(got, expected.to(got), rtol=1e-4, atol=1e-4)
     ours, theirs = (torch.autograd.grad(y, (x, w), gradient.to(y), allow_unused=True) for y in (got, expected))
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
-    assert not any(report.left for report in braze.reports())
+    assert not any(report.left or "index_put" in str(report.fused) for report in braze.reports())
 
 
 def test_interpolation_of_many_channels(device):

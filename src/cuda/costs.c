@@ -69,9 +69,11 @@ static int64_t column_chunk(const Machine *machine, const Reduction *reduction)
     int64_t width = clamped(ceil_power_of_two(results), STRIP / 4, reduction->beside_rows ? BLOCK_TOTALS : STRIP);
     int64_t padded =
         reduction->beside_rows ? ceil_power_of_two(results) : round_up(results, width); /* idle threads take room too */
-    /* A processor holds four blocks that sum rows too, but three of the larger ones that do not. */
+    /* A processor holds four blocks that sum rows too, but three of the larger ones that do not. One more block would
+     * have to wait for those. */
+    int64_t parts = larger(3 * totals / 4 / BLOCK_TOTALS * width / padded, 1);
     int64_t each = reduction->beside_rows ? larger(ceil_divide(length * padded, totals), FEW)
-                                          : larger(ceil_divide(4 * length * padded, 3 * totals), FEW / 2);
+                                          : larger(ceil_divide(length * width, parts * BLOCK_TOTALS), FEW / 2);
     each = smaller(each, LONGEST_COLUMN_CHUNK);
     return length >= FEW && (pays || reduction->beside_rows) ? each * scaled(machine, BLOCK_TOTALS / width) : 0;
 }

@@ -9,6 +9,7 @@ enum {
     NARROW_TILE = 32, /* an odd width up to this is better gathered */
     LIGHT_WORK = 4,
     MANY_LOOKUPS = 4,
+    MANY_PIECES = 16,
     MANY_TERMS = 6 /* of an index */
 };
 
@@ -36,13 +37,24 @@ static bool has_broken_pairs(const Profile *profile, int lanes)
     return broken && lanes == 2 && last_digit(profile) < NESTED_ROW;
 }
 
+/* Such as a stack of norms. Lanes would give each of its many pieces a mask. */
+static bool is_small_join(const Profile *profile)
+{
+    int accesses = 0;
+    for (int i = 0; i < profile->group->members.count; i++)
+        accesses = (int)larger(accesses, member_of(profile->fusion, profile->group, i)->accesses.count);
+    return accesses >= MANY_PIECES && !profile->in_crowd && !profile->random && profile->space->count <= WIDE_BLOCK &&
+           !profile->fusion->options.general;
+}
+
 static void flat(const Profile *profile, Schedule *schedule)
 {
     schedule_set_axis(schedule, INNER, joined_digits(profile));
     schedule->any_length = profile->in_crowd;
-    int lanes = is_launch_bound(profile, profile->grain) || (profile->gathers && !profile->random)
-                    ? 1
-                    : usable_lanes(profile, schedule, INNER);
+    int lanes =
+        is_launch_bound(profile, profile->grain) || is_small_join(profile) || (profile->gathers && !profile->random)
+            ? 1
+            : usable_lanes(profile, schedule, INNER);
     lanes = has_broken_pairs(profile, lanes) ? 1 : lanes;
     /* An interpolation spends half its work on finding its places. Two vectors share that, if the registers allow. */
     if (profile->lookups >= MANY_LOOKUPS && profile->lookups <= 2 * MANY_LOOKUPS && lanes == full_lanes(profile) &&
@@ -83,6 +95,15 @@ static int64_t threads_across(int64_t vectors)
                                      : round_up(ceil_divide(vectors, ceil_divide(vectors, WIDE_BLOCK)), WARP);
 }
 
+/* A block then needs a long stretch of the row, to use all of each line that it fetches. */
+static bool crosses_memory(const Profile *profile, const Schedule *schedule)
+{
+    bool crosses = false;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        crosses |= llabs(transfer_stride_along(profile, transfer, schedule, INNER).step) >= WARP / transfer->size;
+    return crosses;
+}
+
 /* Threads take a few lanes of several rows. */
 static void nested(const Profile *profile, Schedule *schedule)
 {
@@ -91,13 +112,15 @@ static void nested(const Profile *profile, Schedule *schedule)
     int64_t rows = profile->in_patches ? 1
                                        : clamped(BYTES_IN_FLIGHT / (lanes * larger(profile->load_bytes, 1)), 2,
                                                  profile->work > 100 ? 2 : NESTED_ROWS);
+    bool walks = lanes == 1 && vectors >= 16 * across && (rows < 4 || crosses_memory(profile, schedule));
+    rows = walks ? smaller(rows, 4) : rows;
     rows = ceil_divide(schedule->extents[OUTER], ceil_divide(schedule->extents[OUTER], rows));
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, INNER, THREAD, across);
     schedule_wrap(schedule, OUTER, THREAD,
                   clamped(BLOCK_THREADS / across, 1, ceil_divide(schedule->extents[OUTER], rows)));
     schedule_wrap(schedule, OUTER, UNROLLED, rows);
-    schedule_wrap(schedule, INNER, UNROLLED, rows < 4 && lanes == 1 && vectors >= 16 * across ? 4 : 1);
+    schedule_wrap(schedule, INNER, UNROLLED, walks ? 4 : 1);
     schedule_wrap(schedule, INNER, BLOCK, 0);
     for (int axis = OUTER; axis < schedule->axis_count; axis = (int)larger(axis + 1, FURTHER))
         schedule_wrap(schedule, axis, BLOCK, 0);
@@ -127,6 +150,17 @@ static int64_t snug_side(int64_t extent, int64_t least, int64_t most)
     return most;
 }
 
+/* Blocks that load the same lines then run side by side, and one of them fetches those. */
+static bool parts_share_loads(const Profile *profile, const Schedule *schedule)
+{
+    enum { MOST_PARTS = 16 }; /* more would strew the stores */
+    bool share = profile->outgrows_cache && schedule->extents[PART] > 1 && schedule->extents[PART] <= MOST_PARTS;
+    for (const Transfer *transfer = profile->transfers.items; share && transfer < END_OF(profile->transfers);
+         transfer++)
+        share = transfer->store || !transfer_stride_along(profile, transfer, schedule, PART).step;
+    return share;
+}
+
 static void tile(const Profile *profile, const Family *family, Schedule *schedule)
 {
     int64_t lanes = smaller(full_lanes(profile), 8), height = schedule->extents[OUTER],
@@ -146,9 +180,13 @@ static void tile(const Profile *profile, const Family *family, Schedule *schedul
         schedule_wrap(schedule, OUTER, THREAD, down);
         schedule_wrap(schedule, OUTER, UNROLLED, rows / down);
     }
+    bool repeats = parts_share_loads(profile, schedule);
+    if (repeats)
+        schedule_wrap(schedule, PART, BLOCK, 0);
     schedule_wrap(schedule, INNER, BLOCK, 0);
     schedule_wrap(schedule, OUTER, BLOCK, 0);
-    schedule_wrap(schedule, PART, BLOCK, 0);
+    if (!repeats)
+        schedule_wrap(schedule, PART, BLOCK, 0);
 }
 
 /* A gather pays for each line that a warp touches, and a tile for its empty places and its bounds. */

@@ -17,6 +17,16 @@ int full_lanes(const Profile *profile)
     return (int)larger(profile->machine->vector_bytes / size, profile->random ? BLOCK_WORDS : 1);
 }
 
+/* A piece of a join that leaves a vector's room in each row is loaded as one run, wherever that starts. For narrow
+ * elements that beats a gather. */
+static bool is_shifted_whole(const Profile *profile, const Transfer *transfer, Stride stride, int64_t lanes)
+{
+    int64_t row = last_digit(profile), rows = profile->space->count / row;
+    return transfer->piece && !transfer->store && transfer->size < 4 && stride.step == 1 && stride.run &&
+           profile->space->kept == NONE &&
+           affine_spread(&profile->fusion->indices, transfer->index) / rows + lanes - 1 <= row;
+}
+
 int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
 {
     int64_t lanes = full_lanes(profile), digit = last_digit(profile);
@@ -24,6 +34,8 @@ int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
         Stride stride = transfer_stride_along(profile, transfer, schedule, axis);
         int64_t step = llabs(stride.step);
         if (transfer->random || transfer->repeats > 1 || (schedule->tiled && step > 2))
+            continue;
+        if (is_shifted_whole(profile, transfer, stride, lanes))
             continue;
         if (transfer->piece && stride.step == 1 && stride.run % lanes) /* its bounds may cut a vector */
             stride.run = digit < map_count(&schedule->maps[axis]) ? digit : 0;

@@ -7,6 +7,7 @@ enum {
     BOTH_THREADS = 512, /* the same, where the columns' sums are kept too */
     STAGE_SHARE = 160,  /* bytes of a row for each thread, which it loads in five trips */
     COLUMN_SHARE = 160, /* the same, of a column */
+    ONE_TRIP = 8,       /* the most vectors that it takes at once */
     UNPHASED_ROW = 1280,
     BRIEF_ROW = 1024,
     BRIEF_TRIP = 256, /* elements that a warp takes at once */
@@ -22,7 +23,7 @@ enum {
 };
 
 /* For block_share. */
-static const double NINTH = 9, FIFTH = 5.97, QUARTER = 4.54, THIRD = 3.15,
+static const double FIFTH = 5.97, QUARTER = 4.54, THIRD = 3.15,
                     SNUG = 2.46, /* two blocks with more take nearly all of a processor's cache */
     LONE = 2.1;                  /* a block with more has its processor to itself */
 
@@ -74,16 +75,12 @@ static int64_t cluster_for(const Profile *profile, const Schedule *schedule)
 }
 
 /* For the bytes of a row that wait in one block's shared memory. */
-static int64_t threads_for_share(const Profile *profile, const Schedule *schedule, int64_t cluster, int64_t share)
+static int64_t threads_for_share(const Profile *profile, const Schedule *schedule, int64_t share)
 {
     const Machine *machine = profile->machine;
     if (share > block_share(machine, LONE))
         return MAX_THREADS;
-    if (share > block_share(machine, is_busy(profile, schedule) ? QUARTER : THIRD))
-        return 2L * WIDE_BLOCK;
-    return cluster > 1 && share <= block_share(machine, NINTH) && is_busy(profile, schedule) && !profile->along_rows
-               ? BLOCK_THREADS
-               : WIDE_BLOCK;
+    return share > block_share(machine, is_busy(profile, schedule) ? QUARTER : THIRD) ? 2L * WIDE_BLOCK : WIDE_BLOCK;
 }
 
 /* A block, or a cluster of them, loops over the row. Each thread adds to the cost of an exchange, so a long share goes
@@ -93,21 +90,23 @@ static void row_in_loop(const Profile *profile, Schedule *schedule, int lanes)
     int64_t cluster = cluster_for(profile, schedule), share = schedule->extents[INNER] * profile->load_bytes / cluster;
     int64_t threads = WIDE_BLOCK;
     int in_flight = schedule->phased ? BYTES_IN_FLIGHT : 2 * BYTES_IN_FLIGHT;
+    bool in_pieces = profile->space->passes > 1 && !map_is_identity(&schedule->maps[INNER]);
     if (profile->space->passes > 1) {
-        bool in_pieces = !map_is_identity(&schedule->maps[INNER]);
-        threads = threads_for_share(profile, schedule, cluster, share);
+        threads = threads_for_share(profile, schedule, share);
         in_flight = share > threads * STAGE_SHARE       ? 2 * BYTES_IN_FLIGHT
                     : share > threads * STAGE_SHARE / 2 ? BYTES_IN_FLIGHT
                                                         : BYTES_IN_FLIGHT / 2;
         schedule->staged = true;
-        schedule->requested =
-            (in_pieces && threads > BLOCK_THREADS) || (profile->along_rows && cluster <= profile->machine->cluster &&
-                                                       share <= block_share(profile->machine, SNUG));
+        schedule->requested = in_pieces || (profile->along_rows && cluster <= profile->machine->cluster &&
+                                            share <= block_share(profile->machine, SNUG));
         schedule->prefetched = !schedule->requested;
     }
     schedule_wrap(schedule, INNER, THREAD, threads);
     schedule_wrap(schedule, INNER, CLUSTER, cluster);
-    schedule_wrap(schedule, INNER, UNROLLED, unroll_for(profile, lanes, in_flight));
+    /* Finding a piece is dear, and so no trip should have idle instances. */
+    int64_t each = ceil_divide(schedule->extents[INNER], lanes * threads * cluster),
+            unroll = unroll_for(profile, lanes, in_flight);
+    schedule_wrap(schedule, INNER, UNROLLED, in_pieces && unroll > 1 && each <= ONE_TRIP ? each : unroll);
     schedule_wrap(schedule, INNER, SERIAL, 0);
 }
 

@@ -57,6 +57,7 @@ static bool describe_named(const char *name, Machine *machine)
                          .aligns_vectors = true,
                          .has_paired_halves = true,
                          .divides_slowly = true,
+                         .saturates_int32 = true,
                          .chains_kernels = generation >= 90,
                          .vector_bytes = 16,
                          .most_lanes = MAX_LANES,

@@ -65,7 +65,22 @@ template <typename T, int N> struct Lanes {
 
 #define TRUTH(x) ((boolean)(x))
 
-#define convert(type, x) ((type)(x))
+template <typename To, typename From> DEVICE To converted(To, From x)
+{
+    return (To)x;
+}
+/* Out of range it saturates, and NaN gives 0. PTX promises that, and C does not. */
+DEVICE i32 converted(i32 whole, f32 x)
+{
+#ifdef __CUDA_ARCH__
+    asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(whole) : "f"(x));
+#else
+    whole = x != x ? 0 : x >= 0x1p31F ? 0x7fffffff : (i32)(x < -0x1p31F ? -0x1p31F : x);
+#endif
+    return whole;
+}
+
+#define convert(type, x) converted((type)0, x)
 
 #define first_lane(x) (x)
 

@@ -137,6 +137,27 @@ template <int N> DEVICE Raw<uint16_t, N> packed_fma_f16(Raw<uint16_t, N> x, Raw<
     return x;
 }
 
+/* The greater or the lesser in each half. NaN wins. */
+#ifdef __CUDA_ARCH__
+#define extreme_pair(which, type, x, y) asm(#which ".NaN." #type "x2 %0, %0, %1;" : "+r"(x) : "r"(y))
+#endif
+
+#define extreme_words(type, greater, x, y)                                                               \
+    UNROLL for (int i = 0; i < x.WORDS; i++) if (greater) extreme_pair(max, type, x.word[i], y.word[i]); \
+    else extreme_pair(min, type, x.word[i], y.word[i])
+
+template <typename Halves> DEVICE Halves packed_extreme_bf16(bool greater, Halves x, Halves y)
+{
+    extreme_words(bf16, greater, x, y);
+    return x;
+}
+
+template <typename Halves> DEVICE Halves packed_extreme_f16(bool greater, Halves x, Halves y)
+{
+    extreme_words(f16, greater, x, y);
+    return x;
+}
+
 /* Two neighbouring bytes from each word, starting at these. */
 DEVICE u32 join_halves(u32 first, int first_byte, u32 second, int second_byte)
 {

@@ -50,10 +50,10 @@ const bool *find_strewn(const Graph *graph)
             continue;
         const Map *map = node->kind == NODE_VIEW || node->kind == NODE_GATHER ? graph_map(graph, node->map) : NULL;
         int64_t step = map ? llabs(map->axes[map->rank - 1].stride) : 1;
-        strewn[id] =
-            step ? step >= FAR_STRIDE && graph_node(graph, node->operands[0])->count * MANY_REPEATS > node->count
-                 : node->kind == NODE_GATHER && !(node->flags & STEADY) &&
-                       graph_node(graph, node->operands[0])->count > TINY_TABLE;
+        int64_t source = map ? graph_node(graph, node->operands[0])->count : 0;
+        bool picks = node->kind == NODE_GATHER && source > TINY_TABLE &&
+                     (step ? map->axes[map->rank - 1].size < FAR_STRIDE : !(node->flags & STEADY));
+        strewn[id] = picks || (step >= FAR_STRIDE && source * MANY_REPEATS > node->count);
         for (int i = 0; step && i < (map ? 1 : 3) && node->operands[i] != NONE; i++) {
             NodeId operand = node->operands[i];
             strewn[id] |= strewn[operand] && !graph_note(graph, operand)->placement &&
@@ -61,6 +61,23 @@ const bool *find_strewn(const Graph *graph)
         }
     }
     return strewn;
+}
+
+/* Whether the view's rows would be gathered, many times over. A CPU must gather even where each element repeats for
+ * less than whole vectors, as the statistics of a group norm do in channels-last order. */
+static int64_t is_gathered_repeatedly(const Fusion *fusion, NodeId id, const void *context)
+{
+    (void)context;
+    const Map *map = large_view(fusion, id, REPEAT_LAUNCHES);
+    if (!map)
+        return false;
+    MapAxis last = map->axes[map->rank - 1];
+    if (last.stride ? llabs(last.stride) <= 2 : last.size >= fusion->costs->gathered_repeat)
+        return false;
+    int64_t repeats = 1;
+    for (int i = 0; i < map->rank - 1; i++)
+        repeats *= map->axes[i].stride ? 1 : map->axes[i].size;
+    return repeats >= MANY_REPEATS;
 }
 
 /* Whether a view repeats a value whose elements would be gathered again each time. A kernel can take them from a tile
@@ -103,7 +120,7 @@ void store_transposes(Fusion *fusion)
         const Node *node = graph_node(graph, id);
         if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id]))
             lay_out(graph, id);
-        if (live[id] && repeats_strewn(fusion, strewn, id))
+        if (live[id] && repeats_strewn(fusion, strewn, id) && !is_gathered_repeatedly(fusion, id, NULL))
             lay_out(graph, node->operands[0]);
         const Node *user = node->kind == NODE_REDUCE && live[id]                                     ? node
                            : node->kind == NODE_POINTWISE || joins_rows(graph, node, reduced_by[id]) ? reduced_by[id]
@@ -118,23 +135,6 @@ void store_transposes(Fusion *fusion)
             (double)graph_node(graph, store->node)->count >= fusion->machine->launch_time)
             lay_out(graph, store->node);
     }
-}
-
-/* Whether the view's rows would be gathered, many times over. A CPU must gather even where each element repeats for
- * less than whole vectors, as the statistics of a group norm do in channels-last order. */
-static int64_t is_gathered_repeatedly(const Fusion *fusion, NodeId id, const void *context)
-{
-    (void)context;
-    const Map *map = large_view(fusion, id, REPEAT_LAUNCHES);
-    if (!map)
-        return false;
-    MapAxis last = map->axes[map->rank - 1];
-    if (last.stride ? llabs(last.stride) <= 2 : last.size >= fusion->costs->gathered_repeat)
-        return false;
-    int64_t repeats = 1;
-    for (int i = 0; i < map->rank - 1; i++)
-        repeats *= map->axes[i].stride ? 1 : map->axes[i].size;
-    return repeats >= MANY_REPEATS;
 }
 
 static void add_stored(const Fusion *fusion, Graph *graph, Node node, int64_t mark, NodeId *result)

@@ -35,7 +35,8 @@ typedef struct Sweep {
     Interner seen, terms;
     const Price *prices;
     const int *users, *stretches;
-    bool *updated; /* by buffer: it is an input that a scatter writes into */
+    bool *is_piece; /* by node: of an overlay */
+    bool *updated;  /* by buffer: it is an input that a scatter writes into */
 } Sweep;
 
 /* Kernel arguments: an address, a span and an offset, and for each term that is new to the member a coefficient, and a
@@ -98,6 +99,8 @@ static void expand(Sweep *sweep, NodeId id, int number, AffineId affine, bool co
         PUSH(fusion->job, member->accesses, (Access){id, affine, NONE});
     else if (node->kind != NODE_OVERLAY)
         member->bulk.arguments -= LEAF_ARGUMENTS;
+    if (node->kind == NODE_OVERLAY)
+        sweep->is_piece[node->operands[0]] = true;
     Reads reads;
     node_reads(&fusion->indices, sweep->graph, id, affine, &reads);
     if (node->kind == NODE_VIEW)
@@ -211,9 +214,12 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     const Price *price = &sweep->prices[id];
     bool rides_along = price->ends_reduction && evaluated >= SHARED_LANES * count; /* in its reduction's kernel */
     Cost again = {fmax(fetched - count, 0) * price->bytes, (evaluated - count) * price->work, 0, 1};
-    Cost stored = {(count + fetched + reloaded / CACHE_SPEEDUP) * size, 0, rides_along ? 1.0 / 32 : 1, 1};
+    double wider = fmax(size - price->bytes, 0); /* than what it is made from, which would be reloaded instead */
+    Cost stored = {(count + fetched) * size + reloaded / CACHE_SPEEDUP * wider, 0, rides_along ? 1.0 / 32 : 1, 1};
     if ((price->ends_reduction || price->reduced == node->count) && multiplied)
         return true; /* however small it is, so that a chain's first and last products have the kernel of the rest */
+    if (rides_along && node->count == 1 && sweep->is_piece[id])
+        return true; /* or each piece of a stack of totals would wait for its load in a branch of its own */
     if (price->ends_product && several && price->bytes > size)
         return true; /* or each layer would add up the residuals of all before it */
     if (price->ends_reduction && reordered && price->bytes > 2 * size &&
@@ -418,6 +424,7 @@ void choose_members(Fusion *fusion)
                    .first = NEW(fusion->job, int, graph_size(graph)),
                    .users = count_users(graph),
                    graph_stretches(graph),
+                   NEW(fusion->job, bool, graph_size(graph)),
                    NEW(fusion->job, bool, graph->buffers.count)};
     fusion->homes = NEW(fusion->job, int, graph_size(graph));
     for (NodeId id = 0; id < graph_size(graph); id++)

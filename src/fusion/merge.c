@@ -3,6 +3,8 @@
  * Two drafts can be one if they walk the same space, and every value that passes between them is used where it was
  * made. A merge saves a launch and usually a trip through memory. It is taken unless the estimate says that the one
  * kernel would keep less of the machine busy than that is worth. */
+#include <stdlib.h>
+
 #include "fusion/draft.h"
 #include "fusion/passes.h"
 
@@ -164,7 +166,9 @@ static void join_producers(Drafts *drafts, int number)
 
 /* ---- Siblings ---- */
 
-enum { READING, WRITING, BEING_SMALL };
+/* One that reads an operand across its memory needs a tile, and gains nothing by one that reads along it. */
+enum { READING, READING_ACROSS, WRITING, BEING_SMALL };
+enum { FAR_STRIDE = 8 };
 
 typedef struct Siblings {
     Drafts *drafts;
@@ -182,7 +186,7 @@ static void join_sibling(Siblings *siblings, int number, int kind, int what)
     if (interest == siblings->interested.count)
         PUSH(job, siblings->interested, number);
     try_merge(siblings->drafts, siblings->interested.items[interest], number,
-              kind == READING && member_at(siblings->drafts, number)->reduces);
+              kind <= READING_ACROSS && member_at(siblings->drafts, number)->reduces);
     siblings->interested.items[interest] = number;
 }
 
@@ -232,7 +236,11 @@ static void join_sharers(Siblings *siblings, int number)
     const Member *member = member_at(siblings->drafts, number);
     for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
         if (member->domain > 1 && affine_spread(&fusion->indices, access->index) * 2 > member->domain)
-            join_sibling(siblings, number, READING, access->node);
+            join_sibling(siblings, number,
+                         llabs(affine_stride(&fusion->indices, access->index, MEMBER_VARIABLE).step) >= FAR_STRIDE
+                             ? READING_ACROSS
+                             : READING,
+                         access->node);
     if (member->buffer != NONE)
         join_sibling(siblings, number, WRITING, member->buffer);
 }

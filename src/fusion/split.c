@@ -30,7 +30,7 @@ static int64_t chunk_of(const Fusion *fusion, const Reduction *reduction, double
         return 0;
     double count = (double)reduction->results * (double)reduction->length, launch = 1.0 / reduction->siblings;
     Cost whole = {count * reduction->bytes, count * work, launch, fusion->costs->efficiency(machine, reduction, 0)};
-    Cost split = {whole.bytes, whole.instructions, parts > 1 ? 2 * launch : launch,
+    Cost split = {whole.bytes, whole.instructions, parts > 1 && reduction->siblings < CROWD ? 2 * launch : launch,
                   fusion->costs->efficiency(machine, reduction, chunk)};
     split.bytes += 2.0 * sizeof(float) * reduction->fields * (double)reduction->results * (double)parts;
     if (reduction->beside_rows) /* the rows' kernel then does the work */

@@ -62,14 +62,16 @@ typedef enum Opcode {
     OP_PACK_FLOATS,   /* float32 value; detail: the 16-bit dtype */
     OP_PACKED_FIELD,  /* as OP_UNPACK_FLOAT, but packed; detail: the 16-bit dtype, whose fraction has room for it */
     OP_PACKED_FMA,    /* three raws; detail: their 16-bit dtype */
-    OP_STORE,         /* pointer, index, raw, flag */
-    OP_STORE_PART,    /* pointer, index, raw, low, high */
-    OP_STREAM,        /* as OP_STORE_PART, but it may go past the caches */
-    OP_STORE_ONE,     /* pointer, index, bits, flag */
-    OP_SCATTER,       /* pointer, indices, bits, low, high */
-    OP_SCATTER_IF,    /* pointer, indices, bits, condition */
-    OP_ATOMIC,        /* pointer, indices, value, condition; variant: the primitive that joins it to memory's. A vector
-      unit has only ADD, for a place that no other core updates */
+    OP_PACKED_MIN,    /* two raws; likewise */
+    OP_PACKED_MAX,
+    OP_STORE,      /* pointer, index, raw, flag */
+    OP_STORE_PART, /* pointer, index, raw, low, high */
+    OP_STREAM,     /* as OP_STORE_PART, but it may go past the caches */
+    OP_STORE_ONE,  /* pointer, index, bits, flag */
+    OP_SCATTER,    /* pointer, indices, bits, low, high */
+    OP_SCATTER_IF, /* pointer, indices, bits, condition */
+    OP_ATOMIC,     /* pointer, indices, value, condition; variant: the primitive that joins it to memory's. A vector
+   unit has only ADD, for a place that no other core updates */
     OP_SORT,     /* scratch pointer, index, length, lowest bit, end bit; detail: the words that each thread holds, times
                     MAX_TEAM, plus the threads less 1. The device's sort_words says what room it needs */
     OP_SHUFFLE,  /* first, second; detail: a table of lanes of the two */
@@ -96,7 +98,8 @@ enum { MAX_OPERANDS = 5, MAX_TEAM = 1024 };
 enum {
     READ_ONLY = 8,  /* of a pointer */
     SKIPPABLE = 16, /* a SELECT on a flag that often does not hold */
-    RARE = 32       /* a LESS_UNSIGNED that seldom does */
+    RARE = 32,      /* a LESS_UNSIGNED that seldom does */
+    MASKED = 64     /* a SELECT whose first choice has the second in every lane where the flag does not hold */
 };
 
 typedef struct Instruction {
@@ -136,6 +139,7 @@ typedef struct KernelShape {
     int32_t yields;       /* a chained kernel after it may start as soon as it has */
     int32_t crowded;      /* its accumulators fill the registers, so nothing may be loaded early */
     int32_t roomy;        /* loads in flight matter more than threads, so the compiler need not spare registers */
+    int32_t saturates;    /* a CAST from float32 to int32 does so by itself */
     int32_t has_interior; /* its rows are long, and have bounds that most vectors lie within */
 } KernelShape;
 

@@ -11,6 +11,7 @@ typedef struct Machine {
     bool has_streaming_store; /* that writes a whole line without fetching it */
     bool prefetches_anywhere; /* a stray address is harmless */
     bool divides_slowly;      /* a product and a correction are quicker */
+    bool saturates_int32;     /* by itself, when it converts a float32; NaN gives 0 */
     bool branches_cheaply;    /* even around a load */
     bool chains_kernels;      /* a kernel can be set up while the one before it runs */
     int vector_bytes;         /* of the widest access */

@@ -83,6 +83,8 @@ const Kernel *skip_unselected(const Kernel *kernel, const Machine *machine)
             ORDERED(copy.to, OP_ASSIGN, VOID, variable, select.operands[1]);
             kernel_close(copy.to);
             made = ORDERED(copy.to, OP_READ, select.type, variable);
+        } else if (kernel_at(kernel, value)->flags & MASKED) {
+            made = copy_operands(&copy, value).operands[1];
         }
         copy_value(&copy, value, made);
     }

@@ -43,7 +43,7 @@ const Kernel *narrow_comparisons(const Kernel *kernel, const Machine *machine)
     return copy_through(kernel, narrowed);
 }
 
-/* ---- Sums and products of 16-bit floats, two to an instruction ---- */
+/* ---- Sums, products and extremes of 16-bit floats, two to an instruction ---- */
 
 static bool is_exactly(const Kernel *kernel, Value value, DType dtype)
 {
@@ -60,9 +60,10 @@ static Value in_pairs(Kernel *kernel, Value value, DType dtype)
 {
     const Instruction *from = kernel_at(kernel, value);
     Primitive primitive = from->variant;
-    if ((dtype != F16 && dtype != BF16) || from->opcode != OP_PRIMITIVE || primitive < ADD || primitive > MUL ||
-        from->lanes == 1 || !is_exactly(kernel, from->operands[0], dtype) ||
-        !is_exactly(kernel, from->operands[1], dtype))
+    bool picks = primitive == MIN || primitive == MAX;
+    if ((dtype != F16 && dtype != BF16) || from->opcode != OP_PRIMITIVE ||
+        !(picks || primitive == ADD || primitive == SUB || primitive == MUL) || from->lanes == 1 ||
+        !is_exactly(kernel, from->operands[0], dtype) || !is_exactly(kernel, from->operands[1], dtype))
         return NONE;
     Value parts[] = {from->operands[0], from->operands[1],
                      kernel_constant(kernel, F32,
@@ -73,6 +74,8 @@ static Value in_pairs(Kernel *kernel, Value value, DType dtype)
         Value field = packed_field(kernel, parts[i], dtype);
         parts[i] = field != NONE ? field : kernel_pack(kernel, kernel_splat(kernel, parts[i], lanes), dtype);
     }
+    if (picks)
+        return PURE(kernel, primitive == MIN ? OP_PACKED_MIN : OP_PACKED_MAX, RAW, 2, dtype, parts[0], parts[1]);
     return PURE(kernel, OP_PACKED_FMA, RAW, 2, dtype, parts[1], parts[primitive == MUL ? 0 : 2],
                 parts[primitive == MUL ? 2 : 0]);
 }

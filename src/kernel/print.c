@@ -54,6 +54,8 @@ static const struct {
     [OP_PACK_FLOATS] = {"pack_$D($0)"},
     [OP_PACKED_FIELD] = {"packed_field_$D($0, $1, $2, $3, $4)"},
     [OP_PACKED_FMA] = {"packed_fma_$D($0, $1, $2)"},
+    [OP_PACKED_MIN] = {"packed_extreme_$D(false, $0, $1)"},
+    [OP_PACKED_MAX] = {"packed_extreme_$D(true, $0, $1)"},
     [OP_STORE] = {"store($0, $1, $2, $3)"},
     [OP_STORE_PART] = {"store_part($0, $1, $2, $3, $4)"},
     [OP_STREAM] = {"stream($0, $1, $2, $3, $4)"},

@@ -205,7 +205,19 @@ typedef struct Meeting {
     Value holds;  /* a FLAG, that it does for some lane; else a truth value for each */
     Value size;
     bool straddles; /* the lanes are a run that the bound may cut */
+    Value after;    /* NONE; or a FLAG: the run is the one after the address's seam */
 } Meeting;
+
+/* Whether the lanes run on from one row into the next, and the bound leaves out so much of a row that it cannot hold
+ * on both sides. */
+static bool holds_on_one_side(const Lowering *lowering, Address address, Bound bound)
+{
+    const Affine *affine = affine_at(lowering->indices, bound.index);
+    address.varying = NONE;
+    return address.seam.width && address_is_run(&address) && affine->count == 1 && !affine->constant &&
+           affine->high == address.seam.width - 1 && bound.start >= 0 &&
+           bound.start + bound.size <= address.seam.width && bound.size + address.lanes - 1 <= address.seam.width;
+}
 
 static Address sum_terms(Lowering *lowering, const Instance *instance, AffineId id, bool exact);
 
@@ -214,13 +226,19 @@ static Meeting meet_bound(Lowering *lowering, const Instance *instance, Bound bo
 {
     Kernel *kernel = lowering->kernel;
     Meeting meeting = {sum_terms(lowering, instance, bound.index, exact),
-                       .size = index_argument(lowering, FOR_SIZE, bound.index, bound.size, bound.size)};
+                       .size = index_argument(lowering, FOR_SIZE, bound.index, bound.size, bound.size), .after = NONE};
     const Address *address = &meeting.address;
     bool together = stays_within(address, common_divisor(bound.start, bound.size));
-    meeting.straddles = !together && !exact && address_is_run(address);
+    bool one_sided = !exact && holds_on_one_side(lowering, *address, bound);
+    meeting.straddles = !together && !exact && (one_sided || address_is_run(address));
     Value index = together || meeting.straddles ? address_start(lowering, address) : address_lanes(lowering, address);
     Value start = index_argument(lowering, FOR_START, bound.index, bound.start, bound.start);
     Value last = meeting.offset = kernel_apply(kernel, SUB, index, matching(kernel, start, index)), size = meeting.size;
+    if (one_sided) {
+        meeting.after = kernel_apply(kernel, LESS, kernel_apply(kernel, SUB, size, index_constant(lowering, 1)), last);
+        last = meeting.offset = kernel_apply(
+            kernel, ADD, last, kernel_select(kernel, meeting.after, address->seam.jump, index_constant(lowering, 0)));
+    }
     if (meeting.straddles) {
         last = kernel_apply(kernel, ADD, last, index_constant(lowering, address->lanes - 1));
         size = kernel_apply(kernel, ADD, size, index_constant(lowering, address->lanes - 1));
@@ -266,7 +284,8 @@ Value select_by_bound(Lowering *lowering, const Instance *instance, Bound bound,
         is_zero_unless(kernel, inside, meeting.holds))
         return inside;
     Instruction select = {OP_PRIMITIVE, (uint8_t)type_at(kernel, inside), SELECT,
-                          type_at(kernel, meeting.holds) == FLAG ? SKIPPABLE : 0};
+                          (type_at(kernel, meeting.holds) == FLAG ? SKIPPABLE : 0) |
+                              (meeting.straddles && lowering->machine->has_threads ? MASKED : 0)};
     return kernel_add(kernel, select, (Value[]){meeting.holds, inside, outside, NONE});
 }
 
@@ -284,6 +303,7 @@ static Address window_address(Lowering *lowering, const Instance *instance, cons
               : address_varying(offset, base->lanes);
     address.needed = joined(kernel, AND, base->needed, whole ? meeting.holds : NONE);
     address.strays = meeting.straddles;
+    address.side = meeting.after == NONE ? base->side : (Side){base->seam.width, base->seam.position, meeting.after};
     return address;
 }
 
@@ -345,6 +365,7 @@ static void add_summand(Lowering *lowering, Address *sum, const Address *term, S
     sum->constant += term->constant * summand.coefficient;
     sum->needed = joined(kernel, AND, sum->needed, term->needed);
     sum->strays |= term->strays;
+    sum->side = term->side.width ? term->side : sum->side;
     if (term->base != NONE)
         sum->base = joined(kernel, ADD, sum->base, kernel_apply(kernel, MUL, term->base, factor));
     for (int i = 0; small && i < sum->lanes; i++)
@@ -372,6 +393,20 @@ static bool phases_cancel(const Lowering *lowering, const Affine *affine)
             found += (coefficient - lowering->schedule->maps[OUTER].axes[0].stride) % lowering->lanes == 0;
     }
     return found == 2;
+}
+
+/* Where only the lanes on one side of the seam are used, the others may as well lie beside them. */
+static void take_side(Lowering *lowering, Address *address)
+{
+    Kernel *kernel = lowering->kernel;
+    const Seam *seam = &address->seam;
+    if (!seam->width || seam->width != address->side.width || seam->position != address->side.position)
+        return;
+    address->base = joined(kernel, ADD, address->base,
+                           kernel_select(kernel, address->side.after, seam->jump, index_constant(lowering, 0)));
+    address->align = 1;
+    address->varying = NONE;
+    address->seam = (Seam){0};
 }
 
 /* Starts the table at 0; or, where the lanes are not a plain run, at whatever leaves the rest aligned. */
@@ -413,6 +448,7 @@ static Address sum_terms(Lowering *lowering, const Instance *instance, AffineId 
         if (!cancel || term->kind != TERM_VARIABLE || term->detail == PART)
             sum.align = common_divisor(sum.align, part.align * affine->summands[i].coefficient);
     }
+    take_side(lowering, &sum);
     normalise(lowering, &sum);
     *cached(lowering->job, &lowering->addresses, instance->number, id, exact) = lowering->address_list.count;
     PUSH(lowering->job, lowering->address_list, sum);

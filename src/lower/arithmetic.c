@@ -22,8 +22,8 @@ static Value within_int32(Kernel *kernel, Value value)
 static Value to_integer(Kernel *kernel, Value value, DType to)
 {
     int from = type_at(kernel, value);
-    if (from == F64 && to == I32)
-        return kernel_convert(kernel, within_int32(kernel, value), to);
+    if (to == I32 && (from == F64 || kernel->shape.saturates))
+        return kernel_convert(kernel, from == F64 ? within_int32(kernel, value) : value, to);
     double limit = ldexp(1, 8 * DTYPES[to].size - 1);
     Value fits = kernel_apply(kernel, LESS, kernel_apply(kernel, ABS, value, NONE),
                               kernel_constant(kernel, from, (Number){.real = limit}));

@@ -42,6 +42,7 @@ static KernelShape shape_of(const Fusion *fusion, const Part *part)
                          threads && is_streaming(fusion, group, caching),
                          .chained = fusion->machine->chains_kernels && gains_by_chaining(schedule, caching),
                          .yields = caching.is_prelude || (threads && schedule->multiplies),
+                         .saturates = fusion->machine->saturates_int32,
                          .crowded = schedule->multiplies && !threads,
                          .takes_lines = uses_tensor_cores(schedule) && schedule->style == ROW,
                          .roomy = threads && schedule->multiplies};

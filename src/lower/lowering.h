@@ -22,6 +22,13 @@ typedef struct Seam {
     Value jump;     /* 0 if it does */
 } Seam;
 
+/* A bound may leave only the lanes on one side of a seam in use. */
+typedef struct Side {
+    int64_t width; /* and the position, of that seam; 0 if there is none */
+    Value position;
+    Value after; /* a FLAG */
+} Side;
+
 /* An index in each lane: base + constant + table[lane] + varying[lane]. */
 typedef struct Address {
     Value base;    /* an INDEX, or NONE */
@@ -34,6 +41,7 @@ typedef struct Address {
     Seam seam;      /* if there is one, `varying` holds nothing but its jump */
     Value needed;   /* NONE, or a FLAG without which no lane is used */
     bool strays;    /* lanes that are not used may lie outside the buffer */
+    Side side;
 } Address;
 
 /* One unrolled copy of a loop's body. */

@@ -26,6 +26,25 @@ static bool is_split(const Nest *nest, int axis)
     return axis == INNER ? space->chunk : axis == OUTER && space->column_chunk;
 }
 
+/* Blocks that sum columns run side by side from start to end. If they take turns at the rows, and not a stretch each,
+ * they cross memory in order, and the cache ends up with its end. Gives the loop of those turns, or NULL. */
+static const Loop *turns_of(const Nest *nest, int axis)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    if (axis != OUTER || !is_split(nest, axis) || !nest->lowering.machine->has_threads || serial_trips(nest, INNER))
+        return NULL;
+    const Loop *loop = schedule->loops, *end = loop + schedule->loop_count;
+    while (loop < end && loop->axis != OUTER)
+        loop++;
+    return loop < end && loop->binding == SERIAL && !loop->extent && loop->step <= schedule->extents[OUTER] ? loop
+                                                                                                            : NULL;
+}
+
+static Value turn_stride(Nest *nest, const Loop *turns)
+{
+    return index_argument(&nest->lowering, FOR_CHUNK, 0, 0, turns->step * full_extent(nest, PART));
+}
+
 Value deal_number(Nest *nest, Value number, Binding binding, Value *sums)
 {
     const Schedule *schedule = nest->lowering.schedule;
@@ -57,7 +76,9 @@ static Range whole_range(Nest *nest, const Instance *outer, int axis)
 {
     Lowering *lowering = &nest->lowering;
     Range range = {index_constant(lowering, 0), index_argument(lowering, FOR_EXTENT, axis, 0, full_extent(nest, axis))};
-    if (is_split(nest, axis)) {
+    if (turns_of(nest, axis)) {
+        range.first = apply_constant(nest, MUL, outer->axes[PART].base, turns_of(nest, axis)->step);
+    } else if (is_split(nest, axis)) {
         Value chunk = index_argument(lowering, FOR_CHUNK, 0, 0, lowering->schedule->extents[axis]);
         range.first = apply(nest, MUL, outer->axes[PART].base, chunk);
         range.end = apply(nest, MIN, range.end, apply(nest, ADD, range.first, chunk));
@@ -127,9 +148,13 @@ Cursor open_loops(Nest *nest, Cursor cursor, const Instance *outer, int axis)
     for (const Loop *loop = nest->first; loop < nest->end; loop++) {
         if (binding_of(nest, loop) != SERIAL || !runs_along(nest, loop, axis))
             continue;
-        Value counter = kernel_open(lowering->kernel, OP_LOOP, trips_of(nest, &cursor, outer, loop));
+        Value trips = trips_of(nest, &cursor, outer, loop), counter = kernel_open(lowering->kernel, OP_LOOP, trips);
+        bool turns = loop == turns_of(nest, loop->axis);
+        Value place =
+            turns && schedule->reversed ? apply(nest, SUB, apply_constant(nest, SUB, trips, 1), counter) : counter;
         cursor.local[loop->axis] =
-            apply(nest, ADD, cursor.local[loop->axis], apply_constant(nest, MUL, counter, loop->step));
+            apply(nest, ADD, cursor.local[loop->axis],
+                  apply(nest, MUL, place, turns ? turn_stride(nest, loop) : index_constant(lowering, loop->step)));
         if (cursor.opened++)
             cursor.turn = apply(
                 nest, MUL, cursor.turn,
@@ -313,6 +338,21 @@ static void prefetch_product(Nest *nest, const Instance *instances)
         prefetch_loads(&nest->lowering, &instances[i], 1, 0, OUTER, schedule_tile(schedule, OUTER));
 }
 
+/* Its rows are too far off for a stride to say where they lie. */
+static void prefetch_next_turn(Nest *nest, const Instance *instances, int count, int loading)
+{
+    Lowering *lowering = &nest->lowering;
+    Value stride = turn_stride(nest, turns_of(nest, OUTER)),
+          end = index_argument(lowering, FOR_EXTENT, OUTER, 0, full_extent(nest, OUTER));
+    for (int i = 0; i < count; i++) {
+        Instance next = instances[i];
+        Value row = next.axes[OUTER].base, later = apply(nest, lowering->schedule->reversed ? SUB : ADD, row, stride);
+        next.axes[OUTER].base = kernel_select(lowering->kernel, apply(nest, LESS_UNSIGNED, later, end), later, row);
+        renumber(lowering, &next);
+        prefetch_loads(lowering, &next, 1, loading, OUTER, 0);
+    }
+}
+
 void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
 {
     Lowering *lowering = &nest->lowering;
@@ -326,6 +366,8 @@ void prefetch_ahead(Nest *nest, const Instance *instances, int loading)
         prefetch_product(nest, instances);
     else if (trips || schedule->style == TILE)
         prefetch_loads(lowering, instances, count, loading, INNER, schedule_tile(schedule, INNER) / larger(trips, 1));
+    else if (turns_of(nest, OUTER))
+        prefetch_next_turn(nest, instances, count, loading);
     else if (lowering->group->space.passes > 1 || (threads && lowering->group->space.column_chunk))
         prefetch_loads(lowering, instances, count, loading, OUTER,
                        threads ? nest->row_count * schedule_product(schedule, OUTER, THREAD)

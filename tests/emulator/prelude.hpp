@@ -146,6 +146,10 @@ inline unsigned fma_pair_f16(int x, int y, int z)
                     fmaf(decode_f16(x >> 16), decode_f16(y >> 16), decode_f16(z >> 16)));
 }
 
+#define extreme_pair(which, type, x, y)                                                \
+    x = pair_##type(which##_f32(half_##type((x) & 0xffff), half_##type((y) & 0xffff)), \
+                    which##_f32(half_##type((x) >> 16), half_##type((y) >> 16)))
+
 inline float half_bf16(unsigned long long bits)
 {
     return __int_as_float((unsigned)bits << 16);

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
+from .. import _ops
 from .._function import DEFAULT_FLOAT64
 from . import private
 from .attention import pack_masks
@@ -56,6 +58,15 @@ def _options(options: Mapping[str, Any], mode: str) -> Options:
     return Options(**MODES[mode] | dict(options))
 
 
+def _interpolations(module: GraphModule) -> list[Any]:
+    """Taken apart, their gradients would be scatters. Whole, PyTorch can trace them at fixed sizes alone."""
+    examples = private.tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    if has_free_symbols([each for each in examples if isinstance(each, torch.Tensor | torch.SymInt | torch.SymFloat)]):
+        return []
+    names = [name for name in _ops.forms() if "upsample" in name and "backward" not in name]
+    return [getattr(getattr(torch.ops.aten, name), overload) for name in names for overload in ("default", "vec")]
+
+
 def backend(
     module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
@@ -63,14 +74,15 @@ def backend(
     trains = torch.is_grad_enabled() and any(getattr(example, "requires_grad", False) for example in examples)
     words, passes = dialect(), Passes(lacks_tangents=trains and may_lack_tangents(module))
     pack_masks(module)
-    function = private.through_autograd(
-        module,
-        examples,
-        f"{_build()} {chosen} {words} {trains} {passes}",
-        lambda kind, graph: compile_graph(chosen, kind, graph, words, passes),
-        partition_fn=functools.partial(partition, chosen.random != "eager"),
-        decompositions=CONVOLUTIONS | (decompositions() if trains else {}),
-    )
+    with private.traced_whole(_interpolations(module) if trains else []):
+        function = private.through_autograd(
+            module,
+            examples,
+            f"{_build()} {chosen} {words} {trains} {passes}",
+            lambda kind, graph: compile_graph(chosen, kind, graph, words, passes),
+            partition_fn=functools.partial(partition, chosen.random != "eager"),
+            decompositions=CONVOLUTIONS | (decompositions() if trains else {}),
+        )
     return private.with_absent_tangents(function) if passes.lacks_tangents else function
 
 

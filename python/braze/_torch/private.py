@@ -145,6 +145,21 @@ def through_autograd(
         return aot_autograd(keep_inference_input_mutations=True, **more)(module, examples)
 
 
+@contextlib.contextmanager
+def traced_whole(ops: Sequence[Any]) -> Iterator[None]:
+    """Python's dispatcher takes some ops apart before autograd sees them. Dynamo's lock keeps other tracers out."""
+    keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+    taken = [(op, key, op.py_kernels.pop(key)) for op in ops for key in keys if key in op.py_kernels]
+    for op in ops:
+        op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        for op, key, kernel in taken:
+            op.py_kernels[key] = kernel
+            op._dispatch_cache.clear()
+
+
 def is_tangent(node: Node) -> bool:
     return node.name.startswith("tangents_") and "token" not in node.name
 

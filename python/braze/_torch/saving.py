@@ -1,7 +1,6 @@
 """Chooses what a forward pass saves for the backward one, which computes the rest again."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,24 @@ from .nodes import aten, example_of, insert, operands_of, value_of
 from .private import decompositions_of, min_cut_partitioner
 
 
-def _softmax_in_pieces(op: Any) -> Callable[..., Any]:
-    """In pieces, a float32 softmax lets the partitioner save its narrower input and a number for each row."""
-    decompose = decompositions_of([op])[op]
-
-    def decomposition(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
-        wide = half_to_float or x.dtype == torch.float32
-        return decompose(x, dim, half_to_float) if wide and statically_known_true(x.numel() > 0) else NotImplemented
-
-    return decomposition
+def _softmax_in_pieces(logarithm: bool, x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
+    """In pieces, a float32 softmax lets the partitioner save its narrower input and two numbers for each row. It
+    multiplies, as Braze's own does: a GPU is slow to divide the tiny numbers that a mask leaves."""
+    if not (half_to_float or x.dtype == torch.float32) or not statically_known_true(x.numel() > 0):
+        return NotImplemented
+    x = x.contiguous().float()
+    shifted = x - x.amax(dim, True)
+    powers = shifted.exp()
+    total = powers.sum(dim, True)
+    return shifted - total.log() if logarithm else powers * total.reciprocal()
 
 
 def decompositions() -> dict[Any, Any]:
-    softmaxes = {op: _softmax_in_pieces(op) for op in (aten._softmax.default, aten._log_softmax.default)}
-    return {**softmaxes, **decompositions_of([aten._safe_softmax, aten.threshold_backward])}
+    return {
+        aten._softmax.default: functools.partial(_softmax_in_pieces, False),
+        aten._log_softmax.default: functools.partial(_softmax_in_pieces, True),
+        **decompositions_of([aten._safe_softmax, aten.threshold_backward]),
+    }
 
 
 def _drop_through_masks(graph: Graph) -> None:
