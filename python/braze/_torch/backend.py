@@ -12,14 +12,15 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from .. import _ops
-from .._function import DEFAULT_FLOAT64
 from . import private
 from .attention import pack_masks
 from .compiler import Options, Passes, compile_graph
 from .convolutions import CONVOLUTIONS
-from .refusals import NO_LIBRARIES
+from .dialect import dialect
 from .saving import decompositions, partition
 from .tangents import may_lack_tangents
+
+private.import_inductor()
 
 MODES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -34,19 +35,6 @@ def _build() -> str:
     """Tells this installation of Braze from any other, whose cached graphs must not be taken."""
     files = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".so"))
     return "braze " + hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-
-
-def dialect() -> str:
-    """Read before the forward pass is traced, since the backward one may be compiled under another default dtype."""
-    with private.unset_fake_temporarily():
-        overflowed = torch.tensor(1e4, dtype=torch.float32, device="cpu").to(torch.float8_e4m3fn)
-        words = {"float8_nan": overflowed.float().isnan(), DEFAULT_FLOAT64: torch.get_default_dtype() == torch.float64}
-    matmul = torch.backends.cuda.matmul
-    words[NO_LIBRARIES] = not (
-        matmul.allow_fp16_reduced_precision_reduction_split_k and matmul.allow_bf16_reduced_precision_reduction_split_k
-    )
-    words["tf32_products"] = matmul.fp32_precision == "tf32"
-    return " ".join(word for word, holds in words.items() if holds)
 
 
 def _options(options: Mapping[str, Any], mode: str) -> Options:

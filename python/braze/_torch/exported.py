@@ -14,7 +14,7 @@ from .._interface import Interface, tree_of
 from .._listing import build_program
 from . import private
 from .assumptions import Assumptions
-from .backend import dialect
+from .dialect import dialect
 from .listing import PYTHON_OPS, listing_of
 from .nodes import SIZED_BY_DATA, Scan, aten, insert, memory_of, source_of, tensors_of, unwrap_scans, value_of
 from .refusals import NO_LIBRARIES, binding_refusal

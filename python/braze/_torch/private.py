@@ -5,6 +5,7 @@ Dynamo and Inductor take a second to import, which a user of `braze.jit` should 
 
 import contextlib
 import functools
+import importlib
 import logging
 import math
 import sys
@@ -76,6 +77,11 @@ def log_code(code: Callable[[], str]) -> None:
 
 
 # ---- Autograd ----
+
+
+def import_inductor() -> None:
+    """PyTorch's cache and its CUDA graphs need it. As with Inductor, `torch.compile` waits for it and no step does."""
+    importlib.import_module("torch._inductor.compile_fx")
 
 
 def decompositions_of(ops: Sequence[Any]) -> dict[Any, Any]:
