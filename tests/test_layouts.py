@@ -78,6 +78,17 @@ def test_odd_runs_of_results_have_lanes(device):
     assert "vector 8" in gpu_kernels(function, x)[0]["schedule"]
 
 
+@pytest.mark.parametrize("shape", [(9, 21, 33, 33), (40, 150, 7, 7), (700, 3, 3, 3)])
+def test_channels_of_odd_images(shape, device, small_machine):
+    def function(x, divisors):
+        return x.softmax(1), x - x.mean(1, True), x.var(1), x.argmax(1), (1000 // divisors).sum(1)
+
+    tensors = whole_numbers(*shape, device=device) / 16, torch.randint(1, 9, shape, device=device)
+    torch.testing.assert_close(braze.jit(function)(*tensors), function(*tensors))
+    (kernel,) = braze.jit(lambda x: x.softmax(1)).explain(tensors[0].cpu()).kernels
+    assert f"outer2 block {shape[0]}," in kernel["schedule"]
+
+
 @pytest.mark.parametrize("heads", [3, 12])
 def test_a_small_gathered_operand_is_stored_before_it_is_repeated(heads, device):
     def function(x, table, places):

@@ -9,8 +9,9 @@ enum {
     COLUMN_CHUNK = 64,
     FEW = 8,
     VECTOR_RUN = 16,
-    SLAB = 1 << 19,      /* elements that wait in the cache */
-    SLAB_WIDTH = 2048,   /* from wider ones, the rows that are fetched ahead would not stay there */
+    SLAB = 1 << 19,    /* elements that wait in the cache */
+    SLAB_WIDTH = 2048, /* from wider ones, the rows that are fetched ahead would not stay there */
+    NARROW_SLAB = 128,
     MANY_COLUMNS = 2048, /* enough for all of the cores */
     LONGEST_WHOLE_COLUMN = 1024,
     PRODUCT_SLAB = 1 << 17, /* bytes */
@@ -23,16 +24,17 @@ bool lies_in_slabs(const Map *kept, const Map *reduced)
     if (kept->rank < 2 || reduced->rank != 1)
         return false;
     int64_t width = kept->axes[kept->rank - 1].size;
-    return reduced->axes[0].stride == width && width % VECTOR_RUN == 0 && width <= SLAB_WIDTH &&
+    return reduced->axes[0].stride == width && width >= VECTOR_RUN && width <= SLAB_WIDTH &&
            width * map_count(reduced) <= SLAB;
 }
 
-/* Whether the cache keeps up with a walk down whole columns. */
+/* Whether the cache keeps up with a walk down whole columns. A wide slab that is read once is better read in order. */
 static bool has_cached_columns(const Machine *machine, const Reduction *reduction)
 {
     return reduction->length <= scaled(machine, COLUMN_CHUNK) ||
            (reduction->results >= scaled(machine, MANY_COLUMNS) && reduction->length <= LONGEST_WHOLE_COLUMN &&
-            lies_in_slabs(reduction->kept, reduction->reduced));
+            lies_in_slabs(reduction->kept, reduction->reduced) &&
+            (reduction->revisited || reduction->reduced->axes[0].stride <= NARROW_SLAB));
 }
 
 static double efficiency(const Machine *machine, const Reduction *reduction, int64_t chunk)

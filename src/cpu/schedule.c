@@ -203,21 +203,31 @@ static void row(const Profile *profile, const Family *family, Schedule *schedule
 }
 
 /* Lanes lie across the results. */
-static void column(const Profile *profile, Schedule *schedule)
+static void column(const Profile *profile, bool may_cut, Schedule *schedule)
 {
     int passes = profile->space->passes;
+    int64_t lanes = full_lanes(profile), run = result_run(profile, schedule);
+    bool tuned = may_cut && has_many_elements(profile) && !profile->fusion->options.general;
     schedule->staged = passes > 1 && schedule->extents[INNER] * profile->machine->vector_bytes <= COLUMN_BYTES;
     /* No core follows so many streams by itself, even from its last cache. */
     bool strewn = schedule->staged && has_many_elements(profile);
     schedule->prefetched =
         strewn || (is_worth_prefetching(profile) &&
                    (schedule->staged || lies_in_slabs(&schedule->maps[OUTER], &schedule->maps[INNER])));
-    schedule_wrap(schedule, OUTER, VECTOR, full_lanes(profile));
-    schedule_wrap(schedule, OUTER, UNROLLED, passes == 1 ? rows_side_by_side(profile) : 1);
+    if (tuned && run > lanes && run % lanes)
+        cut_results_into_runs(schedule);
+    /* Those streams also drive each other out of the first cache, so each visit takes a whole line. */
+    int64_t line = strewn && tuned && schedule->extents[INNER] <= BRIEF_ROW
+                       ? larger(CACHE_LINE / profile->machine->vector_bytes, 1)
+                       : 1;
+    schedule_wrap(schedule, OUTER, VECTOR, lanes);
+    schedule_wrap(schedule, OUTER, UNROLLED, passes == 1 ? rows_side_by_side(profile) : line);
     schedule_wrap(schedule, INNER, SERIAL, 0);
     if (profile->space->chunk)
         schedule_wrap(schedule, PART, BLOCK, 0);
     schedule_wrap(schedule, OUTER, BLOCK, 0);
+    if (schedule->axis_count > FURTHER)
+        schedule_wrap(schedule, FURTHER, BLOCK, 0);
 }
 
 /* Each block runs down a few rows, and keeps an accumulator for each column in its cache. */
@@ -254,7 +264,7 @@ static void reduction(const Profile *profile, const Family *family, Schedule *sc
     } else if (schedule->style == ROW) {
         row(profile, family, schedule);
     } else {
-        column(profile, schedule);
+        column(profile, !family->plain || family->outer_axes > 1, schedule);
     }
 }
 

@@ -218,20 +218,6 @@ static int64_t threads_across_columns(const Profile *profile, const Schedule *sc
     return across;
 }
 
-/* Narrow elements need lanes. Results that lie in long runs of an odd length get an axis for those runs, so that no
- * vector straddles two. */
-static void cut_uneven_results(const Profile *profile, Schedule *schedule)
-{
-    Map runs = schedule->maps[OUTER];
-    if (runs.rank < 2 || profile->space->passes > 1 || profile->in_patches || profile->random)
-        return;
-    MapAxis run = runs.axes[--runs.rank];
-    if (run.stride > 1 || run.size < LONG_RUN || profile->load_bytes > 2 || run.size % 2 == 0)
-        return;
-    schedule_set_axis(schedule, OUTER, map_line(run.size, 1, 0));
-    schedule_set_axis(schedule, FURTHER, runs);
-}
-
 /* Lanes lie across the results. If those are too few to fill a GPU, threads share the reduced axis as well. */
 static void column(const Profile *profile, bool may_cut, Schedule *schedule)
 {
@@ -239,8 +225,10 @@ static void column(const Profile *profile, bool may_cut, Schedule *schedule)
     int64_t length = schedule->extents[INNER], results = schedule->extents[OUTER];
     bool few = length >= 128 && results < (int64_t)machine->processors * WARP &&
                (profile->space->passes == 1 || !profile->outgrows_cache);
-    if (!few && may_cut)
-        cut_uneven_results(profile, schedule);
+    int64_t run = result_run(profile, schedule);
+    /* Narrow elements need lanes. */
+    if (!few && may_cut && run >= LONG_RUN && run % 2 && profile->space->passes == 1 && profile->load_bytes <= 2)
+        cut_results_into_runs(schedule);
     int lanes = few && !profile->random ? 1 : usable_lanes(profile, schedule, OUTER);
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     if (length < SHORT_COLUMN) {

@@ -325,6 +325,22 @@ Schedule reduction_axes(const Profile *profile, Style wanted)
     return schedule;
 }
 
+int64_t result_run(const Profile *profile, const Schedule *schedule)
+{
+    const Map *results = &schedule->maps[OUTER];
+    if (results->rank < 2 || profile->in_patches || profile->random)
+        return 0;
+    MapAxis run = results->axes[results->rank - 1];
+    return run.stride == 1 ? run.size : 0;
+}
+
+void cut_results_into_runs(Schedule *schedule)
+{
+    Map runs = schedule->maps[OUTER];
+    schedule_set_axis(schedule, OUTER, map_line(runs.axes[--runs.rank].size, 1, 0));
+    schedule_set_axis(schedule, FURTHER, runs);
+}
+
 bool is_small_reduction(const Profile *profile, const Schedule *schedule)
 {
     int64_t length = map_count(&schedule->maps[INNER]);

@@ -75,6 +75,10 @@ bool tile_axes(const Profile *profile, MapAxis otherwise, Schedule *schedule);
 void tile_by_hand(Schedule *schedule, int64_t lanes, const int64_t *sides);
 /* The axes of a group with reductions, in the style that its space or else its layout calls for. `wanted` may say. */
 Schedule reduction_axes(const Profile *profile, Style wanted);
+/* Of results that lie in several runs, how many each has; else 0. */
+int64_t result_run(const Profile *profile, const Schedule *schedule);
+/* Leaves OUTER one of those runs, and counts them along FURTHER, so that no vector straddles two. */
+void cut_results_into_runs(Schedule *schedule);
 /* Whether it is so short that one kernel without lanes does best to serve all sizes. */
 bool is_small_reduction(const Profile *profile, const Schedule *schedule);
 /* Adds the outermost loops of a schedule by rows. */

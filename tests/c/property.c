@@ -205,7 +205,7 @@ static int crowd_op(const Value *x)
     for (int i = 0; i < 6; i++) {
         int piece = OP("slice", flat, integer(0), integer(ONE_OF(int, 0, 0, 8, 16, 3)),
                        integer(ONE_OF(int, 90, 1000, 4099, 70000) + below(50)));
-        total = OP("add", total, bounded(OP(name, OP("to", piece, integer(6)))));
+        total = OP("add", total, bounded(OP(name, bounded(OP("to", piece, integer(6))))));
     }
     return OP("to", total, integer(6));
 }
