@@ -33,8 +33,8 @@ __attribute__((always_inline)) static inline uint64_t hash_bytes(const void *byt
         memcpy(&word, at, sizeof word);
         hash = hash_word(hash, word);
     }
-    for (word = 0; size; size--)
-        word = word << 8 | (unsigned char)*at++;
+    word = 0;
+    memcpy(&word, at, size);
     return hash_word(hash, word);
 }
 

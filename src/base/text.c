@@ -25,14 +25,23 @@ void text_add(Text *text, const char *bytes, size_t length)
     text->bytes[text->length] = 0;
 }
 
+void text_put(Text *text, const char *words)
+{
+    text_add(text, words, strlen(words));
+}
+
 void text_print_list(Text *text, const char *format, va_list arguments)
 {
     va_list again;
     va_copy(again, arguments);
-    size_t length = (size_t)vsnprintf(NULL, 0, format, again);
+    make_room(text, 0);
+    size_t room = text->capacity - text->length;
+    size_t length = (size_t)vsnprintf(text->bytes + text->length, room, format, again);
     va_end(again);
-    make_room(text, length);
-    vsnprintf(text->bytes + text->length, length + 1, format, arguments);
+    if (length >= room) {
+        make_room(text, length);
+        vsnprintf(text->bytes + text->length, length + 1, format, arguments);
+    }
     text->length += length;
 }
 

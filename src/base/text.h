@@ -10,6 +10,7 @@ typedef struct Text {
 } Text;
 
 void text_add(Text *text, const char *bytes, size_t length);
+void text_put(Text *text, const char *words);
 void text_print(Text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void text_print_list(Text *text, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
 /* The shortest decimal that reads back as `value` (as a float, if `single`), always with a point or an exponent. */

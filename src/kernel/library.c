@@ -54,11 +54,19 @@ static Word defined_name(const char *start, const char *end)
     return (Word){0};
 }
 
+static const char *paragraph_end(const char *at)
+{
+    do {
+        at = strchrnul(at, '\n');
+        at += *at != 0;
+    } while (*at && *at != '\n');
+    return at;
+}
+
 void library_add(Library *library, const char *text)
 {
     while (*text) {
-        const char *end = strstr(text, "\n\n");
-        end = end ? end + 1 : text + strlen(text);
+        const char *end = paragraph_end(text);
         Word name = defined_name(text, end);
         if (name.length && intern(library->job, &library->names, name.start, name.length) == library->paragraphs.count)
             PUSH(library->job, library->paragraphs, (Paragraph){text, end, false});

@@ -126,7 +126,7 @@ static void print_type(Printer *printer, const Instruction *instruction)
     else if (instruction->type == RAW)
         text_print(&printer->text, "VECTOR(uint%d_t, %d)", 8 * instruction->variant, instruction->lanes);
     else
-        text_print(&printer->text, "%s", type_name(instruction->type));
+        text_put(&printer->text, type_name(instruction->type));
 }
 
 /* The user's name is cut down to letters and digits, and the number keeps it from every other name. */
@@ -169,7 +169,7 @@ static void print_constant(Printer *printer, int type, Number value)
             text_real(text, value.real, type == F32);
         else
             text_print(text, value.integer == INT64_MIN ? "0x%" PRIx64 : "%" PRId64, value.integer);
-        text_print(text, type == F32 ? "f)" : ")");
+        text_put(text, type == F32 ? "f)" : ")");
     }
 }
 
@@ -189,10 +189,10 @@ static void print_operand(Printer *printer, Value value, bool by_lane)
         bool spread = instruction->type < NO_DTYPE && !printer->arrays;
         text_print(&printer->text, "%s%sa.", spread ? spreader(instruction->type) : "", spread ? "(" : "");
         print_name(printer, value);
-        text_print(&printer->text, "%s", spread ? ")" : "");
+        text_put(&printer->text, spread ? ")" : "");
     } else {
         print_name(printer, value);
-        text_print(&printer->text, "%s", by_lane && is_array(printer, value) ? ".at[lane]" : "");
+        text_put(&printer->text, by_lane && is_array(printer, value) ? ".at[lane]" : "");
     }
 }
 
@@ -211,14 +211,13 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
             break;
         case 'U':
         case 'V':
-            text_print(text, is_wide(*at == 'U' ? instruction->type : source) ? "u64" : "u32");
+            text_put(text, is_wide(*at == 'U' ? instruction->type : source) ? "u64" : "u32");
             break;
         case 'W':
             text_print(text, is_wide(source) ? "63" : "31");
             break;
         case 'D':
-            text_print(text, "%s",
-                       DTYPES[instruction->type == RAW ? instruction->detail : instruction->variant].short_name);
+            text_put(text, DTYPES[instruction->type == RAW ? instruction->detail : instruction->variant].short_name);
             break;
         case 'E':
             text_print(text, "uint%d_t", 8 * instruction->variant);
@@ -227,14 +226,14 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
             text_print(text, "%d", instruction->lanes);
             break;
         case 'P':
-            text_print(text, "%s", PRIMITIVES[instruction->variant].name);
+            text_put(text, PRIMITIVES[instruction->variant].name);
             break;
         case 'S':
             text_print(text, "%d, %d", (int)(instruction->detail % MAX_TEAM + 1),
                        (int)(instruction->detail / MAX_TEAM));
             break;
         case 'L':
-            text_print(text, "%s", !printer->arrays ? "" : by_lane ? ", lane" : ", 0");
+            text_put(text, !printer->arrays ? "" : by_lane ? ", lane" : ", 0");
             break;
         default:
             print_operand(printer, instruction->operands[*at - '0'], by_lane);
@@ -319,7 +318,8 @@ static const char *scalar_pattern(const Printer *printer, const Instruction *ins
 
 static void start_line(Printer *printer)
 {
-    text_print(&printer->text, "%*s", 4 * printer->indent, "");
+    for (int i = 0; i < printer->indent; i++)
+        text_put(&printer->text, "    ");
 }
 
 /* A table's entries, or the lanes that they pick. A vector unit fills the rest of its register with the first. */
@@ -335,7 +335,7 @@ static void print_table(Printer *printer, const Instruction *instruction)
                                     : "{",
                   false);
     for (int i = 0; i < (printer->arrays ? instruction->lanes : printer->kernel->shape.lanes); i++) {
-        text_print(&printer->text, "%s", i ? ", " : "");
+        text_put(&printer->text, i ? ", " : "");
         if (!printer->arrays || !shuffles) {
             text_print(&printer->text, "%d", table->at[i]);
             continue;
@@ -344,7 +344,7 @@ static void print_table(Printer *printer, const Instruction *instruction)
         if (each > 1)
             text_print(&printer->text, ".at[%d]", table->at[i] % each);
     }
-    text_print(&printer->text, "%s", listed ? "}}" : printer->arrays ? "" : shuffles ? ")" : "}");
+    text_put(&printer->text, listed ? "}}" : printer->arrays ? "" : shuffles ? ")" : "}");
 }
 
 /* The joining primitive becomes an expression of `left` and `right`. */
@@ -352,10 +352,10 @@ static void print_fold(Printer *printer, const Instruction *instruction)
 {
     const char *pattern = primitive_pattern(printer, instruction->variant, instruction->type, instruction->type, 0);
     Text named = {.job = printer->job};
-    text_print(&named, "fold($T, $0, ");
+    text_put(&named, "fold($T, $0, ");
     for (const char *at = pattern; *at; at++) {
         if (at[0] == '$' && (at[1] == '0' || at[1] == '1'))
-            text_print(&named, *++at == '0' ? "left" : "right");
+            text_put(&named, *++at == '0' ? "left" : "right");
         else
             text_add(&named, at, 1);
     }
@@ -386,7 +386,7 @@ static void print_wide_mask(Printer *printer, Value value)
     else
         print_wide_mask(printer, from->operands[0]);
     if (from->variant == AND || from->variant == OR) {
-        text_print(&printer->text, from->variant == AND ? " & " : " | ");
+        text_put(&printer->text, from->variant == AND ? " & " : " | ");
         print_wide_mask(printer, from->operands[1]);
     }
     text_print(&printer->text, ")");
@@ -400,7 +400,7 @@ static bool print_wide_choice(Printer *printer, const Instruction *instruction)
         !is_wide(instruction->type) || printer->kernel->shape.lanes * 8 > printer->dialect->machine->vector_bytes ||
         !is_wide_mask(printer->kernel, instruction->operands[0], DEEPEST))
         return false;
-    text_print(&printer->text, "choose(");
+    text_put(&printer->text, "choose(");
     print_wide_mask(printer, instruction->operands[0]);
     print_pattern(printer, instruction, ", $1, $2);\n", false);
     return true;
@@ -409,11 +409,11 @@ static bool print_wide_choice(Printer *printer, const Instruction *instruction)
 static void print_declaration(Printer *printer, Value value)
 {
     const Instruction *instruction = kernel_at(printer->kernel, value);
-    text_print(&printer->text, "%s", is_array(printer, value) ? "Lanes<" : "");
+    text_put(&printer->text, is_array(printer, value) ? "Lanes<" : "");
     print_type(printer, instruction);
     if (is_array(printer, value))
         text_print(&printer->text, ", %d>", instruction->lanes);
-    text_print(&printer->text, "%s", instruction->type == POINTER ? "" : " ");
+    text_put(&printer->text, instruction->type == POINTER ? "" : " ");
     print_name(printer, value);
 }
 
@@ -427,7 +427,7 @@ static void print_statement(Printer *printer, Value value)
             print_operand(printer, value, true);
         else
             print_declaration(printer, value);
-        text_print(&printer->text, " = ");
+        text_put(&printer->text, " = ");
     }
     if (print_wide_choice(printer, instruction))
         return;
@@ -448,7 +448,7 @@ static void print_statement(Printer *printer, Value value)
                       format(printer->job, "only_if($2, %s)", SPELLINGS[instruction->opcode].pattern), by_lane);
     else
         print_pattern(printer, instruction, SPELLINGS[instruction->opcode].pattern, by_lane);
-    text_print(&printer->text, ";\n");
+    text_put(&printer->text, ";\n");
 }
 
 static void print_lane_loop(Printer *printer, IntList *run)
@@ -460,7 +460,7 @@ static void print_lane_loop(Printer *printer, IntList *run)
             continue;
         start_line(printer);
         print_declaration(printer, run->items[i]);
-        text_print(&printer->text, ";\n");
+        text_put(&printer->text, ";\n");
     }
     start_line(printer);
     text_print(&printer->text, "EACH_LANE(%d) {\n", lanes_at(printer->kernel, run->items[0]));
@@ -469,7 +469,7 @@ static void print_lane_loop(Printer *printer, IntList *run)
         print_statement(printer, run->items[i]);
     printer->indent--;
     start_line(printer);
-    text_print(&printer->text, "}\n");
+    text_put(&printer->text, "}\n");
     run->count = 0;
 }
 
@@ -512,7 +512,7 @@ static void print_structure(Printer *printer, Value value)
     } else {
         print_pattern(printer, instruction, instruction->opcode == OP_IF ? "if ($0) {" : "}", false);
     }
-    text_print(&printer->text, "\n");
+    text_put(&printer->text, "\n");
     printer->indent += opens_scope(instruction);
 }
 
@@ -543,13 +543,13 @@ static void print_arguments(Printer *printer)
         const Instruction *instruction = kernel_at(printer->kernel, value);
         if (instruction->opcode != OP_ARGUMENT)
             continue;
-        text_print(&printer->text, "    SLOT ");
+        text_put(&printer->text, "    SLOT ");
         print_pattern(printer, instruction, instruction->type < NO_DTYPE ? scalars[instruction->type] : "$T", false);
-        text_print(&printer->text, "%s", instruction->type == POINTER ? "" : " ");
+        text_put(&printer->text, instruction->type == POINTER ? "" : " ");
         print_name(printer, value);
-        text_print(&printer->text, ";\n");
+        text_put(&printer->text, ";\n");
     }
-    text_print(&printer->text, "} Arguments;\n\n");
+    text_put(&printer->text, "} Arguments;\n\n");
 }
 
 const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *dialect)
