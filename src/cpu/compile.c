@@ -58,6 +58,8 @@ static int command_words(const Source *source, const char **words)
         words[count++] = FLAGS[i];
     for (int i = 0; i < (width == 64 ? 8 : width == 32 ? 4 : 0); i++)
         words[count++] = X86_FLAGS[i];
+    if (width >= 32) /* such a core reorders what is left by itself */
+        words[count++] = "-fno-schedule-insns2";
     if (!source->shape.crowded)
         words[count++] = "-fschedule-insns";
     words[count++] = source->shape.contract ? "-ffp-contract=fast" : "-ffp-contract=off";
