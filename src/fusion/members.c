@@ -214,7 +214,9 @@ static bool storing_pays(const Sweep *sweep, NodeId id)
     const Price *price = &sweep->prices[id];
     bool rides_along = price->ends_reduction && evaluated >= SHARED_LANES * count; /* in its reduction's kernel */
     Cost again = {fmax(fetched - count, 0) * price->bytes, (evaluated - count) * price->work, 0, 1};
-    double wider = fmax(size - price->bytes, 0); /* than what it is made from, which would be reloaded instead */
+    /* What it is made from would be reloaded instead. But a core keeps the makings of a position in its registers. */
+    bool reloads_anyway = fusion->machine->has_threads || is_floating(node->dtype);
+    double wider = reloads_anyway ? fmax(size - price->bytes, 0) : size;
     Cost stored = {(count + fetched) * size + reloaded / CACHE_SPEEDUP * wider, 0, rides_along ? 1.0 / 32 : 1, 1};
     if ((price->ends_reduction || price->reduced == node->count) && multiplied)
         return true; /* however small it is, so that a chain's first and last products have the kernel of the rest */
