@@ -214,7 +214,7 @@ static void print_pattern(Printer *printer, const Instruction *instruction, cons
             text_put(text, is_wide(*at == 'U' ? instruction->type : source) ? "u64" : "u32");
             break;
         case 'W':
-            text_print(text, is_wide(source) ? "63" : "31");
+            text_put(text, is_wide(source) ? "63" : "31");
             break;
         case 'D':
             text_put(text, DTYPES[instruction->type == RAW ? instruction->detail : instruction->variant].short_name);
@@ -359,7 +359,7 @@ static void print_fold(Printer *printer, const Instruction *instruction)
         else
             text_add(&named, at, 1);
     }
-    text_print(&named, ")");
+    text_put(&named, ")");
     print_pattern(printer, instruction, named.bytes, false);
 }
 
@@ -389,7 +389,7 @@ static void print_wide_mask(Printer *printer, Value value)
         text_put(&printer->text, from->variant == AND ? " & " : " | ");
         print_wide_mask(printer, from->operands[1]);
     }
-    text_print(&printer->text, ")");
+    text_put(&printer->text, ")");
 }
 
 /* A vector unit's truth values have 32 bits. To compare again is quicker than to narrow a mask and widen it back. */
@@ -538,7 +538,7 @@ static void print_body(Printer *printer)
 static void print_arguments(Printer *printer)
 {
     static const char *const scalars[] = {[I32] = "int32_t", [I64] = "int64_t", [F32] = "float", [F64] = "double"};
-    text_print(&printer->text, "typedef struct {\n");
+    text_put(&printer->text, "typedef struct {\n");
     for (Value value = 0; value < kernel_size(printer->kernel); value++) {
         const Instruction *instruction = kernel_at(printer->kernel, value);
         if (instruction->opcode != OP_ARGUMENT)
@@ -576,7 +576,7 @@ const char *kernel_print(const Kernel *kernel, Library *library, const Dialect *
     print_arguments(&printer);
     text_print(&printer.text, "%s", dialect->signature);
     print_body(&printer);
-    text_print(&printer.text, "}\n");
+    text_put(&printer.text, "}\n");
     Text source = {.job = job};
     text_print(&source, "#define LANES %d\n#define INDEX_BITS %d\n\n", kernel->shape.lanes,
                8 * DTYPES[kernel->shape.index_type].size);
