@@ -1,6 +1,7 @@
 """Layouts that need more than a flat walk: their values, and the plans that keep them near memory speed."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -269,3 +270,78 @@ def test_a_transposed_piece_of_a_join_is_laid_out_for_its_rows(device, small_mac
     fused = braze.jit(lambda x, y: function(x, y))
     torch.testing.assert_close(fused(x, y), function(x, y, torch))
     assert gpu_kernels(fused, x, y)[0]["schedule"].startswith("tile")
+
+
+def down_columns(x):
+    return x.softmax(1), x - x.amax(1, True), x.sum(1), x.argmin(1)
+
+
+@pytest.mark.parametrize(
+    ("length", "run"), [(17, 2), (40, 3), (100, 3), (61, 5), (33, 6), (250, 8), (16, 21), (19, 32)]
+)
+def test_a_warp_reaches_down_short_runs_of_results(length, run, on_gpu):
+    x = whole_numbers(37, length, run, device="cpu") / 16
+    got, plan = on_gpu(down_columns, x, shrink=16)
+    torch.testing.assert_close(tuple(got), down_columns(x))
+    assert plan.startswith("1 kernel") and "column: outer2 block" in plan
+
+
+@pytest.mark.parametrize(("length", "run"), [(8, 200), (21, 201), (21, 202), (70, 100), (300, 1100)])
+def test_columns_wait_in_registers_between_passes(length, run, on_gpu):
+    x = whole_numbers(3, length, run, device="cpu") / 16
+    got, plan = on_gpu(down_columns, x, shrink=16)
+    torch.testing.assert_close(tuple(got), down_columns(x))
+    assert plan.startswith("1 kernel") and "serial" not in plan
+
+
+@pytest.mark.parametrize(("length", "rows"), [(96, 3), (539, 3), (900, 2)])
+def test_interwoven_rows_share_a_block(length, rows, on_gpu):
+    def function(x):
+        return x.mT.contiguous().softmax(-1).mT.contiguous()
+
+    x = torch.randn(131, length, rows)
+    (got,), plan = on_gpu(function, x, shrink=4)
+    torch.testing.assert_close(got, function(x))
+    assert int(re.search(r"outer thread (\d+)", plan)[1]) % rows == 0
+
+
+@pytest.mark.parametrize(
+    ("width", "height"), [(9, 105), (25, 105), (14, 333), (49, 64), (97, 31), (300, 17), (301, 24)]
+)
+@pytest.mark.parametrize("pad", [0, 2])
+def test_a_tile_takes_short_rows_or_columns_whole(width, height, pad, on_gpu):
+    def function(x, ops=braze):
+        return ops.pad(x.mT, [pad, 0, 0, pad]).contiguous()
+
+    x = whole_numbers(19, width - pad, height - pad, device="cpu")
+    (got,), plan = on_gpu(lambda x: function(x), x, shrink=16)
+    assert torch.equal(got, function(x, F))
+    assert "tile: " in plan and ("inner block" in plan) == (width > 128)
+
+
+def test_a_tile_follows_an_operand_through_its_padding(on_gpu):
+    def function(x, ops=braze):
+        return ops.pad(x, [1, 0], "replicate").permute(1, 2, 0).contiguous()
+
+    x = whole_numbers(500, 48, 3, device="cpu")
+    (got,), plan = on_gpu(lambda x: function(x), x, shrink=16)
+    assert torch.equal(got, function(x, F)) and "tile: " in plan
+    assert torch.equal(braze.jit(lambda x: function(x))(x), got)
+
+
+def test_a_third_order_takes_a_tile_of_its_own(device, small_machine):
+    def function(x, y):
+        return (x * y.mT).permute(1, 2, 0).contiguous()
+
+    x, y = whole_numbers(43, 64, 57, device=device), whole_numbers(43, 57, 64, device=device)
+    assert torch.equal(braze.jit(function)(x, y), function(x, y))
+    assert [kernel["family"] for kernel in gpu_kernels(braze.jit(function), x, y)] == ["tile", "tile"]
+
+
+def test_an_operand_that_is_used_twice_still_orients_its_reduction(device, small_machine):
+    def function(x):
+        return x.permute(0, 2, 1).roll(3, 1).argmax(0)
+
+    x = whole_numbers(8, 87, 208, device=device).bfloat16()
+    assert torch.equal(braze.jit(function)(x), function(x))
+    assert [kernel["family"] for kernel in gpu_kernels(braze.jit(function), x)] == ["column", "tile"]

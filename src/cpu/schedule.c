@@ -264,7 +264,7 @@ static void reduction(const Profile *profile, const Family *family, Schedule *sc
     } else if (schedule->style == ROW) {
         row(profile, family, schedule);
     } else {
-        column(profile, !family->plain || family->outer_axes > 1, schedule);
+        column(profile, may_cut_results(family), schedule);
     }
 }
 

@@ -2,7 +2,7 @@
 
 enum {
     ROW_CHUNK = 1 << 15, /* long enough to hide a block's start and its final exchange */
-    CROWD_CHUNK = 1 << 14,
+    CROWD_CHUNK = 1 << 13,
     SHORT_CHUNK = 1 << 13, /* where the first would leave processors idle */
     FEW = 8,
     COLUMN_TOTALS = 1 << 20,     /* accumulators that give each of the GPU's threads a vector */
@@ -38,7 +38,7 @@ static double efficiency(const Machine *machine, const Reduction *reduction, int
         blocks = results * length / (reduction->by_rows ? (double)chunk : SHORT_CHUNK / 4.0);
     } else if (reduction->by_rows) {
         blocks *= reduction->siblings < CROWD && reduction->results < machine->processors ? machine->cluster : 1;
-    } else {
+    } else if (!reduction->woven) {
         blocks = results / (STRIP_BYTES / 2.0);
         fits = can_stage_columns(machine, reduction->length, STRIP_BYTES);
     }
@@ -65,7 +65,7 @@ static int64_t column_chunk(const Machine *machine, const Reduction *reduction)
     int64_t results = reduction->results, length = reduction->length, totals = scaled(machine, COLUMN_TOTALS);
     bool pays = results < totals / 2 && (length > scaled(machine, 2048) ||
                                          (!reduction->finishing && length > 64 && results * length > 2 * totals));
-    pays = pays && (length > LONGEST_WHOLE_COLUMN || !has_many_columns(machine, results));
+    pays = pays && !reduction->woven && (length > LONGEST_WHOLE_COLUMN || !has_many_columns(machine, results));
     int64_t width = clamped(ceil_power_of_two(results), STRIP / 4, reduction->beside_rows ? BLOCK_TOTALS : STRIP);
     int64_t padded =
         reduction->beside_rows ? ceil_power_of_two(results) : round_up(results, width); /* idle threads take room too */
@@ -123,6 +123,7 @@ const Costs CUDA_COSTS = {efficiency,
                           scan_chunk,
                           tile_rows,
                           .uneven_run = 64,
+                          .woven_run = 32,
                           .gathered_row = 128,
                           .summed_row = 8192,
                           .sorted_row = 8192,

@@ -6,8 +6,6 @@
 enum {
     NESTED_ROW = 256, /* the fewest elements along INNER, if the digits allow */
     NESTED_ROWS = 8,  /* that a thread takes of them: it works out its place along INNER once for all */
-    NARROW_TILE = 32, /* an odd width up to this is better gathered */
-    LIGHT_WORK = 4,
     MANY_LOOKUPS = 4,
     MANY_PIECES = 16,
     MANY_TERMS = 6 /* of an index */
@@ -104,8 +102,20 @@ static bool crosses_memory(const Profile *profile, const Schedule *schedule)
     return crosses;
 }
 
+/* Whether the few blocks along an axis load the same lines of a large operand, and should run side by side. */
+static bool shares_lines(const Profile *profile, const Schedule *schedule, int axis)
+{
+    if (!profile->outgrows_cache || schedule->extents[axis] > SIDE_BY_SIDE)
+        return false;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        if (!transfer->store && !transfer->random &&
+            llabs(transfer_stride_along(profile, transfer, schedule, axis).step) * transfer->size < WARP)
+            return true;
+    return false;
+}
+
 /* Threads take a few lanes of several rows. */
-static void nested(const Profile *profile, Schedule *schedule)
+static void nested(const Profile *profile, bool plain, Schedule *schedule)
 {
     int lanes = usable_lanes(profile, schedule, INNER);
     int64_t vectors = ceil_divide(schedule->extents[INNER], lanes), across = threads_across(vectors);
@@ -121,9 +131,13 @@ static void nested(const Profile *profile, Schedule *schedule)
                   clamped(BLOCK_THREADS / across, 1, ceil_divide(schedule->extents[OUTER], rows)));
     schedule_wrap(schedule, OUTER, UNROLLED, rows);
     schedule_wrap(schedule, INNER, UNROLLED, walks ? 4 : 1);
-    schedule_wrap(schedule, INNER, BLOCK, 0);
-    for (int axis = OUTER; axis < schedule->axis_count; axis = (int)larger(axis + 1, FURTHER))
-        schedule_wrap(schedule, axis, BLOCK, 0);
+    for (int late = 0; late < 2; late++) {
+        for (int axis = OUTER; axis < schedule->axis_count; axis = (int)larger(axis + 1, FURTHER))
+            if ((!plain && shares_lines(profile, schedule, axis)) != late)
+                schedule_wrap(schedule, axis, BLOCK, 0);
+        if (!late)
+            schedule_wrap(schedule, INNER, BLOCK, 0);
+    }
 }
 
 /* Each thread takes the four elements that share a block of each of its subsequences. */
@@ -142,75 +156,22 @@ static void interleaved(const Profile *profile, int64_t period, Schedule *schedu
     schedule_wrap(schedule, PART, BLOCK, 0);
 }
 
-/* The side, of those from `least` to `most`, that leaves the least of the tiles empty. */
-static int64_t snug_side(int64_t extent, int64_t least, int64_t most)
-{
-    while (most > least && 4 * extent < 3 * round_up(extent, most))
-        most /= 2;
-    return most;
-}
-
-/* Blocks that load the same lines then run side by side, and one of them fetches those. */
-static bool parts_share_loads(const Profile *profile, const Schedule *schedule)
-{
-    enum { MOST_PARTS = 16 }; /* more would strew the stores */
-    bool share = profile->outgrows_cache && schedule->extents[PART] > 1 && schedule->extents[PART] <= MOST_PARTS;
-    for (const Transfer *transfer = profile->transfers.items; share && transfer < END_OF(profile->transfers);
-         transfer++)
-        share = transfer->store || !transfer_stride_along(profile, transfer, schedule, PART).step;
-    return share;
-}
-
-static void tile(const Profile *profile, const Family *family, Schedule *schedule)
-{
-    int64_t lanes = smaller(full_lanes(profile), 8), height = schedule->extents[OUTER],
-            length = schedule->extents[INNER];
-    if (family->tile[OUTER]) {
-        tile_by_hand(schedule, lanes, family->tile);
-    } else {
-        lanes = common_divisor(lanes, length);
-        int64_t area = lanes > 2                    ? 4096
-                       : profile->work > LIGHT_WORK ? 1024
-                                                    : 4096 / clamped(ceil_power_of_two(profile->load_bytes), 1, 4);
-        int64_t width = snug_side(length, 16, area == 4096 ? 64 : 32), rows = snug_side(height, 16, area / width);
-        width = rows < area / width ? snug_side(length, width, smaller(area / rows, 256)) : width;
-        int64_t threads = smaller(WIDE_BLOCK, width * rows / lanes / 2), down = larger(threads * lanes / width, 1);
-        schedule_wrap(schedule, INNER, VECTOR, lanes);
-        schedule_wrap(schedule, INNER, THREAD, width / lanes);
-        schedule_wrap(schedule, OUTER, THREAD, down);
-        schedule_wrap(schedule, OUTER, UNROLLED, rows / down);
-    }
-    bool repeats = parts_share_loads(profile, schedule);
-    if (repeats)
-        schedule_wrap(schedule, PART, BLOCK, 0);
-    schedule_wrap(schedule, INNER, BLOCK, 0);
-    schedule_wrap(schedule, OUTER, BLOCK, 0);
-    if (!repeats)
-        schedule_wrap(schedule, PART, BLOCK, 0);
-}
-
-/* A gather pays for each line that a warp touches, and a tile for its empty places and its bounds. */
-static bool is_narrow(const Profile *profile, int64_t width)
-{
-    bool plain = profile->load_bytes <= 2;
-    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
-        plain &= !transfer->piece;
-    return width % 4 && width <= (plain ? NARROW_TILE * 3 / 4 : NARROW_TILE);
-}
-
 void schedule_elements(const Profile *profile, const Family *family, Schedule *schedule)
 {
-    if (schedule->style == TILE && family->style != TILE && is_narrow(profile, schedule->extents[INNER]))
+    if (schedule->style == TILE && family->style != TILE && is_too_narrow_to_tile(profile, schedule->extents[INNER]))
         *schedule = schedule_start(POINTWISE);
     int64_t period = family->plain ? 0 : draw_period(profile);
     if (period) {
         interleaved(profile, period, schedule);
     } else if (schedule->style == TILE) {
-        tile(profile, family, schedule);
+        schedule_tiles(profile, family, schedule);
     } else {
         if (family->plain ? family->outer_axes : is_gathered(profile))
             nest_axes(profile, NESTED_ROW, 3, family->plain ? family->outer_axes : 2, schedule);
-        (schedule->extents[OUTER] > 1 ? nested : flat)(profile, schedule);
+        if (schedule->extents[OUTER] > 1)
+            nested(profile, family->plain, schedule);
+        else
+            flat(profile, schedule);
     }
     schedule->reversed = profile->follows_reader && !family->plain;
 }

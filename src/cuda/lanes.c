@@ -56,3 +56,20 @@ int64_t unroll_for(const Profile *profile, int lanes, int bytes)
     int64_t most = profile->work > 200 || profile->in_patches ? 1 : lanes > 1 ? 4 : 8;
     return clamped(bytes / (lanes * (profile->load_bytes ? profile->load_bytes : 4)), 1, most);
 }
+
+int64_t even_unroll(int64_t vectors)
+{
+    return vectors > 5 ? round_up(vectors, 2) : vectors;
+}
+
+int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t most_unroll)
+{
+    /* Eight threads fill a cache line. Without lanes, 16 fill a sector, and a very short row cannot repay the exchange
+     * between more than four. One vector more than the most is better than threads that are half idle. */
+    int64_t fewest = most_unroll < LANELESS_UNROLL ? 8 : vectors > 40 ? 16 : vectors > 16 ? 8 : 4;
+    int64_t threads =
+        ceil_power_of_two(larger(smaller(vectors, fewest), ceil_divide(vectors, most_unroll + most_unroll / 4)));
+    schedule_wrap(schedule, INNER, THREAD, threads);
+    schedule_wrap(schedule, INNER, UNROLLED, even_unroll(ceil_divide(vectors, threads)));
+    return threads;
+}

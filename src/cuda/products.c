@@ -58,6 +58,10 @@ static void along_sums(const Profile *profile, Schedule *schedule)
     width = larger(ceil_power_of_two(width), fewest);
     while (!profile->in_crowd && width > fewest && 2 * tiles(schedule, height, width) < blocks)
         width /= 2;
+    /* Too few warps cannot hide each other's waits. */
+    if (!profile->in_crowd && !profile->fusion->options.batch_invariant && threads < smaller(vectors, BLOCK_THREADS) &&
+        tiles(schedule, height, width) * threads < blocks * WIDE_BLOCK)
+        threads *= 2;
     /* Each accumulator has an exchange of its own. */
     while (!profile->in_crowd && !profile->fusion->options.batch_invariant &&
            threads > clamped(vectors, 1, LINE / 16) && vectors < SHARE * threads * smaller(2 * height - 1, 8) &&

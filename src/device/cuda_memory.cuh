@@ -270,7 +270,8 @@ template <bool INSIDE, int N, typename T> DEVICE auto load_pieces(T *pointer, in
     }
     UNROLL for (int step = 2; step; step /= 2)
     {
-        UNROLL for (int i = 0; i + step < WORDS; i++) words[i] =
+        /* NVRTC would not unroll a loop whose end depends on the step, and the words would leave the registers. */
+        UNROLL for (int i = 0; i < WORDS; i++) if (i + step < WORDS) words[i] =
             4 * step < PIECE && shift & 4 * step ? words[i + step] : words[i];
     }
     UNROLL for (int i = 0; i < raw.WORDS; i++) raw.word[i] =

@@ -3,12 +3,13 @@
 #include <math.h>
 
 enum {
-    KERNEL_LAUNCHES = 8, /* a kernel also fills and drains the machine, and must be compiled */
-    PHILOX_WORK = 16,    /* instructions a word */
-    SCAN_WORK = 6,       /* for each field */
-    SORT_WORK = 50,      /* for each 8 bits */
-    TUPLE_WORK = 3,      /* for each field of a combiner */
-    FEW = 8              /* an axis shorter than this cannot fill vectors */
+    KERNEL_LAUNCHES = 8,  /* a kernel also fills and drains the machine, and must be compiled */
+    PHILOX_WORK = 16,     /* instructions a word */
+    SCAN_WORK = 6,        /* for each field */
+    SORT_WORK = 50,       /* for each 8 bits */
+    TUPLE_WORK = 3,       /* for each field of a combiner */
+    WOVEN_VECTORS = 8192, /* that a block's registers hold */
+    FEW = 8               /* an axis shorter than this cannot fill vectors */
 };
 
 double cost_time(const Machine *machine, Cost cost)
@@ -90,6 +91,11 @@ Reduction describe_reduction(const Fusion *fusion, const Map *kept, const Map *r
     bool contiguous = reduced->rank && reduced->axes[reduced->rank - 1].stride == 1;
     reduction.by_rows =
         fusion->options.batch_invariant || reduction.results < FEW || (contiguous && reduction.length >= FEW);
+    int64_t run = kept->rank > 1 && kept->axes[kept->rank - 1].stride == 1 ? kept->axes[kept->rank - 1].size : 0;
+    reduction.woven =
+        !reduction.by_rows && run && run <= fusion->costs->woven_run && reduction.length >= 2L * FEW &&
+        ceil_power_of_two(run / common_divisor(run, 4)) * reduction.length <= scaled(fusion->machine, WOVEN_VECTORS) &&
+        reduction.results / run >= 2L * fusion->machine->processors;
     return reduction;
 }
 

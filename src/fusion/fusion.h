@@ -74,6 +74,7 @@ typedef struct Reduction {
     double bytes; /* that it loads for each element */
     int fields;
     bool by_rows;     /* lanes are best laid along the reduced axis */
+    bool woven;       /* its results lie in many short runs, and one block can take a run with all of its column */
     bool beside_rows; /* it runs down columns whose rows are reduced too, and only in parts can it share that kernel */
     bool revisited;   /* something needs its result at each of its elements */
     bool finishing;   /* its elements are the results of parts */
@@ -90,6 +91,7 @@ typedef struct Costs {
     int64_t (*scan_chunk)(const Machine *machine, const Reduction *scan);
     /* How many rows a tile should have for an operand that lies across them; 0 if they do not fit. */
     int64_t (*tile_rows)(const Machine *machine, int64_t length, int size);
+    int64_t woven_run;       /* the longest run of results that a reduction takes down its column; 0 for none */
     int64_t uneven_run;      /* from this length on, runs that are no whole number of vectors are reduced well */
     int64_t gathered_row;    /* a transposed row this short is still cached when the next one needs its lines */
     int64_t gathered_repeat; /* an element that repeats for fewer turns than this is gathered */

@@ -105,10 +105,59 @@ static bool joins_rows(const Graph *graph, const Node *node, const Node *reducti
            piece->axes[piece->rank - 1].size % map_count(row) == 0;
 }
 
+/* Whether it is a view that takes most of its source, in long runs: a roll, or a slice. */
+static bool keeps_rows(const Graph *graph, const Node *node)
+{
+    const Map *map = node->kind == NODE_VIEW ? graph_map(graph, node->map) : NULL;
+    return map && map->rank && map->axes[map->rank - 1].stride == 1 && map->axes[map->rank - 1].size >= WHOLE_RUN &&
+           2 * node->count >= graph_node(graph, node->operands[0])->count;
+}
+
 static void lay_out(const Graph *graph, NodeId id)
 {
     NodeNote *note = graph_note(graph, id);
     note->placement = note->placement || note->steered ? note->placement : LAID_OUT;
+}
+
+/* A tile serves two orders. Where a node's operands have those, and `view` takes its results in a third, this gives the
+ * operand that is not in the node's own; else NONE. */
+static NodeId third_order(const Fusion *fusion, const bool *strewn, const Price *prices, const Node *node,
+                          const Map *view)
+{
+    NodeId odd = node->operands[strewn[node->operands[1]]];
+    while (graph_node(fusion->graph, odd)->kind == NODE_POINTWISE &&
+           node_is_free(fusion->graph, graph_node(fusion->graph, odd)))
+        odd = graph_node(fusion->graph, odd)->operands[0];
+    Indices indices = {fusion->job};
+    AffineId place = main_operand(fusion, &indices, prices, odd, 1);
+    bool large = prices[node->operands[0]].bytes >= 1 && prices[node->operands[1]].bytes >= 1;
+    return large && place != NONE &&
+                   affine_jump(&indices, place, llabs(view->axes[view->rank - 1].stride), node->count) >= FAR_STRIDE
+               ? odd
+               : NONE;
+}
+
+static void store_third_orders(const Fusion *fusion, const bool *live, const bool *strewn)
+{
+    const Graph *graph = fusion->graph;
+    const Price *prices = NULL;
+    const Map **transposed_by = NEW(fusion->job, const Map *, graph_size(graph));
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
+        const Node *node = graph_node(graph, id);
+        const Map *view = live[id] ? large_view(fusion, id, CUT_LAUNCHES) : NULL;
+        if (view && llabs(view->axes[view->rank - 1].stride) >= FAR_STRIDE)
+            transposed_by[node->operands[0]] = view;
+        if (node->kind != NODE_POINTWISE || !transposed_by[id])
+            continue;
+        if (node->operands[1] != NONE && strewn[node->operands[0]] != strewn[node->operands[1]]) {
+            prices = prices ? prices : price_nodes(fusion);
+            NodeId odd = third_order(fusion, strewn, prices, node, transposed_by[id]);
+            if (odd != NONE)
+                lay_out(graph, odd);
+        }
+        for (int i = 0; i < 3 && node->operands[i] != NONE; i++)
+            transposed_by[node->operands[i]] = transposed_by[id];
+    }
 }
 
 void store_transposes(Fusion *fusion)
@@ -122,12 +171,13 @@ void store_transposes(Fusion *fusion)
             lay_out(graph, id);
         if (live[id] && repeats_strewn(fusion, strewn, id) && !is_gathered_repeatedly(fusion, id, NULL))
             lay_out(graph, node->operands[0]);
-        const Node *user = node->kind == NODE_REDUCE && live[id]                                     ? node
-                           : node->kind == NODE_POINTWISE || joins_rows(graph, node, reduced_by[id]) ? reduced_by[id]
-                                                                                                     : NULL;
+        bool in_step =
+            node->kind == NODE_POINTWISE || joins_rows(graph, node, reduced_by[id]) || keeps_rows(graph, node);
+        const Node *user = node->kind == NODE_REDUCE && live[id] ? node : in_step ? reduced_by[id] : NULL;
         for (int i = 0; user && i < 3 && node->operands[i] != NONE; i++)
             reduced_by[node->operands[i]] = user;
     }
+    store_third_orders(fusion, live, strewn);
     /* Columns cannot be summed from a tile, and a result is stored in any case. */
     for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         const Map *row = reduced_by[store->node] ? graph_map(graph, reduced_by[store->node]->other_map) : NULL;

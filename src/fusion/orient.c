@@ -20,48 +20,61 @@ typedef struct Orientation {
     const int64_t *widest_user;
 } Orientation;
 
-/* The operand through which most of a node's bytes come; `share` is multiplied by its part of them. */
-static int heaviest_operand(const Graph *graph, const Price *prices, const Node *node, const Reads *reads,
-                            double *share)
+typedef struct Trail {
+    const Graph *graph;
+    Indices *indices;
+    const Price *prices;
+    int steps; /* that are left */
+} Trail;
+
+/* The bytes that come through an operand. */
+static double weight_of(const Trail *trail, const Node *node, const Reads *reads, int i)
 {
-    double weights[3] = {0}, all = 0;
+    const Graph *graph = trail->graph;
+    bool looks_up = node->kind == NODE_GATHER && graph_node(graph, node->operands[0])->count <= SMALL_TABLE;
+    if (reads->at[i] == NONE || (node->kind == NODE_GATHER && i != looks_up) ||
+        (i && node->operands[i] == node->operands[0]))
+        return 0;
+    double count = (double)graph_node(graph, node->operands[i])->count;
+    if (node->kind == NODE_OVERLAY && i && graph_node(graph, node->operands[i])->kind != NODE_OVERLAY)
+        count -= (double)map_count(graph_map(graph, node->map));
+    return count * trail->prices[node->operands[i]].bytes;
+}
+
+/* Follows the heaviest operands to memory. `share` gets the part of the node's bytes that lie at such a place. */
+static AffineId follow(Trail *trail, NodeId id, AffineId index, double *share)
+{
+    const Node *node = graph_node(trail->graph, id);
+    *share = 1;
+    if (trail->steps-- <= 0 || affine_at(trail->indices, index)->depth >= FAR_STRIDE)
+        return NONE;
+    if (node->kind == NODE_LOAD)
+        return index;
+    if (node_is_collective(node) || node->operands[0] == NONE || graph_note(trail->graph, id)->placement)
+        return NONE;
+    Reads reads;
+    node_reads(trail->indices, trail->graph, id, index, &reads);
+    double weights[3], all = 0, own;
     int best = 0;
     for (int i = 0; i < 3; i++) {
-        bool looks_up = node->kind == NODE_GATHER && graph_node(graph, node->operands[0])->count <= SMALL_TABLE;
-        if (reads->at[i] == NONE || (node->kind == NODE_GATHER && i != looks_up) ||
-            (i && node->operands[i] == node->operands[0]))
-            continue;
-        double count = (double)graph_node(graph, node->operands[i])->count;
-        if (node->kind == NODE_OVERLAY && i && graph_node(graph, node->operands[i])->kind != NODE_OVERLAY)
-            count -= (double)map_count(graph_map(graph, node->map));
-        all += weights[i] = count * prices[node->operands[i]].bytes;
+        all += weights[i] = weight_of(trail, node, &reads, i);
         best = weights[i] > weights[best] ? i : best;
     }
-    *share *= all ? weights[best] / all : 0;
-    return best;
+    AffineId place = reads.at[best] == NONE ? NONE : follow(trail, node->operands[best], reads.at[best], share);
+    *share *= weights[best];
+    for (int i = 0; place != NONE && i < 3; i++)
+        if (i != best && weights[i] * FAR_STRIDE > all && follow(trail, node->operands[i], reads.at[i], &own) == place)
+            *share += own * weights[i];
+    *share = all ? *share / all : 0;
+    return place;
 }
 
 AffineId main_operand(const Fusion *fusion, Indices *indices, const Price *prices, NodeId id, double least_share)
 {
-    const Graph *graph = fusion->graph;
-    AffineId index = affine_variable(indices, MEMBER_VARIABLE, graph_node(graph, id)->count);
-    double share = 1;
-    for (int step = 0; step < LONGEST_PATH && share >= least_share && affine_at(indices, index)->depth < FAR_STRIDE;
-         step++) {
-        const Node *node = graph_node(graph, id);
-        if (node->kind == NODE_LOAD)
-            return index;
-        if (node_is_collective(node) || node->operands[0] == NONE || graph_note(graph, id)->placement)
-            break;
-        Reads reads;
-        node_reads(indices, graph, id, index, &reads);
-        int operand = heaviest_operand(graph, prices, node, &reads, &share);
-        if (reads.at[operand] == NONE)
-            break;
-        id = node->operands[operand];
-        index = reads.at[operand];
-    }
-    return NONE;
+    double share;
+    AffineId place = follow(&(Trail){fusion->graph, indices, prices, LONGEST_PATH}, id,
+                            affine_variable(indices, MEMBER_VARIABLE, graph_node(fusion->graph, id)->count), &share);
+    return share >= least_share ? place : NONE;
 }
 
 /* The source's digits, in the order of the operand's memory; no digits if that is their own, or near enough. */
@@ -99,6 +112,14 @@ static bool fits_tile(const Fusion *fusion, const Node *node, const Map *order, 
            fusion->costs->tile_rows(fusion->machine, map_count(row), (int)clamped((int64_t)bytes, 1, 8));
 }
 
+/* Whether a block that takes a few short rows would use all of each line. */
+static bool gathers_well(const Fusion *fusion, const Node *node, const Map *order)
+{
+    MapAxis fastest = order->axes[order->rank - 1];
+    return map_count(graph_map(fusion->graph, node->other_map)) < SHORT_ROW &&
+           (fastest.stride < SHORT_ROW || map_axis_with(graph_map(fusion->graph, node->map), fastest) == NONE);
+}
+
 /* The number of the map that views the source in its new order, plus 1. */
 static int64_t better_order(const Fusion *fusion, NodeId id, const void *context)
 {
@@ -118,7 +139,7 @@ static int64_t better_order(const Fusion *fusion, NodeId id, const void *context
          map_axis_with(graph_map(fusion->graph, node->map), order.axes[order.rank - 1]) == NONE))
         return 0;
     bool revisited = orientation->widest_user[id] >= count;
-    if (!order.rank || (revisited && (count / node->count < SHORT_ROW ||
+    if (!order.rank || (revisited && (gathers_well(fusion, node, &order) ||
                                       fits_tile(fusion, node, &order, orientation->prices[node->operands[0]].bytes))))
         return 0;
     return graph_add_map(fusion->graph, &order) + 1;

@@ -246,17 +246,21 @@ static int digits_along(const Profile *profile, const Transfer *transfer, int *f
     const Map *digits = &profile->digits;
     int count = 0;
     int64_t span = 1;
-    for (bool more = true; more && span < TILE_SIDE;) {
-        more = false;
-        for (int i = 0; i < digits->rank && !more; i++) {
+    for (int64_t first = 0, last = 0; span < TILE_SIDE;) {
+        /* A pad may have lengthened the digits so far, or a slice shortened them. */
+        int64_t least = count ? 2 * span * first + 1 : 3, next = NONE;
+        for (int i = 0; i < digits->rank; i++) {
             int64_t jump = transfer_jump(profile, transfer, digits->axes[i].stride);
-            more = count ? jump == span * transfer_jump(profile, transfer, digits->axes[found[0]].stride)
-                         : jump == 1 || jump == 2;
-            if (more && digits->axes[i].stride < FAR_STRIDE)
-                return span < FAR_STRIDE ? 0 : count;
-            if (more)
-                span *= digits->axes[found[count++] = i].size;
+            if (jump > last && jump < least) {
+                least = jump;
+                next = i;
+            }
         }
+        if (next == NONE || digits->axes[next].stride < FAR_STRIDE)
+            break;
+        first = count ? first : least;
+        last = least;
+        span *= digits->axes[found[count++] = (int)next].size;
     }
     return span < FAR_STRIDE ? 0 : count;
 }

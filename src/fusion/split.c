@@ -110,9 +110,10 @@ static int64_t rows_to_widen(const Fusion *fusion, const Graph *graph, const Nod
     const Map *kept = graph_map(graph, node->map), *reduced = graph_map(graph, node->other_map);
     MapAxis down = reduced->axes[reduced->rank - 1];
     int64_t width = down.stride, best = 0;
-    if (fusion->options.batch_invariant || width == 1 || width >= SHORT_RUN * (width % FEW_RUNS ? 2L : 1L) ||
-        !kept->rank || kept->axes[kept->rank - 1].stride != 1 || kept->axes[kept->rank - 1].size != width ||
-        kept->rank >= MAX_AXES || (double)(node->count * map_count(reduced)) <= fusion->machine->launch_time)
+    if (fusion->options.batch_invariant || width == 1 || describe_reduction(fusion, kept, reduced).woven ||
+        width >= SHORT_RUN * (width % FEW_RUNS ? 2L : 1L) || !kept->rank || kept->axes[kept->rank - 1].stride != 1 ||
+        kept->axes[kept->rank - 1].size != width || kept->rank >= MAX_AXES ||
+        (double)(node->count * map_count(reduced)) <= fusion->machine->launch_time)
         return 0;
     for (int64_t rows = 2;
          rows * width <= WIDE_ROW && rows * scaled(fusion->machine, LONG_COLUMN) <= map_count(reduced); rows++)
@@ -195,7 +196,7 @@ static int64_t choose_split(const Fusion *fusion, NodeId id, const void *context
     int64_t chunk = may_split(fusion, id) ? chunk_of(fusion, &reduction, price->work + node_work(node)) : 0;
     return chunk ? chunk
            : combiner_prefers_passes(node->primitive) &&
-                   (reduction.by_rows || reduction.length < SHORT_RUN || fusion->options.general ||
+                   (reduction.by_rows || reduction.woven || reduction.length < SHORT_RUN || fusion->options.general ||
                     graph_note(graph, id)->steered || !fusion->costs->combines_columns)
                ? IN_PASSES
                : 0;

@@ -441,8 +441,13 @@ static Address sum_terms(Lowering *lowering, const Instance *instance, AffineId 
         return lowering->address_list.items[known];
     Address sum = {NONE, NONE, instance->lanes, affine->constant, instance->lanes, .index = id, .needed = NONE};
     bool cancel = !instance->off_phase && phases_cancel(lowering, affine);
-    for (int i = 0; i < affine->count; i++) {
+    for (int turn = 0; turn < 2 * affine->count; turn++) { /* first those whose sum the unrolled instances share */
+        int i = turn % affine->count;
         const Term *term = term_at(lowering->indices, affine->summands[i].term);
+        uint32_t axes =
+            term->kind == TERM_VARIABLE ? 1U << term->detail : affine_at(lowering->indices, term->base)->variables;
+        if (!(axes & lowering->unrolled_axes) == (turn >= affine->count))
+            continue;
         Address part = term_address(lowering, instance, term, exact);
         add_summand(lowering, &sum, &part, affine->summands[i]);
         if (!cancel || term->kind != TERM_VARIABLE || term->detail == PART)

@@ -166,6 +166,9 @@ static void start_nest(Fusion *fusion, Kernel *kernel, const Part *part, Nest *n
         .end = schedule->loops + schedule->loop_count,
         .row_count = (int)(schedule_product(schedule, OUTER, UNROLLED) * schedule_product(schedule, FURTHER, UNROLLED)),
         .piece_count = (int)schedule_product(schedule, INNER, UNROLLED)};
+    for (int axis = 0; fusion->machine->has_threads && axis < schedule->axis_count; axis++)
+        if (schedule_product(schedule, axis, UNROLLED) > 1 || (schedule->style == TILE && axis == INNER))
+            nest->lowering.unrolled_axes |= 1U << axis;
     list_patch(nest);
 }
 

@@ -118,9 +118,10 @@ typedef struct Lowering {
     Caching caching;
     Kernel *kernel;
     int lanes;
-    LIST(Item) items;     /* operands first */
-    LIST(Task) tasks;     /* by element of the patch, then by position in the group */
-    LIST(Value *) values; /* by instance, then by item; NULL until it evaluates any */
+    uint32_t unrolled_axes; /* a bit for each along which a thread has several instances */
+    LIST(Item) items;       /* operands first */
+    LIST(Task) tasks;       /* by element of the patch, then by position in the group */
+    LIST(Value *) values;   /* by instance, then by item; NULL until it evaluates any */
     LIST(Address) address_list;
     Cache arguments, addresses, item_numbers, totals;
     Cache scans_due;       /* by node and pass */

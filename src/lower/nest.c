@@ -407,6 +407,14 @@ Instance *pieces_of_rows(Nest *nest, const Instance *rows, int row_count, const 
     return instances;
 }
 
+/* Whether the one tile along an axis ends with that. */
+static bool tile_fits(const Nest *nest, int axis)
+{
+    const Schedule *schedule = nest->lowering.schedule;
+    return schedule->style == TILE && !schedule_has_rest(schedule, axis) &&
+           nest->lowering.tile[axis] == schedule->extents[axis];
+}
+
 /* Covers the block's tile with vectors along OUTER. */
 static void fill_tiles(Nest *nest, const Cursor *cursor, const Instance *whole)
 {
@@ -428,13 +436,16 @@ static void fill_tiles(Nest *nest, const Cursor *cursor, const Instance *whole)
             apply_constant(nest, MUL, kernel_open(kernel, OP_LOOP, trips), (int64_t)unrolled * kernel->shape.threads));
     }
     for (int i = 0; i < unrolled; i++) {
-        Value number = apply_constant(nest, ADD, first, (int64_t)i * kernel->shape.threads);
+        int64_t offset = (int64_t)i * kernel->shape.threads; /* its whole columns need no division */
+        Value number = apply_constant(nest, ADD, first, offset % across);
+        Value column = apply_constant(nest, ADD, apply_constant(nest, DIV, number, across), offset / across);
         Value down = apply_constant(nest, MUL, apply_constant(nest, MOD, number, across), lowering->lanes);
         instances[i] = part;
         instances[i].pass = TILE_PASS;
-        place_instance(nest, &instances[i], OUTER, cursor->blocks[OUTER], down, lowering->lanes > 1, (Margins){0});
-        place_instance(nest, &instances[i], INNER, cursor->blocks[INNER], apply_constant(nest, DIV, number, across),
-                       false, (Margins){.peeled_off = true});
+        place_instance(nest, &instances[i], OUTER, cursor->blocks[OUTER], down, lowering->lanes > 1,
+                       (Margins){.inside = tile_fits(nest, OUTER)});
+        place_instance(nest, &instances[i], INNER, cursor->blocks[INNER], column, false,
+                       (Margins){.inside = tile_fits(nest, INNER), .peeled_off = true});
     }
     fill_stages(lowering, instances, unrolled);
     if (lowering->schedule->prefetched)

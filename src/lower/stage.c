@@ -5,8 +5,9 @@
 #include "lower/lowering.h"
 
 enum {
-    WORTH_KEEPING = 8
-}; /* a vector unit loads a row again from its cache, unless this much work came after the load */
+    WORTH_KEEPING = 8, /* a vector unit loads a row again from its cache, unless this much work came after the load */
+    DEEPEST_JOIN = 10
+};
 
 typedef struct Chooser {
     Lowering *lowering;
@@ -19,15 +20,37 @@ static Placement placement_of(const Lowering *lowering, const Item *item)
     return graph_note(lowering->graph, item->node)->placement;
 }
 
-static bool belongs_in_tile(const Lowering *lowering, const Item *item)
+static bool lies_across(const Lowering *lowering, const Item *item)
 {
-    if (!lowering->tile[OUTER] || (lowering->schedule->style == TILE && placement_of(lowering, item) == STAGED))
-        return lowering->tile[OUTER] && item->origin != FROM_HOST;
     if (item->origin != FROM_MEMORY && graph_node(lowering->graph, item->node)->kind != NODE_RANDOM)
         return false;
     int64_t across = llabs(affine_stride(lowering->indices, item->offset, OUTER).step);
     return across && across <= 2 && llabs(affine_stride(lowering->indices, item->offset, INNER).step) > 2 &&
            (lowering->schedule->style == TILE || !item->needs.count);
+}
+
+/* The loads of an item that only joins such ones; else NONE. */
+static int pieces_across(const Lowering *lowering, const Item *item, int depth)
+{
+    NodeKind kind = graph_node(lowering->graph, item->node)->kind;
+    if (item->origin != FROM_OPERANDS)
+        return item->origin == FROM_HOST ? 0 : !item->needs.count && lies_across(lowering, item) ? 1 : NONE;
+    int all = depth && (kind == NODE_OVERLAY || kind == NODE_VIEW) ? 0 : NONE;
+    for (int i = 0; all != NONE && i < 3 && item->operands[i] != NONE; i++) {
+        int own = pieces_across(lowering, &lowering->items.items[item->operands[i]], depth - 1);
+        all = own == NONE ? NONE : all + own;
+    }
+    return all;
+}
+
+static bool belongs_in_tile(const Lowering *lowering, const Item *item)
+{
+    if (!lowering->tile[OUTER] || lowering->schedule->style != TILE)
+        return lowering->tile[OUTER] && lies_across(lowering, item);
+    return placement_of(lowering, item) == STAGED
+               ? item->origin != FROM_HOST
+               : lies_across(lowering, item) || (graph_node(lowering->graph, item->node)->kind == NODE_OVERLAY &&
+                                                 pieces_across(lowering, item, DEEPEST_JOIN) > 0);
 }
 
 /* Threads write a tile element by element, and read vectors. A vector unit writes vectors, and transposes them in its
@@ -126,13 +149,14 @@ static Value multiply_add(Kernel *kernel, Value a, Value b, Value c)
     return kernel_apply(kernel, ADD, kernel_apply(kernel, MUL, a, b), c);
 }
 
-/* Each vector's worth of rows is skewed by one vector, so that no two threads that fill a column meet in a bank. */
+/* Each vector's worth of rows is skewed by one vector, so that no two threads that fill a column meet in a bank.
+ * An odd width has that effect already. */
 static Value tile_position(Lowering *lowering, const Instance *instance)
 {
     Kernel *kernel = lowering->kernel;
     Value row = instance->local[OUTER],
           position = multiply_add(kernel, row, lowering->tile_width, instance->local[INNER]);
-    if (!lowering->machine->has_threads)
+    if (!lowering->machine->has_threads || lowering->tile[INNER] % 2)
         return position;
     return kernel_apply(kernel, ADD, position,
                         kernel_apply(kernel, AND, row, index_constant(lowering, -lowering->lanes)));

@@ -13,6 +13,12 @@ typedef struct Family {
     int64_t tile[2]; /* extents along OUTER and INNER; 0 leaves them to the heuristic */
 } Family;
 
+/* Whether a column's results may be cut into runs, which takes a further axis. */
+static inline bool may_cut_results(const Family *family)
+{
+    return !family->plain || family->outer_axes > 1;
+}
+
 /* What a direction asks before there are kernels. */
 typedef struct Wishes {
     Placement placement;

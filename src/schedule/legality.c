@@ -5,6 +5,15 @@
 
 enum { LARGEST_TILE = 1 << 24, MOST_TILE_TURNS = 64 };
 
+/* Whole rows lie along it, so no exchange crosses it. */
+static bool counts_rows(const Space *space, const Schedule *schedule, const Loop *loop)
+{
+    const Loop *outermost = schedule->loops;
+    while (outermost->binding != loop->binding)
+        outermost++;
+    return loop == outermost && loop->binding == THREAD && loop->axis == OUTER && !space->column_chunk;
+}
+
 static const char *check_loop(const Machine *machine, const Space *space, const Schedule *schedule, const Loop *loop)
 {
     bool reduces = space->kept != NONE, shares = loop->binding == THREAD || loop->binding == CLUSTER;
@@ -21,8 +30,8 @@ static const char *check_loop(const Machine *machine, const Space *space, const 
         return "the axis part, and any further one, cannot be unrolled or have lanes";
     if (loop->binding == CLUSTER && (!reduces || loop->axis != INNER))
         return "a cluster can share only the axis inner of a reduction";
-    if (reduces && shares && !is_power_of_two(loop->extent))
-        return "in a reduction, threads and clusters come in powers of two";
+    if (reduces && shares && !is_power_of_two(loop->extent) && !counts_rows(space, schedule, loop))
+        return "in a reduction, threads and clusters come in powers of two, but for outermost threads across its rows";
     if (reduces && loop->axis == INNER && loop->binding == BLOCK && (!space->column_chunk || space->whole_rows))
         return "blocks cannot share the axis that is reduced";
     if (space->column_chunk && loop->axis == OUTER && (loop->binding == BLOCK || loop->binding == VECTOR))

@@ -28,14 +28,6 @@ static const Move MOVES[NEIGHBOUR_COUNT] = {
     {INNER, .refetch = true},
 };
 
-static bool has_rest(const Schedule *schedule, int axis)
-{
-    for (int i = 0; i < schedule->loop_count; i++)
-        if (schedule->loops[i].axis == axis && !schedule->loops[i].extent)
-            return true;
-    return false;
-}
-
 static bool can_make(const Machine *machine, const Schedule *schedule, const Move *move)
 {
     int growth = 0;
@@ -44,7 +36,7 @@ static bool can_make(const Machine *machine, const Schedule *schedule, const Mov
         if (move->steps[binding] < 0 && schedule_product(schedule, move->axis, binding) % 2)
             return false;
     }
-    return (!growth || has_rest(schedule, move->axis)) && schedule->loop_count + 2 <= MAX_LOOPS &&
+    return (!growth || schedule_has_rest(schedule, move->axis)) && schedule->loop_count + 2 <= MAX_LOOPS &&
            (machine->has_threads || !(move->steps[THREAD] || move->steps[CLUSTER]));
 }
 

@@ -99,3 +99,11 @@ const char *schedule_text(Job *job, const Schedule *schedule)
     }
     return text.bytes;
 }
+
+bool schedule_has_rest(const Schedule *schedule, int axis)
+{
+    for (int i = 0; i < schedule->loop_count; i++)
+        if (schedule->loops[i].axis == axis && !schedule->loops[i].extent)
+            return true;
+    return false;
+}

@@ -93,6 +93,8 @@ void schedule_wrap(Schedule *schedule, int axis, Binding binding, int64_t extent
 int64_t schedule_trips(const Schedule *schedule, const Loop *loop);
 /* The product of the trips of the loops with this binding, on one axis or (NONE) on all. */
 int64_t schedule_product(const Schedule *schedule, int axis, Binding binding);
+/* Whether some loop takes as much of the axis as the others leave. */
+bool schedule_has_rest(const Schedule *schedule, int axis);
 /* The extent of one block along an axis. */
 int64_t schedule_tile(const Schedule *schedule, int axis);
 /* The axis that has lanes, or NONE. */
