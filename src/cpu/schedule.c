@@ -18,7 +18,7 @@ enum {
     BRIEF_ROW = 128,
     HELD_VECTORS = 8, /* of a row that stays in registers */
     STREAMED_ROW = 768,
-    NARROW_ROW = 2048,      /* a core's own prefetcher follows such rows best if they are read one after another */
+    NARROW_ROW = 2048,      /* such rows arrive soonest if they are read one after another */
     COLUMN_BYTES = 88 << 10 /* of a staged column's vectors */
 };
 
@@ -238,7 +238,7 @@ static void rows_and_columns(const Profile *profile, Schedule *schedule)
     bool in_sequence = !whole_rows && !profile->tuples && profile->totals <= profile->transfers.count &&
                        schedule->maps[INNER].rank == 1 && length > 3 * lanes && length <= NARROW_ROW;
     schedule->staged = whole_rows;
-    schedule->prefetched = !in_sequence && is_worth_prefetching(profile);
+    schedule->prefetched = is_worth_prefetching(profile);
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, UNROLLED,
                   whole_rows || profile->in_patches   ? 1
