@@ -19,6 +19,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${BRAZE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
+# Planning copies many structs of a few hundred bytes, for which x86's string instructions are slow to start.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-mstringop-strategy=libcall>)
+endif()
 
 include(GNUInstallDirs)
 find_package(OpenMP REQUIRED COMPONENTS C)

@@ -102,10 +102,12 @@ static int add_item(Lowering *lowering, NodeId wanted, AffineId at)
     PUSH(lowering->job, search.stack, (Pending){wanted, at, false});
     while (search.stack.count) {
         Pending top = search.stack.items[--search.stack.count];
-        if (*number_of(lowering, top.node, &top.index) != NONE)
+        if (!top.opened && *number_of(lowering, top.node, &top.index) != NONE)
             continue;
         Item item = bare_item(lowering, top.node, top.index);
-        Reads reads = {{NONE, NONE, NONE}};
+        Reads reads; /* its bounds are long to clear */
+        reads.at[0] = reads.at[1] = reads.at[2] = NONE;
+        reads.bound_count = 0;
         const Node *node = graph_node(lowering->graph, top.node);
         if (item.origin == FROM_OPERANDS || item.origin == FROM_SCAN)
             node_reads(lowering->indices, lowering->graph, node->kind == NODE_FIELD ? node->operands[0] : top.node,

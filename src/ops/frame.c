@@ -77,8 +77,10 @@ Frame frame_of(int count, const Tensor *const *operands)
     Shape shape = operands[0]->shape;
     bool plain = true;
     for (int i = 0; i < count; i++) {
-        shape = shape_broadcast(tensor_job(operands[i]), &shape, &operands[i]->shape);
-        plain = plain && tensor_is_contiguous(operands[i]) && shape_equal(&operands[i]->shape, &operands[0]->shape);
+        bool alike = shape_equal(&operands[i]->shape, &operands[0]->shape);
+        if (!alike)
+            shape = shape_broadcast(tensor_job(operands[i]), &shape, &operands[i]->shape);
+        plain = plain && alike && tensor_is_contiguous(operands[i]);
     }
     Frame frame = frame_contiguous(tensor_graph(operands[0]), &shape);
     /* An insertion sort from the innermost axis that steps over the pairs which no operand orders. */
