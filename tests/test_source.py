@@ -58,35 +58,44 @@ def test_names_stay_text():
     assert "error" not in function.source(np.ones(3))
 
 
+def assert_all_in_registers(name, text, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    for kernel in text.split("/* ==== kernel")[1:]:
+        if architecture == "sm_80" and "__cluster_dims__" in kernel:  # test_deployment.py builds that card's own plan
+            continue
+        program = nvrtc.nvrtcCreateProgram(f"/*{kernel}".encode(), b"kernel.cu", 0, [], [])[1]
+        options = [
+            f"-arch={architecture}".encode(),
+            b"--std=c++17",
+            b"--fmad=false",
+            b"--ptxas-options=-v",
+            b"--no-cache",
+        ]
+        nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert b"0 bytes stack frame, 0 bytes spill stores" in log, f"{name}: {log.decode()}"
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_workloads_compile_without_spills(architecture):
     import latency
     import workloads
 
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     for name, (_, make) in workloads.WORKLOADS.items():
         with FakeTensorMode():
             function, inputs = make(workloads.Maker("cuda"))
         text = braze.parse(latency.text_of(function, inputs)).source(
             *(Spec(each.dtype, each.shape, "cuda") for each in inputs)
         )
-        for kernel in text.split("/* ==== kernel")[1:]:
-            if (
-                architecture == "sm_80" and "__cluster_dims__" in kernel
-            ):  # test_deployment.py builds that card's own plan
-                continue
-            program = nvrtc.nvrtcCreateProgram(f"/*{kernel}".encode(), b"kernel.cu", 0, [], [])[1]
-            options = [
-                f"-arch={architecture}".encode(),
-                b"--std=c++17",
-                b"--fmad=false",
-                b"--ptxas-options=-v",
-                b"--no-cache",
-            ]
-            nvrtc.nvrtcCompileProgram(program, len(options), options)
-            log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
-            nvrtc.nvrtcGetProgramLog(program, log)
-            assert b"0 bytes stack frame, 0 bytes spill stores" in log, f"{name}: {log.decode()}"
+        assert_all_in_registers(name, text, architecture)
+
+
+@pytest.mark.parametrize("weights", ["bf16", "f32", "f64"])
+def test_a_shifted_vector_stays_in_registers(weights):
+    function = braze.jit(lambda x, weight: (x * weight[1:]).to(x.dtype))
+    text = function.source(Spec("bf16", [8192, 4096], "cuda"), Spec(weights, [4097], "cuda"))
+    assert_all_in_registers(weights, text, "sm_90")
 
 
 def test_planning_limits(tmp_path):
