@@ -79,7 +79,7 @@ def test_odd_runs_of_results_have_lanes(device):
     assert "vector 8" in gpu_kernels(function, x)[0]["schedule"]
 
 
-@pytest.mark.parametrize("shape", [(9, 21, 33, 33), (40, 150, 7, 7), (700, 3, 3, 3)])
+@pytest.mark.parametrize("shape", [(9, 21, 33, 33), (40, 150, 7, 7), (300, 3, 5, 5)])
 def test_channels_of_odd_images(shape, device, small_machine):
     def function(x, divisors):
         return x.softmax(1), x - x.mean(1, True), x.var(1), x.argmax(1), (1000 // divisors).sum(1)

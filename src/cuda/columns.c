@@ -174,8 +174,8 @@ void schedule_rows_and_columns(const Profile *profile, Schedule *schedule)
     schedule_wrap(schedule, INNER, VECTOR, lanes);
     if (profile->space->whole_rows) {
         schedule->prefetched = true;
-        int64_t threads =
-            row_in_registers(schedule, vectors, larger(clamped(16 / lanes, 1, 8), ceil_divide(vectors, BOTH_THREADS)));
+        int64_t threads = row_in_registers(profile, schedule, vectors,
+                                           larger(clamped(16 / lanes, 1, 8), ceil_divide(vectors, BOTH_THREADS)));
         schedule_wrap(schedule, OUTER, THREAD, larger(BLOCK_THREADS / threads, 1));
     } else {
         int64_t threads = clamped(ceil_power_of_two(vectors), 2, WARP),

@@ -25,7 +25,7 @@ int64_t unroll_for(const Profile *profile, int lanes, int bytes);
 /* No fewer vectors than these: fewer classes of lengths need fewer kernels. */
 int64_t even_unroll(int64_t vectors);
 /* Lays a row over threads, and their registers. Returns the threads. */
-int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t most_unroll);
+int64_t row_in_registers(const Profile *profile, Schedule *schedule, int64_t vectors, int64_t most_unroll);
 
 /* ---- costs.c ---- */
 

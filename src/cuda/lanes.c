@@ -62,11 +62,13 @@ int64_t even_unroll(int64_t vectors)
     return vectors > 5 ? round_up(vectors, 2) : vectors;
 }
 
-int64_t row_in_registers(Schedule *schedule, int64_t vectors, int64_t most_unroll)
+int64_t row_in_registers(const Profile *profile, Schedule *schedule, int64_t vectors, int64_t most_unroll)
 {
-    /* Eight threads fill a cache line. Without lanes, 16 fill a sector, and a very short row cannot repay the exchange
-     * between more than four. One vector more than the most is better than threads that are half idle. */
-    int64_t fewest = most_unroll < LANELESS_UNROLL ? 8 : vectors > 40 ? 16 : vectors > 16 ? 8 : 4;
+    /* Eight threads fill a cache line. Without lanes, 16 fill a sector, but a short row cannot repay the exchange
+     * between so many, least of all where instructions are the limit. One vector more than the most is better than
+     * threads that are half idle. */
+    int64_t short_row = profile->work > UNROLLED_WORK ? 56 : 40;
+    int64_t fewest = most_unroll < LANELESS_UNROLL ? 8 : vectors > short_row ? 16 : vectors > 16 ? 8 : 4;
     int64_t threads =
         ceil_power_of_two(larger(smaller(vectors, fewest), ceil_divide(vectors, most_unroll + most_unroll / 4)));
     schedule_wrap(schedule, INNER, THREAD, threads);

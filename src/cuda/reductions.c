@@ -165,8 +165,8 @@ static void row(const Profile *profile, bool plain, Schedule *schedule)
         light.work = 0;
         row_in_loop(profile->fusion->options.batch_invariant ? &light : profile, schedule, lanes);
     } else {
-        int64_t threads =
-            row_in_registers(schedule, vectors, tile_rows ? larger(most, ceil_divide(vectors, WIDE_BLOCK)) : most);
+        int64_t threads = row_in_registers(profile, schedule, vectors,
+                                           tile_rows ? larger(most, ceil_divide(vectors, WIDE_BLOCK)) : most);
         int64_t rows = tile_rows ? larger(WIDE_BLOCK / threads, 1) : rows_in_block(together, threads);
         schedule_wrap(schedule, OUTER, THREAD, rows);
         schedule_wrap(schedule, OUTER, tile_rows ? SERIAL : UNROLLED,
