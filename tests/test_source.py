@@ -185,3 +185,10 @@ def test_no_files_call_each_other_in_a_circle():
         needs[source] = [name for kind, name in symbols if kind == "U"]
     calls = {source: {owners[name] for name in names if name in owners} for source, names in needs.items()}
     assert {*graphlib.TopologicalSorter(calls).static_order()} == sources
+
+
+@pytest.mark.parametrize("rounds", [16, 16.5])
+def test_draws_in_eager_s_layout_are_reduced_without_being_stored(rounds):
+    function, random = braze.jit(lambda x: (x.rand_like() < x.rand_like()).sum()), braze.Random((1, 0), 270336)
+    kernels = function.explain(Spec("f32", [int(rounds * 4 * 270336)], "cuda"), random=random).kernels
+    assert [kernel["family"] for kernel in kernels] == ["row", "row"]

@@ -164,11 +164,15 @@ void store_transposes(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
     const bool *live = graph_live(graph), *strewn = find_strewn(graph);
+    const Price *prices = NULL;
     const Node **reduced_by = NEW(fusion->job, const Node *, graph_size(graph));
     for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
         const Node *node = graph_node(graph, id);
-        if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id]))
-            lay_out(graph, id);
+        if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id])) {
+            prices = prices ? prices : price_nodes(fusion);
+            if (prices[id].bytes) /* a draw, say, can be made in any order */
+                lay_out(graph, id);
+        }
         if (live[id] && repeats_strewn(fusion, strewn, id) && !is_gathered_repeatedly(fusion, id, NULL))
             lay_out(graph, node->operands[0]);
         bool in_step =
