@@ -27,6 +27,7 @@ CONTESTANTS = {
 }
 CACHES = ("BRAZE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 ROUNDS = 7
+PROCESS_BYTES = 5 << 30  # of a GPU's memory, on average, with the eager model that checks it
 CHECKED_STEP = 4  # by then a CUDA graph is replayed
 TOLERANCES = (0.02, 0.05)  # of the result, and of the gradients' norm; dropout may draw other numbers than eager's
 
@@ -126,16 +127,27 @@ def summary(rows):
     return [f"against the best peer: {statistics.geometric_mean(ratios.values()):.2f}x, the geometric mean of {each}"]
 
 
+def heats_of(names, contestants, device):
+    """A CPU's are by model. A GPU's are by mode, with as many models as its memory holds."""
+    if device != "cuda":
+        return [[(name, contestant) for contestant in contestants] for name in names]
+    modes = {}
+    for contestant in contestants:
+        modes.setdefault(contestant.partition(":")[2], []).append(contestant)
+    processes = torch.cuda.get_device_properties(0).total_memory // PROCESS_BYTES
+    heats = []
+    for rivals in modes.values():
+        count = math.ceil(len(names) / max(processes // len(rivals), 1))
+        heats += [list(itertools.product(names[first::count], rivals)) for first in range(count)]
+    return heats
+
+
 def models(device, contestants, only):
-    """A GPU's heats are by mode, and their first steps are timed again in second processes, which find the caches full.
-    A CPU's are by model."""
+    """A GPU's first steps are timed again in second processes, which find the caches full."""
     from networks import NETWORKS
 
     names, contestants, rows = only or list(NETWORKS[device]), contestants or CONTESTANTS[device], []
-    heats = {}
-    for name, contestant in itertools.product(names, contestants):
-        heats.setdefault(contestant.partition(":")[2] if device == "cuda" else name, []).append((name, contestant))
-    for heat in heats.values():
+    for heat in heats_of(names, contestants, device):
         with tempfile.TemporaryDirectory() as folder:
             tasks = ["measure", *["again"] * (device == "cuda")]
             answers = [side_by_side(task, heat, device, folder) for task in tasks]
