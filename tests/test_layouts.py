@@ -345,3 +345,12 @@ def test_an_operand_that_is_used_twice_still_orients_its_reduction(device, small
     x = whole_numbers(8, 87, 208, device=device).bfloat16()
     assert torch.equal(braze.jit(function)(x), function(x))
     assert [kernel["family"] for kernel in gpu_kernels(braze.jit(function), x)] == ["column", "tile"]
+
+
+def test_a_transposed_operand_is_tiled_under_a_slice_and_laid_out_under_a_roll():
+    def families(function, rows, length):
+        inputs = Spec("f32", [length, rows], "cuda"), Spec("f32", [rows, length], "cuda")
+        return [kernel["family"] for kernel in braze.jit(function).explain(*inputs).kernels]
+
+    assert families(lambda x, y: (y + x.t())[:, :-8].softmax(-1), 65536, 768) == ["row"]
+    assert families(lambda x, y: (y * x.t()).roll(5, 1).sum(1), 130, 102760)[:2] == ["tile", "row"]

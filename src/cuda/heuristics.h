@@ -10,7 +10,7 @@ enum {
     WIDE_BLOCK = 256,     /* for threads that do so little that starting their block counts */
     UNROLLED_WORK = 40,   /* for each element: more needs the registers that unrolling would take */
     LANELESS_UNROLL = 12,
-    SIDE_BY_SIDE = 16 /* the most blocks that do so to share their loads: more would strew the stores */
+    SIDE_BY_SIDE = 16 /* the most blocks that run together to share their loads: more would strew the stores */
 };
 
 /* ---- lanes.c ---- */

@@ -105,12 +105,12 @@ static bool joins_rows(const Graph *graph, const Node *node, const Node *reducti
            piece->axes[piece->rank - 1].size % map_count(row) == 0;
 }
 
-/* Whether it is a view that takes most of its source, in long runs: a roll, or a slice. */
+/* Whether it is a view that takes all of its source, in long runs, as a roll does. */
 static bool keeps_rows(const Graph *graph, const Node *node)
 {
     const Map *map = node->kind == NODE_VIEW ? graph_map(graph, node->map) : NULL;
     return map && map->rank && map->axes[map->rank - 1].stride == 1 && map->axes[map->rank - 1].size >= WHOLE_RUN &&
-           2 * node->count >= graph_node(graph, node->operands[0])->count;
+           (node->flags & COVERING || node->count >= graph_node(graph, node->operands[0])->count);
 }
 
 static void lay_out(const Graph *graph, NodeId id)
