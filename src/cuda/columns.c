@@ -104,7 +104,7 @@ static bool columns_in_registers(const Profile *profile, int lanes, Schedule *sc
     int64_t down = ceil_power_of_two(ceil_divide(length, column_in_registers(profile, lanes)));
     int64_t across = larger(smaller(WIDE_BLOCK / down, larger(BLOCK_THREADS / down, WARP / 2)), WARP / lanes);
     if (profile->space->passes == 1 || profile->in_patches || profile->random || length < SHORT_COLUMN ||
-        down * across > (lanes == 1 ? across : 2 * WIDE_BLOCK) || is_launch_bound(profile, 1))
+        down * across > (lanes == 1 ? across : 2L * WIDE_BLOCK) || is_launch_bound(profile, 1))
         return false;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, THREAD, across);

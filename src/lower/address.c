@@ -423,7 +423,7 @@ static void normalise(Lowering *lowering, Address *address)
         address->varying = joined(lowering->kernel, ADD, table_lanes(lowering, address), address->varying);
         address->table = (Table){0};
         address->seam.width = 0;
-    } else if (reach && !address_is_run(address) &&
+    } else if (address->lanes > 1 && reach && !address_is_run(address) &&
                reach + residue < larger(2 * (int64_t)address->lanes, round_up(reach + 1, address->lanes))) {
         for (int i = 0; i < address->lanes; i++)
             address->table.at[i] = (int16_t)(address->table.at[i] + residue);
