@@ -8,6 +8,7 @@
 enum {
     LONGEST_PATH = 64,
     FAR_STRIDE = 8,
+    LONG_RUN = 16,
     SMALL_TABLE = 256, /* its indices are what comes from memory */
     SHORT_ROW = 64     /* that a kernel with several passes gathers well enough */
 };
@@ -18,7 +19,11 @@ typedef struct Orientation {
     const bool *live;
     const Price *prices;
     const int64_t *widest_user;
+    const unsigned *endings;
 } Orientation;
+
+/* How a large result walks the memory that most of its bytes come from. */
+enum { ALONG = 1, ACROSS = 2 };
 
 typedef struct Trail {
     const Graph *graph;
@@ -120,6 +125,31 @@ static bool gathers_well(const Fusion *fusion, const Node *node, const Map *orde
            (fastest.stride < SHORT_ROW || map_axis_with(graph_map(fusion->graph, node->map), fastest) == NONE);
 }
 
+/* By node: ALONG and ACROSS, for all the large results that it goes into with no reduction between. */
+static const unsigned *find_endings(const Fusion *fusion, const Price *prices)
+{
+    const Graph *graph = fusion->graph;
+    unsigned *endings = NEW(fusion->job, unsigned, graph_size(graph));
+    for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
+        int64_t count = graph_node(graph, store->node)->count;
+        if ((double)count <= fusion->machine->launch_time || !prices[store->node].reduced)
+            continue;
+        Indices indices = {fusion->job};
+        AffineId place = main_operand(fusion, &indices, prices, store->node, MOST_BYTES);
+        const Map *to = graph_map(graph, store->map);
+        bool along = place != NONE && to->rank && to->axes[to->rank - 1].stride == 1 &&
+                     affine_jump(&indices, place, 1, count) == 1 &&
+                     affine_jump(&indices, place, LONG_RUN, count) <= 2L * LONG_RUN;
+        endings[store->node] |= along ? ALONG : ACROSS;
+    }
+    for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
+        const Node *node = graph_node(graph, id);
+        for (int i = 0; node->kind != NODE_REDUCE && i < 3 && node->operands[i] != NONE; i++)
+            endings[node->operands[i]] |= endings[id];
+    }
+    return endings;
+}
+
 /* The number of the map that views the source in its new order, plus 1. */
 static int64_t better_order(const Fusion *fusion, NodeId id, const void *context)
 {
@@ -138,9 +168,10 @@ static int64_t better_order(const Fusion *fusion, NodeId id, const void *context
         (product_rows(fusion->graph, node) > THIN_ROWS ||
          map_axis_with(graph_map(fusion->graph, node->map), order.axes[order.rank - 1]) == NONE))
         return 0;
-    bool revisited = orientation->widest_user[id] >= count;
-    if (!order.rank || (revisited && (gathers_well(fusion, node, &order) ||
-                                      fits_tile(fusion, node, &order, orientation->prices[node->operands[0]].bytes))))
+    /* A user of each element shares the kernel only in the same order, which is the source's unless it leads back. */
+    bool keeps_order = orientation->widest_user[id] >= count && orientation->endings[id] != ALONG;
+    if (!order.rank || (keeps_order && (gathers_well(fusion, node, &order) ||
+                                        fits_tile(fusion, node, &order, orientation->prices[node->operands[0]].bytes))))
         return 0;
     return graph_add_map(fusion->graph, &order) + 1;
 }
@@ -183,6 +214,7 @@ static void add_reordered(const Fusion *fusion, Graph *graph, Node node, int64_t
 void orient_reductions(Fusion *fusion)
 {
     const bool *live = graph_live(fusion->graph);
-    rewrite_graph(fusion, better_order, &(Orientation){live, price_nodes(fusion), widest_users(fusion->graph, live)},
-                  add_reordered);
+    const Price *prices = price_nodes(fusion);
+    Orientation orientation = {live, prices, widest_users(fusion->graph, live), find_endings(fusion, prices)};
+    rewrite_graph(fusion, better_order, &orientation, add_reordered);
 }
