@@ -168,7 +168,7 @@ static void join_producers(Drafts *drafts, int number)
 
 /* One that reads an operand across its memory needs a tile, and gains nothing by one that reads along it. */
 enum { READING, READING_ACROSS, WRITING, BEING_SMALL };
-enum { FAR_STRIDE = 8 };
+enum { FAR_STRIDE = 8, REDUCED_SHARE = 8 };
 
 typedef struct Siblings {
     Drafts *drafts;
@@ -234,8 +234,10 @@ static void join_sharers(Siblings *siblings, int number)
 {
     const Fusion *fusion = siblings->drafts->fusion;
     const Member *member = member_at(siblings->drafts, number);
+    /* A reduction may walk its operand several times, or as one piece of several. */
+    int64_t share = member->reduces && !member_is_product(fusion, member) ? REDUCED_SHARE : 2;
     for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
-        if (member->domain > 1 && affine_spread(&fusion->indices, access->index) * 2 > member->domain)
+        if (member->domain > 1 && affine_spread(&fusion->indices, access->index) * share > member->domain)
             join_sibling(siblings, number,
                          llabs(affine_stride(&fusion->indices, access->index, MEMBER_VARIABLE).step) >= FAR_STRIDE
                              ? READING_ACROSS
