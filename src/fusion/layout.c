@@ -137,10 +137,9 @@ static NodeId third_order(const Fusion *fusion, const bool *strewn, const Price 
                : NONE;
 }
 
-static void store_third_orders(const Fusion *fusion, const bool *live, const bool *strewn)
+static void store_third_orders(const Fusion *fusion, const bool *live, const bool *strewn, const Price *prices)
 {
     const Graph *graph = fusion->graph;
-    const Price *prices = NULL;
     const Map **transposed_by = NEW(fusion->job, const Map *, graph_size(graph));
     for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
         const Node *node = graph_node(graph, id);
@@ -150,7 +149,6 @@ static void store_third_orders(const Fusion *fusion, const bool *live, const boo
         if (node->kind != NODE_POINTWISE || !transposed_by[id])
             continue;
         if (node->operands[1] != NONE && strewn[node->operands[0]] != strewn[node->operands[1]]) {
-            prices = prices ? prices : price_nodes(fusion);
             NodeId odd = third_order(fusion, strewn, prices, node, transposed_by[id]);
             if (odd != NONE)
                 lay_out(graph, odd);
@@ -164,15 +162,13 @@ void store_transposes(Fusion *fusion)
 {
     const Graph *graph = fusion->graph;
     const bool *live = graph_live(graph), *strewn = find_strewn(graph);
-    const Price *prices = NULL;
+    const Price *prices = price_nodes(fusion);
     const Node **reduced_by = NEW(fusion->job, const Node *, graph_size(graph));
     for (NodeId id = graph_size(graph) - 1; id >= 0; id--) {
         const Node *node = graph_node(graph, id);
-        if (reduced_by[id] && needs_laying_out(fusion, id, reduced_by[id])) {
-            prices = prices ? prices : price_nodes(fusion);
-            if (prices[id].bytes) /* a draw, say, can be made in any order */
-                lay_out(graph, id);
-        }
+        /* A draw, say, has no bytes, and can be made in any order. */
+        if (reduced_by[id] && prices[id].bytes && needs_laying_out(fusion, id, reduced_by[id]))
+            lay_out(graph, id);
         if (live[id] && repeats_strewn(fusion, strewn, id) && !is_gathered_repeatedly(fusion, id, NULL))
             lay_out(graph, node->operands[0]);
         bool in_step =
@@ -181,7 +177,7 @@ void store_transposes(Fusion *fusion)
         for (int i = 0; user && i < 3 && node->operands[i] != NONE; i++)
             reduced_by[node->operands[i]] = user;
     }
-    store_third_orders(fusion, live, strewn);
+    store_third_orders(fusion, live, strewn, prices);
     /* Columns cannot be summed from a tile, and a result is stored in any case. */
     for (const Store *store = graph->stores.items; store < END_OF(graph->stores); store++) {
         const Map *row = reduced_by[store->node] ? graph_map(graph, reduced_by[store->node]->other_map) : NULL;

@@ -45,7 +45,7 @@ static KernelShape shape_of(const Fusion *fusion, const Part *part)
                          .saturates = fusion->machine->saturates_int32,
                          .crowded = schedule->multiplies && !threads,
                          .takes_lines = uses_tensor_cores(schedule) && schedule->style == ROW,
-                         .roomy = threads && schedule->multiplies};
+                         .roomy = threads && (schedule->multiplies || schedule->tiled)};
 }
 
 static KernelShape joint_shape(const Fusion *fusion, const Part *parts, int count, int prologues)

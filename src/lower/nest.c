@@ -436,8 +436,8 @@ static void fill_tiles(Nest *nest, const Cursor *cursor, const Instance *whole)
             apply_constant(nest, MUL, kernel_open(kernel, OP_LOOP, trips), (int64_t)unrolled * kernel->shape.threads));
     }
     for (int i = 0; i < unrolled; i++) {
-        /* Whole columns need no division. But NVRTC would then start fewer of a reduction's many loads at once. */
-        int64_t offset = (int64_t)i * kernel->shape.threads, columns = nest->reduces ? 0 : offset / across;
+        /* Whole columns need no division. */
+        int64_t offset = (int64_t)i * kernel->shape.threads, columns = offset / across;
         Value number = apply_constant(nest, ADD, first, offset - columns * across);
         Value column = apply_constant(nest, ADD, apply_constant(nest, DIV, number, across), columns);
         Value down = apply_constant(nest, MUL, apply_constant(nest, MOD, number, across), lowering->lanes);

@@ -20,37 +20,51 @@ static Placement placement_of(const Lowering *lowering, const Item *item)
     return graph_note(lowering->graph, item->node)->placement;
 }
 
+static void note_data(const Term *data, void *steady)
+{
+    *(bool *)steady &= data->steady != 0;
+}
+
+/* Whether its index holds no data but a padding's. Any other may come from a reduction, after the tiles are filled. */
+static bool is_placed_at_once(const Lowering *lowering, const Item *item)
+{
+    bool steady = true;
+    affine_visit(lowering->indices, item->offset, TERM_DATA, note_data, &steady);
+    return steady;
+}
+
 static bool lies_across(const Lowering *lowering, const Item *item)
 {
     if (item->origin != FROM_MEMORY && graph_node(lowering->graph, item->node)->kind != NODE_RANDOM)
         return false;
     int64_t across = llabs(affine_stride(lowering->indices, item->offset, OUTER).step);
     return across && across <= 2 && llabs(affine_stride(lowering->indices, item->offset, INNER).step) > 2 &&
-           (lowering->schedule->style == TILE || !item->needs.count);
+           (lowering->schedule->style == TILE || is_placed_at_once(lowering, item));
 }
 
-/* The loads of an item that only joins such ones; else NONE. */
-static int pieces_across(const Lowering *lowering, const Item *item, int depth)
+/* Whether the item only joins loads that lie across, and scalars. `any` is set if there is such a load. */
+static bool joins_across(const Lowering *lowering, const Item *item, int depth, bool *any)
 {
-    NodeKind kind = graph_node(lowering->graph, item->node)->kind;
+    if (item->origin == FROM_HOST)
+        return true;
     if (item->origin != FROM_OPERANDS)
-        return item->origin == FROM_HOST ? 0 : !item->needs.count && lies_across(lowering, item) ? 1 : NONE;
-    int all = depth && (kind == NODE_OVERLAY || kind == NODE_VIEW) ? 0 : NONE;
-    for (int i = 0; all != NONE && i < 3 && item->operands[i] != NONE; i++) {
-        int own = pieces_across(lowering, &lowering->items.items[item->operands[i]], depth - 1);
-        all = own == NONE ? NONE : all + own;
-    }
-    return all;
+        return *any = !item->needs.count && lies_across(lowering, item);
+    NodeKind kind = graph_node(lowering->graph, item->node)->kind;
+    bool joins = depth && (kind == NODE_OVERLAY || kind == NODE_VIEW);
+    for (int i = 0; joins && i < 3 && item->operands[i] != NONE; i++)
+        joins = joins_across(lowering, &lowering->items.items[item->operands[i]], depth - 1, any);
+    return joins;
 }
 
 static bool belongs_in_tile(const Lowering *lowering, const Item *item)
 {
     if (!lowering->tile[OUTER] || lowering->schedule->style != TILE)
         return lowering->tile[OUTER] && lies_across(lowering, item);
+    bool any = false;
     return placement_of(lowering, item) == STAGED
                ? item->origin != FROM_HOST
                : lies_across(lowering, item) || (graph_node(lowering->graph, item->node)->kind == NODE_OVERLAY &&
-                                                 pieces_across(lowering, item, DEEPEST_JOIN) > 0);
+                                                 joins_across(lowering, item, DEEPEST_JOIN, &any) && any);
 }
 
 /* Threads write a tile element by element, and read vectors. A vector unit writes vectors, and transposes them in its
