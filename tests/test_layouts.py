@@ -286,7 +286,9 @@ def test_a_warp_reaches_down_short_runs_of_results(length, run, on_gpu):
     assert plan.startswith("1 kernel") and "column: outer2 block" in plan
 
 
-@pytest.mark.parametrize(("length", "run"), [(8, 200), (21, 201), (21, 202), (70, 100), (300, 1100)])
+@pytest.mark.parametrize(
+    ("length", "run"), [(8, 200), (21, 201), (39, 201), (100, 1101), (21, 202), (70, 100), (300, 1100)]
+)
 def test_columns_wait_in_registers_between_passes(length, run, on_gpu):
     x = whole_numbers(3, length, run, device="cpu") / 16
     got, plan = on_gpu(down_columns, x, shrink=16)
@@ -354,3 +356,49 @@ def test_a_transposed_operand_is_tiled_under_a_slice_and_laid_out_under_a_roll()
 
     assert families(lambda x, y: (y + x.t())[:, :-8].softmax(-1), 65536, 768) == ["row"]
     assert families(lambda x, y: (y * x.t()).roll(5, 1).sum(1), 130, 102760)[:2] == ["tile", "row"]
+
+
+@pytest.mark.parametrize("channels", [7, 32, 64])
+def test_a_norm_over_channels_takes_its_users_along(channels, device, small_machine):
+    def function(x, gain, skip):
+        return (x.permute(0, 2, 1).layer_norm([channels]).permute(0, 2, 1) * gain + skip).contiguous()
+
+    x, skip = torch.randn(2, 4, channels, 5000, device=device)
+    gain = torch.randn(channels, 1, device=device)
+    expected = F.layer_norm(x.mT, [channels]).mT * gain + skip
+    torch.testing.assert_close(braze.jit(function)(x, gain, skip), expected, rtol=1e-4, atol=1e-4)
+    assert [kernel["family"] for kernel in gpu_kernels(braze.jit(function), x, gain, skip)] == ["column"]
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("widths", [[2, 3, 0, 0], [0, 0, 3, 1], [1, 2, 2, 1]])
+def test_rows_are_tiled_through_a_padding(mode, widths, on_gpu):
+    def function(x, ops=braze):
+        return ops.pad(x.mT, widths, mode).contiguous().softmax(-1)
+
+    x = torch.randn(1, 150, 1001)
+    (got,), plan = on_gpu(lambda x: function(x), x, shrink=16)
+    torch.testing.assert_close(got, function(x, F))
+    torch.testing.assert_close(braze.jit(lambda x: function(x))(x), got)
+    assert plan.startswith("1 kernel") and "row tiled" in plan
+    assert "scratch" in braze.jit(lambda x: function(x)).source(Spec(x.dtype, x.shape, "cuda"))
+
+
+def test_the_sums_of_a_variance_share_a_pass_over_small_pieces(device, small_machine):
+    def function(*pieces, ops=braze):
+        return ops.cat(pieces, 0).var(0)
+
+    pieces = [torch.randn(rows, 300, device=device) + 5 for rows in (900, 1000, 700)]
+    fused = braze.jit(lambda *pieces: function(*pieces))
+    torch.testing.assert_close(fused(*pieces), function(*pieces, ops=torch))
+    assert sum(kernel["bytes"] > pieces[1].nbytes for kernel in gpu_kernels(fused, *pieces)) == 1
+
+
+def test_a_tile_keeps_a_digit_in_rows_that_would_be_ragged(on_gpu):
+    def function(x):
+        return x.permute(3, 0, 2, 1).contiguous()
+
+    x = whole_numbers(11, 17, 50, 16, device="cpu")
+    (got,), plan = on_gpu(function, x, shrink=16)
+    assert torch.equal(got, function(x)) and torch.equal(braze.jit(function)(x), got)
+    assert "tile: " in plan and "inner thread 17" not in plan

@@ -41,7 +41,7 @@ static int64_t threads_across_columns(const Profile *profile, const Schedule *sc
 }
 
 /* How many vectors of its column a thread can keep in registers between passes. */
-static int64_t column_in_registers(const Profile *profile, int lanes)
+static int64_t vectors_kept(const Profile *profile, int lanes)
 {
     int loads = 0;
     for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
@@ -77,7 +77,7 @@ static void woven_columns(const Profile *profile, Schedule *schedule)
     int lanes =
         (int)smaller(usable_lanes(profile, schedule, OUTER), profile->space->passes > 1 ? KEPT_LANES : MAX_LANES);
     cut_results_into_runs(schedule);
-    int64_t length = schedule->extents[INNER], most = column_in_registers(profile, lanes);
+    int64_t length = schedule->extents[INNER], most = vectors_kept(profile, lanes);
     int64_t across = ceil_power_of_two(ceil_divide(schedule->extents[OUTER], lanes));
     if (across * length > WIDE_BLOCK * most) /* a large block costs more than registers do */
         most = KEPT_COLUMN / larger(lanes, 2);
@@ -101,10 +101,10 @@ static bool columns_in_registers(const Profile *profile, int lanes, Schedule *sc
 {
     lanes = (int)smaller(lanes, KEPT_LANES);
     int64_t length = schedule->extents[INNER];
-    int64_t down = ceil_power_of_two(ceil_divide(length, column_in_registers(profile, lanes)));
+    int64_t down = ceil_power_of_two(ceil_divide(length, vectors_kept(profile, lanes)));
     int64_t across = larger(smaller(WIDE_BLOCK / down, larger(BLOCK_THREADS / down, WARP / 2)), WARP / lanes);
     if (profile->space->passes == 1 || profile->in_patches || profile->random || length < SHORT_COLUMN ||
-        down * across > (lanes == 1 ? across : 2L * WIDE_BLOCK) || is_launch_bound(profile, 1))
+        down * across > 2L * WIDE_BLOCK || is_launch_bound(profile, 1))
         return false;
     schedule_wrap(schedule, OUTER, VECTOR, lanes);
     schedule_wrap(schedule, OUTER, THREAD, across);

@@ -26,15 +26,6 @@ static int index_terms(const Profile *profile, const Transfer *transfer)
     return count;
 }
 
-/* Whether the vectors are pairs of words, and many of them straddle the pieces of a join. */
-static bool has_broken_pairs(const Profile *profile, int lanes)
-{
-    bool broken = false;
-    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
-        broken |= transfer->piece && transfer->size >= 4 && transfer_stride(profile, transfer).run % lanes;
-    return broken && lanes == 2 && last_digit(profile) < NESTED_ROW;
-}
-
 /* Such as a stack of norms. Lanes would give each of its many pieces a mask. */
 static bool is_small_join(const Profile *profile)
 {
@@ -53,7 +44,6 @@ static void flat(const Profile *profile, Schedule *schedule)
         is_launch_bound(profile, profile->grain) || is_small_join(profile) || (profile->gathers && !profile->random)
             ? 1
             : usable_lanes(profile, schedule, INNER);
-    lanes = has_broken_pairs(profile, lanes) ? 1 : lanes;
     /* An interpolation spends half its work on finding its places. Two vectors share that, if the registers allow. */
     if (profile->lookups >= MANY_LOOKUPS && profile->lookups <= 2 * MANY_LOOKUPS && lanes == full_lanes(profile) &&
         lanes <= 8 && !profile->random && !profile->in_patches)

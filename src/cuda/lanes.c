@@ -3,7 +3,11 @@
 
 #include "cuda/heuristics.h"
 
-enum { GATHERED_BYTES = 8 }; /* that a thread loads piecemeal, so that it can store a vector */
+enum {
+    GATHERED_BYTES = 8, /* that a thread loads piecemeal, so that it can store a vector */
+    MANY_GATHERS = 3,
+    MANY_SHIFTS = 4
+};
 
 int full_lanes(const Profile *profile)
 {
@@ -27,6 +31,22 @@ static bool is_shifted_whole(const Profile *profile, const Transfer *transfer, S
            affine_spread(&profile->fusion->indices, transfer->index) / rows + lanes - 1 <= row;
 }
 
+/* Whether lanes would cost more than they save. Each multiplies the lines that a gather touches. And a piece of a join
+ * whose bounds cut them is shifted and masked, which a mere pair of words cannot repay even once. */
+static bool is_better_laneless(const Profile *profile, const Schedule *schedule, int axis, int64_t lanes)
+{
+    int gathered = 0, cut = 0;
+    bool words = false;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
+        Stride stride = transfer_stride_along(profile, transfer, schedule, axis);
+        gathered += !transfer->store && !transfer->piece && llabs(stride.step) > 2;
+        cut += transfer->piece && stride.run % lanes;
+        words |= transfer->piece && stride.run % lanes && transfer->size >= 4;
+    }
+    return (gathered >= MANY_GATHERS && profile->space->kept == NONE) || (words && lanes == 2) ||
+           (cut >= MANY_SHIFTS && last_digit(profile) < WARP);
+}
+
 int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
 {
     int64_t lanes = full_lanes(profile), digit = last_digit(profile);
@@ -48,6 +68,8 @@ int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
         if (transfer->store && stride.step == 1)
             lanes = common_divisor(lanes, !transfer->aligned ? 1 : schedule->phased ? 0 : stride.grain);
     }
+    if (lanes > 1 && is_better_laneless(profile, schedule, axis, lanes))
+        lanes = 1;
     return (int)larger(lanes, profile->random ? BLOCK_WORDS : 1);
 }
 

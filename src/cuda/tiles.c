@@ -51,10 +51,20 @@ static void tile_of_whole_rows(Schedule *schedule)
     wrap_tile(schedule, 1, width, down, round_up(ceil_divide(height, ceil_divide(height, down * TILE_TURNS)), down));
 }
 
+/* Whether a thread with few lanes would need too many registers for its share of a full tile. Narrow elements need one
+ * in any case, to fill their lines. */
+static bool is_heavy(const Profile *profile, int64_t lanes)
+{
+    int pieces = 0;
+    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++)
+        pieces += transfer->piece;
+    return lanes <= 2 && (pieces > 2 || (profile->work > LIGHT_WORK && profile->load_bytes > 2));
+}
+
 static void usual_tile(const Profile *profile, int64_t lanes, Schedule *schedule)
 {
     int64_t height = schedule->extents[OUTER], length = schedule->extents[INNER];
-    bool heavy = lanes <= 2 && profile->work > LIGHT_WORK;
+    bool heavy = is_heavy(profile, lanes);
     /* An odd row shares two sectors with the tiles beside it, so it had better be long. */
     int64_t area = heavy ? 1024 : 4096, width = snug_side(length, 16, heavy ? 32 : lanes > 2 ? 64 : WIDEST_TILE);
     int64_t rows = snug_side(height, 16, area / width);

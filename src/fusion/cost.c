@@ -91,7 +91,7 @@ Reduction describe_reduction(const Fusion *fusion, const Map *kept, const Map *r
     bool contiguous = reduced->rank && reduced->axes[reduced->rank - 1].stride == 1;
     reduction.by_rows =
         fusion->options.batch_invariant || reduction.results < FEW || (contiguous && reduction.length >= FEW);
-    int64_t run = kept->rank > 1 && kept->axes[kept->rank - 1].stride == 1 ? kept->axes[kept->rank - 1].size : 0;
+    int64_t run = map_run(kept);
     reduction.woven =
         !reduction.by_rows && run && run <= fusion->costs->woven_run && reduction.length >= 2L * FEW &&
         ceil_power_of_two(run / common_divisor(run, 4)) * reduction.length <= scaled(fusion->machine, WOVEN_VECTORS) &&

@@ -256,7 +256,9 @@ static int digits_along(const Profile *profile, const Transfer *transfer, int *f
                 next = i;
             }
         }
-        if (next == NONE || digits->axes[next].stride < FAR_STRIDE)
+        /* With enough down the columns, a digit stays in rows that would be short and ragged without it. */
+        int64_t row = next == NONE ? 0 : digits->axes[next].stride;
+        if (row < FAR_STRIDE || (2 * span >= TILE_SIDE && row < TILE_SIDE && row % FAR_STRIDE))
             break;
         first = count ? first : least;
         last = least;
@@ -331,11 +333,7 @@ Schedule reduction_axes(const Profile *profile, Style wanted)
 
 int64_t result_run(const Profile *profile, const Schedule *schedule)
 {
-    const Map *results = &schedule->maps[OUTER];
-    if (results->rank < 2 || profile->in_patches || profile->random)
-        return 0;
-    MapAxis run = results->axes[results->rank - 1];
-    return run.stride == 1 ? run.size : 0;
+    return profile->in_patches || profile->random ? 0 : map_run(&schedule->maps[OUTER]);
 }
 
 void cut_results_into_runs(Schedule *schedule)

@@ -46,6 +46,11 @@ bool map_is_identity(const Map *map)
     return !map->offset && (!map->rank || (map->rank == 1 && map->axes[0].stride == 1));
 }
 
+int64_t map_run(const Map *map)
+{
+    return map->rank > 1 && map->axes[map->rank - 1].stride == 1 ? map->axes[map->rank - 1].size : 0;
+}
+
 void map_range(const Map *map, int64_t *low, int64_t *high)
 {
     *low = *high = map->offset;

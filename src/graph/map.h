@@ -25,6 +25,8 @@ size_t map_bytes(const Map *map);
 int64_t map_count(const Map *map);
 int64_t map_apply(const Map *map, int64_t index);
 bool map_is_identity(const Map *map);
+/* Of offsets that lie in several unbroken runs, how many each has; else 0. */
+int64_t map_run(const Map *map);
 /* The least and greatest offsets. */
 void map_range(const Map *map, int64_t *low, int64_t *high);
 
