@@ -23,7 +23,8 @@ static const struct {
      GRAPH("%w : Tensor = aten::select(%x, %first, %1)\n %z : Tensor = aten::mul(%x, %w)\n"
            " %y : Tensor = aten::softmax(%z, %1)\n return (%y)"),
      {5, 11729}},
-    {"column staged:", GRAPH("%y : Tensor = aten::softmax(%x, %first)\n return (%y)"), {64, 4499}},
+    {"column staged:", GRAPH("%y : Tensor = aten::softmax(%x, %first)\n return (%y)"), {50, 4499}},
+    {"column: outer block", GRAPH("%y : Tensor = aten::softmax(%x, %first)\n return (%y)"), {64, 4499}},
     {"column: outer block", GRAPH("%y : Tensor = aten::softmax(%x, %first)\n return (%y)"), {64, 4500}},
     {"part block", GRAPH("%y : Tensor = aten::var(%x)\n return (%y)"), {3, 99991}},
     {"column:", GRAPH("%y : Tensor = aten::amax(%x, %0)\n return (%y)"), {2100, 131}},
