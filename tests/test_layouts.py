@@ -402,3 +402,10 @@ def test_a_tile_keeps_a_digit_in_rows_that_would_be_ragged(on_gpu):
     (got,), plan = on_gpu(function, x, shrink=16)
     assert torch.equal(got, function(x)) and torch.equal(braze.jit(function)(x), got)
     assert "tile: " in plan and "inner thread 17" not in plan
+
+
+def test_a_row_loads_its_own_first_element(device, small_machine):
+    x = torch.randn(300001, 8, device=device) + 5
+    for function in (lambda x: x.var(1), lambda x: (x - x[:, :1]).abs().sum(1)):
+        torch.testing.assert_close(braze.jit(function)(x), function(x))
+        assert len(gpu_kernels(braze.jit(function), x)) == 1

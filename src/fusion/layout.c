@@ -81,8 +81,8 @@ static int64_t is_gathered_repeatedly(const Fusion *fusion, NodeId id, const voi
 }
 
 /* Whether a view repeats a value whose elements would be gathered again each time. A kernel can take them from a tile
- * only if they do not repeat in neighbouring lanes. */
-static bool repeats_strewn(const Fusion *fusion, const bool *strewn, NodeId id)
+ * only if they do not repeat in neighbouring lanes. One for each row of a `reduction` is loaded just once. */
+static bool repeats_strewn(const Fusion *fusion, const bool *strewn, NodeId id, const Node *reduction)
 {
     const Graph *graph = fusion->graph;
     const Node *node = graph_node(graph, id);
@@ -91,6 +91,9 @@ static bool repeats_strewn(const Fusion *fusion, const bool *strewn, NodeId id)
     if (!map || !strewn[node->operands[0]] || node->count <= count)
         return false;
     MapAxis last = map->axes[map->rank - 1];
+    const Map *row = reduction ? graph_map(graph, reduction->other_map) : NULL;
+    if (row && map_is_identity(row) && !last.stride && map_count(row) == last.size && last.size >= FAR_STRIDE)
+        return false;
     return last.stride ? node->count >= MANY_REPEATS * count
                        : last.size > 2 && (double)count >= CUT_LAUNCHES * fusion->machine->launch_time;
 }
@@ -169,7 +172,7 @@ void store_transposes(Fusion *fusion)
         /* A draw, say, has no bytes, and can be made in any order. */
         if (reduced_by[id] && prices[id].bytes && needs_laying_out(fusion, id, reduced_by[id]))
             lay_out(graph, id);
-        if (live[id] && repeats_strewn(fusion, strewn, id) && !is_gathered_repeatedly(fusion, id, NULL))
+        if (live[id] && repeats_strewn(fusion, strewn, id, reduced_by[id]) && !is_gathered_repeatedly(fusion, id, NULL))
             lay_out(graph, node->operands[0]);
         bool in_step =
             node->kind == NODE_POINTWISE || joins_rows(graph, node, reduced_by[id]) || keeps_rows(graph, node);
