@@ -5,8 +5,8 @@
 
 enum {
     GATHERED_BYTES = 8, /* that a thread loads piecemeal, so that it can store a vector */
-    MANY_GATHERS = 3,
-    MANY_SHIFTS = 4
+    MANY_GATHERS = 3,   /* two still gain by their stores' lanes */
+    MANY_SHIFTS = 4     /* three pieces still do */
 };
 
 int full_lanes(const Profile *profile)
@@ -33,15 +33,16 @@ static bool is_shifted_whole(const Profile *profile, const Transfer *transfer, S
 
 /* Whether lanes would cost more than they save. Each multiplies the lines that a gather touches. And a piece of a join
  * whose bounds cut them is shifted and masked, which a mere pair of words cannot repay even once. */
-static bool is_better_laneless(const Profile *profile, const Schedule *schedule, int axis, int64_t lanes)
+static bool is_better_laneless(const Profile *profile, const Stride *strides, int64_t lanes)
 {
     int gathered = 0, cut = 0;
     bool words = false;
-    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
-        Stride stride = transfer_stride_along(profile, transfer, schedule, axis);
-        gathered += !transfer->store && !transfer->piece && llabs(stride.step) > 2;
-        cut += transfer->piece && stride.run % lanes;
-        words |= transfer->piece && stride.run % lanes && transfer->size >= 4;
+    for (int i = 0; i < profile->transfers.count; i++) {
+        const Transfer *transfer = &profile->transfers.items[i];
+        bool is_cut = transfer->piece && strides[i].run % lanes;
+        gathered += !transfer->store && !transfer->piece && llabs(strides[i].step) > 2;
+        cut += is_cut;
+        words |= is_cut && transfer->size >= 4;
     }
     return (gathered >= MANY_GATHERS && profile->space->kept == NONE) || (words && lanes == 2) ||
            (cut >= MANY_SHIFTS && last_digit(profile) < WARP);
@@ -50,8 +51,10 @@ static bool is_better_laneless(const Profile *profile, const Schedule *schedule,
 int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
 {
     int64_t lanes = full_lanes(profile), digit = last_digit(profile);
-    for (const Transfer *transfer = profile->transfers.items; transfer < END_OF(profile->transfers); transfer++) {
-        Stride stride = transfer_stride_along(profile, transfer, schedule, axis);
+    Stride *strides = NEW(profile->fusion->job, Stride, profile->transfers.count);
+    for (int i = 0; i < profile->transfers.count; i++) {
+        const Transfer *transfer = &profile->transfers.items[i];
+        Stride stride = strides[i] = transfer_stride_along(profile, transfer, schedule, axis);
         int64_t step = llabs(stride.step);
         if (transfer->random || transfer->repeats > 1 || (schedule->tiled && step > 2))
             continue;
@@ -68,7 +71,7 @@ int usable_lanes(const Profile *profile, const Schedule *schedule, int axis)
         if (transfer->store && stride.step == 1)
             lanes = common_divisor(lanes, !transfer->aligned ? 1 : schedule->phased ? 0 : stride.grain);
     }
-    if (lanes > 1 && is_better_laneless(profile, schedule, axis, lanes))
+    if (lanes > 1 && is_better_laneless(profile, strides, lanes))
         lanes = 1;
     return (int)larger(lanes, profile->random ? BLOCK_WORDS : 1);
 }

@@ -234,7 +234,8 @@ static void join_sharers(Siblings *siblings, int number)
 {
     const Fusion *fusion = siblings->drafts->fusion;
     const Member *member = member_at(siblings->drafts, number);
-    /* A reduction may walk its operand several times, or as one piece of several. */
+    /* A reduction may walk its operand a few times, or as one piece of a few. A smaller operand is a table, and cached.
+     */
     int64_t share = member->reduces && !member_is_product(fusion, member) ? REDUCED_SHARE : 2;
     for (const Access *access = member->accesses.items; access < END_OF(member->accesses); access++)
         if (member->domain > 1 && affine_spread(&fusion->indices, access->index) * share > member->domain)

@@ -8,7 +8,7 @@
 enum {
     LONGEST_PATH = 64,
     FAR_STRIDE = 8,
-    LONG_RUN = 16,
+    LONG_RUN = 16,     /* elements that fill a sector or a vector */
     SMALL_TABLE = 256, /* its indices are what comes from memory */
     SHORT_ROW = 64     /* that a kernel with several passes gathers well enough */
 };
